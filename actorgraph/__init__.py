@@ -1,0 +1,1 @@
+"""An actor runtime for stateful agent graphs, on trio."""

@@ -1,0 +1,1 @@
+"""Every decision of a run, made synchronously: commit, route, join, detect races."""

@@ -1,0 +1,119 @@
+"""The error types. Every one derives from `Error`."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+
+class Error(Exception):
+    """The base of every error that actorgraph raises."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls the class with `args` alone, which loses keyword-only details.
+        return Exception.__new__, (type(self), *self.args), self.__dict__
+
+
+class GraphError(Error):
+    """A graph or a schema is declared wrongly. `problems` lists each fault with its remedy."""
+
+    def __init__(self, *problems: str) -> None:
+        self.problems = problems
+        listed = "".join(f"\n  - {problem}" for problem in problems)
+        super().__init__(problems[0] if len(problems) == 1 else f"The graph has {len(problems)} problems:{listed}")
+
+
+class RunError(Error):
+    """A run failed.
+
+    `node` is where, `state` the last committed state, `report` the record of its turns, and `others` the
+    failures that happened at the same moment. Outside a run, as from `apply`, those not known are None.
+    """
+
+    def __init__(self, message: str, *, node: str | None = None) -> None:
+        super().__init__(message)
+        self.node = node
+        self.state: Any = None
+        self.report: Any = None
+        self.others: tuple[RunError, ...] = ()
+
+
+class NodeError(RunError):
+    """A node raised, timed out or returned something that is no update. `__cause__` is its exception."""
+
+
+class ValidationError(RunError):
+    """A value was refused, and nothing was applied. `path` locates `value` in the state or payload."""
+
+    def __init__(
+        self, problem: str, *, path: Sequence[Hashable] = (), value: Any = None, node: str | None = None
+    ) -> None:
+        super().__init__(problem, node=node)
+        self.path = tuple(path)
+        self.value = value
+
+    def __str__(self) -> str:
+        # Lower layers raise without knowing the node; whoever knows it fills it in.
+        return super().__str__() if self.node is None else f"From {self.node!r}: {super().__str__()}"
+
+
+class ConflictError(RunError):
+    """Two turns wrote one place and neither follows from the other. The second write was not applied."""
+
+    def __init__(self, message: str, *, field: str, path: Sequence[Hashable], nodes: tuple[str, str]) -> None:
+        super().__init__(message, node=nodes[1])
+        self.field = field
+        self.path = tuple(path)
+        self.nodes = nodes
+
+
+class RoutingError(RunError):
+    """A router, a `goto` or an outside message named no usable destination."""
+
+
+class StepLimitError(RunError):
+    """A run went past `max_steps` or `max_pending`."""
+
+
+class RunEnded(Error):
+    """The run or keeper has stopped and takes no more messages."""
+
+
+class Lagged(Error):
+    """A subscriber fell too far behind and was dropped. The run is unaffected."""
+
+
+class AnswerError(Error):
+    """An answer is unknown, used, late or invalid. Nothing changed."""
+
+
+class Expired(Error):
+    """Raised inside a turn whose question was not answered in time."""
+
+
+class StoreError(Error):
+    """A store is unreachable, damaged or misconfigured, or refused a write."""
+
+
+class MigrationError(StoreError):
+    """Stored data does not fit this schema or graph. It is left as it was."""
+
+
+class ThreadNotFound(Error):
+    """The store has no thread with this id."""
+
+
+class ThreadUnfinished(Error):
+    """The thread is paused, failed or stopped, so it takes no new input unless told to discard its work."""
+
+
+class ThreadBusy(Error):
+    """Another run holds the thread. `retry_after` is the number of seconds after which its lease may lapse."""
+
+    def __init__(self, message: str, *, retry_after: float) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+def show_path(path: Sequence[Hashable]) -> str:
+    """Spell a path for a message: `('a', 'b', 0, 'x y')` is `a.b[0]['x y']`."""
+    steps = (f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step!r}]" for step in path)
+    return "".join(steps).removeprefix(".")

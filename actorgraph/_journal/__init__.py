@@ -1,0 +1,1 @@
+"""The stored form of a thread: record format, codec, replay and migration."""

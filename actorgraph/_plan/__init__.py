@@ -1,0 +1,1 @@
+"""A checked graph as plain data: topology, loops and drawing."""

@@ -1,0 +1,1 @@
+"""Frozen values, schemas, reducers, validation, apply and diff."""

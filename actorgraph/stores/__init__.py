@@ -1,0 +1,1 @@
+"""The byte-level `Backend` protocol and its implementations."""
