@@ -1,0 +1,79 @@
+"""The blocking side of a persistent backend."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from actorgraph._errors import StoreError
+from actorgraph.stores.backend import Head
+
+T = TypeVar("T")
+Work = Callable[["Driver"], T]
+
+
+class Unreachable(StoreError):
+    """The server does not answer. Calls queued behind the one that found out fail with it, not one by one."""
+
+
+class Outcome(NamedTuple):
+    value: Any = None
+    error: Exception | None = None
+
+
+class Driver(ABC):
+    """One connection to a store, used by one OS thread. Creating it does no I/O.
+
+    The methods named as on `Backend` follow its rules, and are only ever called from inside `run`.
+    """
+
+    @abstractmethod
+    def run(self, work: Work[T]) -> T:
+        """Do `work`, connecting first if need be, and turn the failures of the layer below into `StoreError`."""
+
+    def run_all(self, works: Sequence[Work[Any]]) -> list[Outcome]:
+        outcomes = []
+        for work in works:
+            try:
+                outcomes.append(Outcome(self.run(work)))
+            except Exception as error:
+                outcomes.append(Outcome(error=error))
+        return outcomes
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Check that this is a store of our layout, creating it if the place is empty."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def acquire(self, thread: str, seconds: float, attempt: str) -> int:
+        """`attempt` is unique to one call of `Backend.acquire`, so a retry can recognise its own lease."""
+
+    @abstractmethod
+    def renew(self, thread: str, token: int, seconds: float) -> None: ...
+
+    @abstractmethod
+    def release(self, thread: str, token: int) -> None: ...
+
+    @abstractmethod
+    def append(self, thread: str, token: int, position: int, record: bytes, summary: bytes | None) -> None: ...
+
+    @abstractmethod
+    def read(self, thread: str, start: int, limit: int) -> list[bytes]: ...
+
+    @abstractmethod
+    def head(self, thread: str) -> Head | None: ...
+
+    @abstractmethod
+    def heads(self, after: str, limit: int) -> list[Head]: ...
+
+    @abstractmethod
+    def ends(self, threads: Sequence[str]) -> dict[str, int]:
+        """The end of each thread, cheaply. Unknown ones may be left out."""
+
+    @abstractmethod
+    def trim(self, thread: str, token: int, first: int) -> None: ...
+
+    @abstractmethod
+    def delete(self, thread: str, token: int) -> None: ...

@@ -1,0 +1,79 @@
+"""The limits and refusals that all backends share, so that they behave and read alike."""
+
+from collections.abc import Iterable
+
+from actorgraph._errors import StoreError, ThreadBusy
+
+LAYOUT = 1
+# A read stops after the record that takes it past this many bytes.
+READ_BYTES = 8 << 20
+# Seconds to wait for a lock that another process holds. It may be frozen, and never let go.
+LOCK_PATIENCE = 5.0
+
+
+def busy(thread: str, seconds: float) -> ThreadBusy:
+    return ThreadBusy(
+        f"Thread {thread!r} is held by another run. Wait for it to end; if it has died, its lease lapses in "
+        f"{seconds:.1f} s.",
+        retry_after=seconds,
+    )
+
+
+def lease_lost(thread: str) -> StoreError:
+    return StoreError(
+        f"The lease on thread {thread!r} was released, or lapsed and was taken by another holder, so the write was "
+        "refused. Load the thread again; if this process was only slow, open the store with a longer lease."
+    )
+
+
+def misplaced(thread: str, position: int, end: int) -> StoreError:
+    return StoreError(
+        f"Thread {thread!r} ends at position {end}, so a write for position {position} was refused. "
+        "Load the thread again before writing to it."
+    )
+
+
+def trimmed(thread: str, start: int, first: int) -> StoreError:
+    return StoreError(f"Thread {thread!r} no longer keeps record {start}. Read from position {first} or later.")
+
+
+def gap(thread: str, position: int) -> StoreError:
+    return StoreError(f"Thread {thread!r} is damaged: record {position} is missing. Restore it from a backup.")
+
+
+def foreign(place: str) -> StoreError:
+    return StoreError(
+        f"{place} holds something other than an actorgraph store, and was left untouched. "
+        "Name an existing store, or a new or empty place."
+    )
+
+
+def check_layout(place: str, layout: object) -> None:
+    if layout != LAYOUT:
+        raise StoreError(
+            f"{place} has layout version {layout}, and this actorgraph reads version {LAYOUT}. "
+            "It was left untouched. Upgrade actorgraph."
+        )
+
+
+def locked(place: str) -> StoreError:
+    return StoreError(
+        f"{place} has been locked for {LOCK_PATIENCE:g} s by another process, which may be frozen in the middle of "
+        "a write. Nothing was written. Let that process go on, or end it, and try again."
+    )
+
+
+def gather(thread: str, start: int, stop: int, rows: Iterable[tuple[int, bytes]]) -> list[bytes]:
+    """Take records from `(position, record)` rows that must run from `start` to `stop` without a gap."""
+    records: list[bytes] = []
+    size = 0
+    for position, record in rows:
+        if position != start + len(records):
+            break
+        records.append(record)
+        size += len(record)
+        if size >= READ_BYTES:
+            return records
+    if start + len(records) < stop:
+        raise gap(thread, start + len(records))
+    return records
