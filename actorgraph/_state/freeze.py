@@ -5,13 +5,13 @@ so far. It returns the frozen value and its depth. A path is put together only w
 """
 
 import enum
-import sys
 import types
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from operator import is_
 from typing import Any
 
 from actorgraph._errors import ValidationError, show_path
+from actorgraph._state.jsonable import loaded_classes
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.readonly import UNKNOWN, FrozenDict, FrozenList, FrozenSet, Immutable
 from actorgraph._state.records import EXTRA, PRIVATE, Layout, ReadOnly, fields_of, layout_of
@@ -25,7 +25,6 @@ CONTAINERS = frozenset({FrozenList, FrozenDict, FrozenSet, PVector, PMap, PSet})
 
 _MOST_ATOMS = 4096
 _IMMUTABLE_BASES = (Immutable, enum.Enum, type, int, float, complex, str, bytes, types.GenericAlias, types.UnionType)
-# A value of one of these can only exist once its module is loaded, so none is imported here.
 _IMMUTABLE_ELSEWHERE = {
     "datetime": ("date", "time", "timedelta", "tzinfo"),
     "decimal": ("Decimal",),
@@ -275,9 +274,7 @@ def _freezer_for(value: Any) -> _Freezer | None:
 
 
 def _is_immutable(cls: type) -> bool:
-    known = (
-        getattr(sys.modules.get(module), name, ()) for module, names in _IMMUTABLE_ELSEWHERE.items() for name in names
-    )
+    known = loaded_classes(_IMMUTABLE_ELSEWHERE)
     return issubclass(cls, (*_IMMUTABLE_BASES, *known)) or getattr(cls, "__ag_state__", None) is not None
 
 
