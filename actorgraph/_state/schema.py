@@ -1,0 +1,344 @@
+"""A schema: makes the first state from input, and each later one from an update."""
+
+import functools
+import types
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, ClassVar, TypeVar
+
+import attrs
+
+from actorgraph._errors import GraphError, ValidationError, show_path
+from actorgraph._state.compiling import Source, compile_fields
+from actorgraph._state.edit import drop, put
+from actorgraph._state.fields import Field, Spec, check_on_conflict
+from actorgraph._state.freeze import freeze
+from actorgraph._state.hints import hints_of, is_typed_dict, local_names
+from actorgraph._state.inputs import structure_update
+from actorgraph._state.maps import PMap
+from actorgraph._state.readonly import FrozenDict
+from actorgraph._state.reducers import ReducerFunction, meaning, merge, replace
+from actorgraph._state.shapes import ANY, Path, missing_names, refusal, show, unknown_name
+from actorgraph._state.sites import Applied, Site, reworded
+from actorgraph._state.steps import name_of
+from actorgraph._state.updates import ABSENT, Overwrite, Sentinel, Update
+
+__all__ = ["Applied", "Declaration", "Field", "Schema", "apply", "schema_for", "schema_of"]
+
+S = TypeVar("S")
+DEFAULT_NESTING = 100
+
+
+@attrs.define(eq=False)
+class Declaration:
+    """What is known of a state class or a TypedDict, and the schemas compiled from it."""
+
+    cls: type
+    specs: Mapping[str, Spec] = attrs.field(factory=dict)
+    checks: tuple[Callable[[Any], object], ...] = ()
+    version: int = 1
+    migrations: Mapping[int, Any] = attrs.field(factory=dict)
+    max_nesting: int = DEFAULT_NESTING
+    # The function that defines the class may yet define what it refers to.
+    frames: tuple[types.FrameType, ...] = ()
+    state_type: Any = None
+    _resolved: tuple[dict[str, Any], dict[str, Any]] | None = None
+    _schemas: dict[tuple[bool, int], "Schema"] = attrs.field(factory=dict)
+
+    def schema(
+        self, on_conflict: str | None = None, limit: int | None = None, outer: tuple[type, ...] = ()
+    ) -> "Schema":
+        key = (on_conflict == "last", limit or self.max_nesting)
+        if key not in self._schemas:
+            if self.cls in outer:
+                raise GraphError(f"{self.cls.__name__} is a channel of itself. Make it an optional field instead.")
+            hints, names = self._resolved or self._resolve()
+
+            def channel(cls: type) -> Schema:
+                inner = _declaration(cls)
+                return inner.schema(on_conflict, limit or max(key[1], inner.max_nesting), (*outer, self.cls))
+
+            fields = compile_fields(Source(self.cls, names, on_conflict, key[1], channel), hints, self.specs)
+            self._schemas[key] = Schema(self, fields, None, key[1])
+            self._resolved, self.frames = (hints, names), ()
+        return self._schemas[key]
+
+    def _resolve(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        names = local_names(self.cls, self.frames)
+        if is_typed_dict(self.cls):
+            return hints_of(self.cls, names), names
+        for base in reversed(self.cls.__mro__[1:]):
+            if (inherited := vars(base).get("__ag_state__")) is not None and inherited._resolved:
+                names = {**inherited._resolved[1], **names}
+        hints = hints_of(self.cls, names, only=self.specs)
+        # A function's other variables must not live as long as the class does.
+        return {name: hints.get(name, Any) for name in self.specs}, {k: v for k, v in names.items() if _is_type(v)}
+
+
+def _is_type(value: object) -> bool:
+    return isinstance(value, type) or type(value).__module__ in ("typing", "typing_extensions", "types")
+
+
+class MappingState(FrozenDict[str, Any]):
+    """The state of a TypedDict schema. Each TypedDict has its own subclass, by which a state knows its reducers."""
+
+    __slots__ = ()
+    declaration: ClassVar[Declaration]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.declaration.cls, dict(self))
+
+
+def _unpickle(cls: type, values: dict[str, Any]) -> Any:
+    return _declaration(cls).state_type(values)
+
+
+class Schema:
+    """The compiled form of a state class, of a TypedDict, or of no schema. It holds no state of any run."""
+
+    def __init__(
+        self, declaration: Declaration | None, fields: dict[str, Field] | None, any_key: Field | None, limit: int
+    ) -> None:
+        self.cls = declaration.cls if declaration else None
+        self.name = declaration.cls.__name__ if declaration else "state"
+        self.version = declaration.version if declaration else 1
+        self.migrations = declaration.migrations if declaration else {}
+        self.max_nesting = limit
+        self.fields: Mapping[str, Field] | None = None if fields is None else types.MappingProxyType(fields)
+        self.state_type: Any = declaration.state_type if declaration else PMap
+        self._fields, self._any_key = fields or {}, any_key
+        self._checks = declaration.checks if declaration else ()
+        self._validates = bool(self._checks) or any(field.validators for field in self._fields.values())
+        self._is_record = self.state_type is self.cls
+
+    def field(self, name: str, value: Any = None, path: Path = ()) -> Field:
+        """The field of this name. Raises `ValidationError`, showing `value`, if there is none."""
+        field = self._fields.get(name, self._any_key)
+        if field is None:
+            raise unknown_name(self.name, self._fields, (*path, name), value)
+        if not isinstance(name, str):
+            raise refusal((*path, name), value, "the keys of a state are strings. Use a string, or nest the mapping.")
+        return field
+
+    def reducer_of(self, name: str) -> Any:
+        return self.field(name).reducer
+
+    def values(self, state: Any) -> Mapping[str, Any]:
+        """The top-level fields of a state, by name."""
+        return types.MappingProxyType(state.__dict__) if self._is_record else state
+
+    def initial(self, input: Any, *, checked_by: "Schema | None" = None) -> Any:
+        """The state that starts from `input`, which goes through no reducer. Raises `ValidationError`.
+
+        `checked_by` promises that the values come from a state of that schema. Those whose field is declared
+        alike in both are then taken as they are, in constant time.
+        """
+        if type(input) is self.state_type and self.cls is not None:
+            return input
+        try:
+            if type(input) is self.state_type:
+                return freeze(input, (), self.max_nesting + 1)
+            return self.build({} if input is None else input, (), checked_by=checked_by)
+        except ValidationError as error:
+            raise reworded(error) from error.__cause__
+        except RecursionError:
+            raise _too_deep() from None
+
+    def build(self, input: Any, path: Path, *, checked_by: "Schema | None" = None, into: Any = None) -> Any:
+        """Make a state at `path` from starting values; `into` is the blank instance, if there is one already."""
+        values = {}
+        for name, value in self._given(input, path).items():
+            field = self.field(name, value, path)
+            if checked_by is None or not _alike(field, checked_by._fields.get(name, checked_by._any_key)):
+                value = field.settle(value.value if type(value) is Overwrite else value, (*path, name), from_json=True)
+            values[name] = value
+        if self.fields is None:
+            return PMap(values)
+        if missing := [name for name, field in self._fields.items() if field.required and name not in values]:
+            raise missing_names(self.name, missing, path)
+        values = {
+            name: value
+            for name, field in self._fields.items()
+            if (value := values[name] if name in values else field.default((*path, name))) is not ABSENT
+        }
+        state = self._make(values, into)
+        if self._validates:
+            self._validate(state, values.items(), path)
+        return state
+
+    def structure(self, update: Any) -> Mapping[str, Any]:
+        """Turn the JSON-shaped values of a later input into their declared types, ready for `apply`."""
+        try:
+            return structure_update(self, self._given({} if update is None else update, ()), ())
+        except RecursionError:
+            raise _too_deep() from None
+
+    def apply(self, state: Any, update: Any, behind: Callable[[Path], int] | None = None) -> Applied:
+        """Apply all of `update`, or raise `ValidationError`. `state` is not changed.
+
+        `behind` tells, for a `gather` field, how many of its items the new ones go ahead of.
+        """
+        out = Applied(behind)
+        try:
+            out.state, out.update = self.step(state, {} if update is None else update, (), out)
+        except ValidationError as error:
+            raise reworded(error) from error.__cause__
+        except RecursionError:
+            raise _too_deep() from None
+        return out
+
+    def step(self, state: Any, update: Any, path: Path, out: Applied) -> tuple[Any, Any]:
+        """The step of the whole state, and so also that of a channel."""
+        if type(update) is not dict and type(update) is not Update and not isinstance(update, Mapping):
+            raise self._not_an_update(update, path)
+        if state is ABSENT:
+            return self._first_step(update, path, out)
+        values = state.__dict__ if self._is_record else state
+        given, changed, fields = {}, {}, self._fields
+        for name, new in update.items():
+            field = fields.get(name) or self.field(name, new, path)
+            old = values.get(name, ABSENT)
+            step = field.mark if type(new) is Overwrite or type(new) is Sentinel else field.step
+            value, given[name] = step(old, new, (*path, name), out)
+            if value is not old:
+                changed[name] = value
+        if changed:
+            if self._is_record:
+                state = _new(self.state_type)
+                _set(state, "__dict__", values | changed)
+            else:
+                state = self._changed(state, changed)
+            if self._validates:
+                self._validate(state, changed.items(), path)
+        return state, FrozenDict(given)
+
+    def _first_step(self, update: Any, path: Path, out: Applied) -> tuple[Any, Any]:
+        """Start a channel that a TypedDict's input left out, and that has a required field."""
+        required = {name: value for name, value in update.items() if self.field(name, value, path).required}
+        state = self.build(required, path)
+        start = len(out.effect)
+        state, given = self.step(state, {name: Overwrite(self.values(state)[name]) for name in required}, path, out)
+        state, rest = self.step(state, {name: update[name] for name in update if name not in required}, path, out)
+        out.effect[start:] = [("add", path, None, state)]
+        return state, FrozenDict({name: given[name].value if name in required else rest[name] for name in update})
+
+    def _changed(self, state: Any, changed: dict[str, Any]) -> Any:
+        gone = [name for name, value in changed.items() if value is ABSENT]
+        state = put(state, changed.items())
+        return drop(state, gone) if gone else state
+
+    def _make(self, values: dict[str, Any], into: Any) -> Any:
+        if not self._is_record:
+            return self.state_type(values)
+        state = _new(self.state_type) if into is None else into
+        _set(state, "__dict__", values)
+        return state
+
+    def _validate(self, state: Any, changed: Iterable[tuple[str, Any]], path: Path) -> None:
+        for name, value in changed:
+            if self._fields[name].validators and value is not ABSENT:
+                self._fields[name].validate(state, value, (*path, name))
+        for check in self._checks:
+            what = f"The check {name_of(check)} refused {show_path(path) or self.name}"
+            try:
+                verdict = check(state)
+            except Exception as error:
+                raise _check_failed(what, changed, repr(error), path) from error
+            if verdict is False:
+                raise _check_failed(what, changed, "it returned False.", path)
+
+    def _given(self, input: Any, path: Path) -> Mapping[str, Any]:
+        if self._is_record and isinstance(input, self.state_type):
+            return {name: getattr(input, name) for name in self._fields}
+        if not isinstance(input, Mapping):
+            whole = f", or a {self.name}" if self._is_record else ""
+            raise refusal(path, input, f"expected a mapping from field names to values{whole}.")
+        return input
+
+    def _not_an_update(self, update: Any, path: Path) -> ValidationError:
+        if path:
+            remedy = f"Give a mapping or ag.part({self.name}, ...), or replace it all with ag.overwrite(...)."
+            return refusal(path, update, f"a channel is updated field by field. {remedy}")
+        return refusal(path, update, "an update is a mapping of just the fields that change, or ag.update(...).")
+
+
+_new, _set = object.__new__, object.__setattr__
+
+
+def _alike(field: Field, other: Field | None) -> bool:
+    return other is not None and (field.type, field.reducer, field.opaque) == (other.type, other.reducer, other.opaque)
+
+
+def _check_failed(what: str, changed: Iterable[tuple[str, Any]], why: str, path: Path) -> ValidationError:
+    values = {name: value for name, value in changed if value is not ABSENT}
+    return ValidationError(f"{what} with {show(values)}: {why}", path=path, value=values)
+
+
+def _too_deep() -> ValidationError:
+    return ValidationError("A value contains itself, or nests too deeply to be checked. Flatten it.")
+
+
+def _declaration(cls: Any) -> Declaration:
+    if is_typed_dict(cls):
+        # Kept on the class, so that it lives as long as that does. A TypedDict inherits no attributes.
+        if "__ag_mapping__" not in vars(cls):
+            made = Declaration(cls)
+            made.state_type = type(cls.__name__, (MappingState,), {"__slots__": (), "declaration": made})
+            cls.__ag_mapping__ = made
+        found: Declaration = cls.__ag_mapping__
+    elif isinstance(cls, type) and "__ag_state__" in vars(cls):
+        found = vars(cls)["__ag_state__"]
+    elif isinstance(cls, type) and cls is not dict:
+        raise GraphError(f"{cls.__name__} is not a state schema. Decorate it with @ag.state, or make it a TypedDict.")
+    else:
+        raise GraphError(f"{show(cls)} is not a state schema. Give an @ag.state class, a TypedDict, or no schema.")
+    return found
+
+
+def check_nesting(limit: object) -> None:
+    if type(limit) is not int or limit < 1:
+        raise GraphError(f"max_nesting must be a whole number, at least 1, not {limit!r}.")
+
+
+def schema_for(
+    cls: Any, *, reducer: ReducerFunction | None = None, on_conflict: str | None = None, max_nesting: int | None = None
+) -> Schema:
+    """The schema of a state class, of a TypedDict, or for None of a schemaless state. Raises `GraphError`."""
+    check_on_conflict(on_conflict)
+    if max_nesting is not None:
+        check_nesting(max_nesting)
+    if cls is None:
+        make = _schemaless if isinstance(reducer, Hashable) else _schemaless.__wrapped__
+        return make(reducer, on_conflict != "last", max_nesting or DEFAULT_NESTING)
+    declaration = _declaration(cls)
+    if reducer is not None:
+        raise GraphError(f"reducer= is for a state with no schema. Give the fields of {cls.__name__} their own.")
+    return declaration.schema(on_conflict, max_nesting)
+
+
+@functools.lru_cache(maxsize=32)
+def _schemaless(reducer: Any, races: bool, limit: int) -> Schema:
+    # To merge the whole state as one map is to replace each of its keys.
+    reducer = replace if reducer is merge else meaning(reducer, ANY)
+    any_key = Field("", Any, reducer, Spec(), Site(limit=limit, races=races), None)
+    return Schema(None, None, any_key, limit)
+
+
+def schema_of(state: Any, reducer: ReducerFunction | None = None) -> Schema:
+    """The schema that a state came from. A plain mapping has none. Raises `GraphError` for anything else."""
+    if isinstance(state, MappingState) and reducer is None:
+        return state.declaration.schema()
+    if isinstance(state, Mapping):
+        return schema_for(None, reducer=reducer)
+    if isinstance(state, type) or not hasattr(state, "__ag_state__"):
+        raise GraphError(f"{show(state)} is not a state. Give an instance of an @ag.state class, or a mapping.")
+    return schema_for(type(state), reducer=reducer)
+
+
+def apply(state: S, update: Mapping[str, Any] | None, reducer: ReducerFunction | None = None) -> S:
+    """Return the state after `update`, leaving `state` as it was.
+
+    `reducer` serves every key of a state with no schema. Raises `ValidationError` if any part is refused.
+    """
+    schema = schema_of(state, reducer)
+    result: S = schema.apply(schema.initial(state), update).state
+    return result

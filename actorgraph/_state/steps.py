@@ -1,0 +1,194 @@
+"""The steps of the reducers for single values, lists and sets, and of a user's own reducer."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any
+
+from actorgraph._errors import ValidationError
+from actorgraph._state.diff import Edit
+from actorgraph._state.edit import include, splice
+from actorgraph._state.readonly import FrozenDict, FrozenList
+from actorgraph._state.shapes import ANY, Items, Pairs, Path, Shape, refusal, show
+from actorgraph._state.sites import (
+    LISTS,
+    SCALARS,
+    SETS,
+    Applied,
+    Site,
+    Step,
+    conform,
+    family,
+    fit,
+    holders,
+    item_shape,
+)
+from actorgraph._state.updates import ABSENT, DELETE, Marker
+
+
+def name_of(function: object) -> str:
+    return getattr(function, "__name__", None) or repr(function)
+
+
+def replace_step(site: Site) -> Step:
+    shape, test, races, admit, note = site.shape, site.shape.test, site.races, site.admit, site.note
+
+    def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
+        if type(new) not in SCALARS:
+            new = admit(new, path)
+        if not test(new):
+            new = fit(new, shape, path)
+        if races:
+            out.places.append(path)
+        return note(old, new, path, out), new
+
+    return step
+
+
+def fold_step(site: Site, name: str, combine: Callable[[Any, Any], Any]) -> Step:
+    """For `add`, `minimum` and `maximum`. Where there is no value yet, the first is taken as it is."""
+    shape, test, admit, note = site.shape, site.shape.test, site.admit, site.note
+
+    def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
+        if type(new) not in SCALARS:
+            new = admit(new, path)
+        if not test(new) and not isinstance(new, timedelta):
+            new = fit(new, shape, path)
+        try:
+            value = new if old is ABSENT or old is None else combine(old, new)
+        except Exception as error:
+            raise refusal(path, new, f"{name} cannot combine it with {show(old)} ({error}).") from error
+        if type(value) not in SCALARS:
+            value = conform(admit(value, path), shape) if shape is not ANY else admit(value, path)
+        if not test(value):
+            raise shape.fault(value, path)
+        return note(old, value, path, out), new
+
+    return step
+
+
+def not_a(kind: str, old: Any, new: Any, path: Path) -> ValidationError:
+    return refusal(
+        path, new, f"its reducer needs a {kind}, but it holds {show(old)}. Use ag.overwrite to replace that."
+    )
+
+
+def list_step(site: Site, *, gathers: bool = False, keep: int | None = None) -> Step:
+    """For `append`, `append_last` and `gather`."""
+    (holder,) = holders(site.shape, "list")
+    make, item = family(holder, "list"), item_shape(holder)
+    lists = (*LISTS, tuple) if make is tuple else LISTS
+
+    def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
+        if isinstance(new, lists):
+            items = new = site.admit_items(new, path)
+            if not all(map(item.test, items)):
+                raise holder.fault(make(items), path)
+        else:
+            new = item.check(site.admit(new, path), path)
+            items = (new,)
+        if keep is not None:
+            items = list(items)[-keep:]
+        if gathers and items:
+            out.gathered.append((path, len(items)))
+        if not isinstance(old, lists):
+            if old is not ABSENT and old is not None:
+                raise not_a("list", old, new, path)
+            return site.note(old, make(items), path, out), new
+        return (_insert(old, items, path, out, gathers, keep) if items else old), new
+
+    return step
+
+
+def _insert(old: Any, items: Any, path: Path, out: Applied, gathers: bool, keep: int | None) -> Any:
+    if keep is not None and (excess := len(old) + len(items) - keep) > 0:
+        out.effect += [("remove", (*path, 0), old[index], None) for index in range(excess)]
+        old = splice(old, 0, excess, ())
+    at = len(old)
+    if gathers and out.behind is not None:
+        at -= out.behind(path)
+    for index, item in enumerate(items, at):
+        out.effect.append(("add", (*path, index), None, item))
+    return splice(old, at, 0, items)
+
+
+def union_step(site: Site) -> Step:
+    (holder,) = holders(site.shape, "set")
+    make, item = family(holder, "set"), item_shape(holder)
+
+    def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
+        if isinstance(new, LISTS):
+            items = new = site.admit_items(new, path)
+        elif isinstance(new, SETS):
+            items = new = frozenset(site.admit_items(new, path)) if site.opaque else site.admit(new, path)
+        else:
+            new = site.admit(new, path)
+            items = (new,)
+        try:
+            members = dict.fromkeys(item.check(member, path) for member in items)
+        except TypeError as error:
+            raise refusal(path, new, f"the members of a set must be hashable ({error}).") from error
+        if old is ABSENT or old is None:
+            return site.note(old, make(members), path, out), new
+        if not isinstance(old, SETS):
+            raise not_a("set", old, new, path)
+        added = [member for member in members if member not in old]
+        out.effect += [("include", path, None, member) for member in added]
+        return (include(old, added) if added else old), new
+
+    return step
+
+
+def custom_step(site: Site, reducer: Callable[[Any, Any], Any]) -> Step:
+    """For a user's reducer. What it is given may be of any type; what it returns must fit the field."""
+    shape = site.shape
+
+    def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
+        new = _admit_with_markers(new, path, site)
+        try:
+            value = new if old is ABSENT else reducer(old, new)
+        except Exception as error:
+            problem = f"its reducer {name_of(reducer)} raised {type(error).__name__}: {error}"
+            raise refusal(path, new, f"{problem} (A reducer returns a new value and changes no argument.)") from error
+        value = site.admit(value, path)
+        if shape is not ANY and not site.opaque:
+            value = conform(value, shape)
+        start = len(out.effect)
+        value = site.note(old, value, path, out)
+        if not all(_edit_fits(edit, shape, len(path)) for edit in out.effect[start:]) and not shape.test(value):
+            fault = shape.fault(value, path)
+            fault.args = (f"{fault.args[0]} (That came from the reducer {name_of(reducer)}.)",)
+            raise fault
+        return value, new
+
+    return step
+
+
+def _admit_with_markers(new: Any, path: Path, site: Site) -> Any:
+    """Freeze around any markers, which a user's reducer may hand on to a built-in one."""
+    if isinstance(new, Marker):
+        return new if new is DELETE else type(new)(site.admit(new.value, path))
+    try:
+        return site.admit(new, path)
+    except ValidationError as error:
+        if not isinstance(error.value, Marker) or not isinstance(new, Mapping | list):
+            raise
+    if isinstance(new, list):
+        return FrozenList([_admit_with_markers(item, (*path, at), site) for at, item in enumerate(new)])
+    return FrozenDict({key: _admit_with_markers(item, (*path, key), site) for key, item in new.items()})
+
+
+def _edit_fits(edit: Edit, shape: Shape, depth: int) -> bool:
+    """Whether an edit surely keeps a value within `shape`, told without looking at the rest of the value."""
+    op, path, _, new = edit
+    for key in path[depth:]:
+        if shape is ANY:
+            return True
+        if isinstance(shape, Items):
+            shape = shape.item
+        elif isinstance(shape, Pairs) and shape.key.test(key):
+            shape = shape.value
+        else:
+            return False
+    if op == "include":
+        return shape is ANY or (isinstance(shape, Items) and shape.item.test(new))
+    return op in ("remove", "exclude") or shape.test(new)

@@ -1,0 +1,121 @@
+"""The step of `upsert`."""
+
+import bisect
+import contextlib
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from actorgraph._state.edit import splice
+from actorgraph._state.readonly import FrozenList
+from actorgraph._state.shapes import Path, refusal, show
+from actorgraph._state.sites import LISTS, MAPS, Applied, Site, family, holders, item_shape
+from actorgraph._state.steps import name_of, not_a
+from actorgraph._state.updates import ABSENT, Remove
+
+Key = str | Callable[[Any], Hashable]
+
+_WORTH_KEEPING = 16
+_KEPT_INDEXES = 64
+
+
+def id_of(item: Any, key: Key, path: Path) -> Hashable:
+    try:
+        found: Hashable = key(item) if callable(key) else item[key] if isinstance(item, MAPS) else getattr(item, key)
+        hash(found)
+    except Exception as error:
+        raise refusal(path, item, f"upsert needs a hashable {name_of(key)} in each item ({error!r}).") from error
+    if found is None:
+        raise refusal(path, item, f"upsert cannot tell items apart whose {name_of(key)} is None. Give each its own.")
+    return found
+
+
+class Index:
+    """The position of each id. An id keeps the ticket it came with, so that a removal renumbers nothing."""
+
+    __slots__ = ("removed", "tickets")
+
+    def __init__(self, items: Any, key: Key, path: Path) -> None:
+        self.tickets: dict[Hashable, int] = {}
+        self.removed: list[int] = []
+        for position, item in enumerate(items):
+            found = id_of(item, key, (*path, position))
+            if self.tickets.setdefault(found, position) != position:
+                raise refusal((*path, position), item, f"an earlier item has the id {show(found)}. Drop one.")
+
+    def position(self, id: Hashable) -> int | None:
+        ticket = self.tickets.get(id)
+        return None if ticket is None else ticket - bisect.bisect_left(self.removed, ticket)
+
+    def add(self, id: Hashable) -> None:
+        self.tickets[id] = len(self.tickets) + len(self.removed)
+
+    def remove(self, id: Hashable) -> None:
+        bisect.insort(self.removed, self.tickets.pop(id))
+
+
+class Upserter:
+    """Keeps the indexes of the lists it made last, or a fan-out would index the list anew for each branch.
+
+    An index is taken out while in use, so a failed update or another thread never sees one half changed.
+    """
+
+    def __init__(self, site: Site, key: Key) -> None:
+        (holder,) = holders(site.shape, "list")
+        self._site, self._key = site, key
+        self._make, self._item = family(holder, "list"), item_shape(holder)
+        self._lists = (*LISTS, tuple) if self._make is tuple else LISTS
+        self._indexes: dict[int, tuple[Any, Index]] = {}
+
+    def step(self, old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
+        if isinstance(new, self._lists):
+            items = [self._admit(item, (*path, at)) for at, item in enumerate(new)]
+            given = FrozenList(items)
+        else:
+            given = self._admit(new, path)
+            items = [given]
+        if isinstance(old, self._lists):
+            return self._write(old, items, path, out), given
+        if old is not ABSENT and old is not None:
+            raise not_a("list", old, given, path)
+        start = len(out.effect)
+        value = self._write(self._make(()), items, path, out)
+        del out.effect[start:]  # a new list is one edit, not one for each item
+        return self._site.note(old, value, path, out), given
+
+    def _admit(self, item: Any, path: Path) -> Any:
+        if type(item) is Remove:
+            return Remove(self._site.admit(item.value, path))
+        return self._item.check(self._site.admit(item, path), path)
+
+    def _write(self, value: Any, items: list[Any], path: Path, out: Applied) -> Any:
+        kept = self._indexes.pop(id(value), None)
+        index = kept[1] if kept else Index(value, self._key, path)
+        for item in items:
+            found = id_of(item, _removed_id if type(item) is Remove else self._key, path)
+            if self._site.races:
+                out.places.append((*path, found))
+            at = index.position(found)
+            if type(item) is Remove:
+                if at is not None:
+                    out.effect.append(("remove", (*path, at), value[at], None))
+                    index.remove(found)
+                    value = splice(value, at, 1, ())
+            elif at is None:
+                out.effect.append(("add", (*path, len(value)), None, item))
+                index.add(found)
+                value = splice(value, len(value), 0, (item,))
+            elif self._site.note(before := value[at], item, (*path, at), out) is not before:
+                value = splice(value, at, 1, (item,))
+        self._keep(value, index)
+        return value
+
+    def _keep(self, value: Any, index: Index) -> None:
+        if len(value) >= max(_WORTH_KEEPING, len(index.removed)):
+            self._indexes[id(value)] = value, index  # holding the list keeps its id from being reused
+            if len(self._indexes) > _KEPT_INDEXES:
+                with contextlib.suppress(KeyError, RuntimeError):  # another thread got there first
+                    del self._indexes[next(iter(self._indexes))]
+
+
+def _removed_id(marker: Remove) -> Any:
+    return marker.value
