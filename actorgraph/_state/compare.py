@@ -179,7 +179,7 @@ class _Comparison:
         return self.exact or len(kinds) < 2 or len(self.found) == start or not (_ambiguous(old) or _ambiguous(new))
 
     def _moved(self, old: dict[Any, Any], new: dict[Any, Any], kinds: Set[type], *, ordered: bool) -> Set[Any] | None:
-        """The keys to remove and add again so that they end up in order, or None if edits cannot give `new` its keys."""
+        """The keys to remove and add again to put them in order, or None if edits cannot give `new` its keys."""
         if len(kinds) > 1 or not kinds <= _SIMPLE:
             twins = {key: key for key in old}
             if not all(self.same(twins.get(key, key), key) for key in new):

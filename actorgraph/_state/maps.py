@@ -6,7 +6,7 @@ A hash trie finds a key's page. It is keyed by hash, so that keys are only ever 
 rules. A small map is one page and nothing else. No dict is changed once a map holds it.
 """
 
-from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Set, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, Set, ValuesView
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -47,12 +47,12 @@ def _raised(root: _Node) -> _Node:
     return higher
 
 
-def _pages(node: _Node, shift: int, order: Any = iter) -> Iterator[_Node]:
+def _pages(node: _Node, shift: int, order: Callable[[Any], Iterator[Any]] = iter) -> Iterator[_Node]:
     """The pages under a node, where a shift below zero means that it is a page itself."""
     if shift < 0:
         return iter((node,))
     if shift == 0:
-        return iter(order(node.values()))
+        return order(node.values())
     return chain.from_iterable(_pages(child, shift - BITS, order) for child in order(node.values()))
 
 
@@ -197,7 +197,7 @@ class _Keys(KeysView[Any]):
     _mapping: PMap[Any, Any]
 
     def __reversed__(self) -> Iterator[Any]:
-        return reversed(self._mapping)
+        return self._mapping.__reversed__()
 
 
 class _Values(ValuesView[Any]):

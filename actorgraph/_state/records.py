@@ -39,7 +39,6 @@ class Layout:
             defaults = getattr(vars(base).get("__getattr__"), "__globals__", {})
             cached.update(defaults.get("cached_properties", ()))  # attrs turns them into slots
         self.cached = cached - set(names)
-        self.is_plain = not self.has_dict and self.slots.keys() == set(names)
 
     def read(self, record: Any) -> dict[str, Any]:
         """Every attribute that the instance holds, whether a field or not."""
@@ -163,7 +162,7 @@ def fields_of(record: Any) -> dict[str, Any]:
 def hidden_parts(record: Any) -> dict[str, Any]:
     """What a record holds besides its fields, such as private attributes."""
     layout = _required_layout(type(record))
-    if layout.is_plain or layout.is_state:
+    if layout.is_state:
         return {}
     shown = {*layout.names, EXTRA, FIELDS_SET}
     return {name: part for name, part in layout.read(record).items() if name not in shown}
@@ -175,13 +174,10 @@ def with_fields(record: Any, changes: Mapping[str, Any]) -> Any:
     A pydantic model counts the changed fields as set. Raises AttributeError for a name that is no field.
     """
     layout = _required_layout(type(record))
-    if layout.is_plain and changes.keys() <= layout.slots.keys():
-        made: Any = object.__new__(layout.read_only)
-        for name, slot in layout.slots.items():
-            value = changes[name] if name in changes else getattr(record, name, _ABSENT)
-            if value is not _ABSENT:
-                slot.__set__(made, value)
-        return made
+    if layout.is_state and not layout.slots and changes.keys() <= record.__dict__.keys():
+        state: Any = object.__new__(layout.cls)
+        state.__dict__.update(record.__dict__, **changes)
+        return state
     parts = layout.read(record)
     for name, value in changes.items():
         if name in layout.names:

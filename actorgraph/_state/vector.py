@@ -124,7 +124,7 @@ class PVector(Sequence[T]):
             yield from reversed(self[max(stop - WIDTH, 0) : stop])
 
     def __contains__(self, item: object) -> bool:
-        return item in iter(self)
+        return operator.contains(iter(self), item)  # type: ignore[arg-type]
 
     @overload
     def __getitem__(self, index: int) -> T: ...
