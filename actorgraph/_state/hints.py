@@ -38,7 +38,7 @@ def defining_frames(cls: type) -> Iterator[types.FrameType]:
 
 def local_names(cls: type, frames: tuple[types.FrameType, ...] = ()) -> dict[str, Any]:
     """The names that the annotations of `cls` can see, besides its module's."""
-    names: dict[str, Any] = {}
+    names: dict[str, Any] = {"typing": typing}  # make_dataclass writes "typing.Any" without importing it
     for frame in reversed(frames or tuple(defining_frames(cls))):
         names.update(frame.f_locals)
     names.update({name: value for name, value in vars(cls).items() if isinstance(value, type)})

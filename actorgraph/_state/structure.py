@@ -13,7 +13,7 @@ from typing import Any
 
 import attrs
 
-from actorgraph._errors import ValidationError
+from actorgraph._errors import GraphError, ValidationError
 from actorgraph._state.freeze import freeze
 from actorgraph._state.hints import hints_of, local_names
 from actorgraph._state.jsonable import to_json
@@ -129,7 +129,7 @@ def _instance(value: Any, shape: Shape, path: Path) -> Any:
         raise shape.fault(value, path)
     try:
         return make(value)
-    except ValidationError:
+    except (ValidationError, GraphError):
         raise
     except Exception as error:  # the class's own constructor may raise anything
         raise refusal(path, value, f"it is not a valid {shape.name} ({error}).") from error

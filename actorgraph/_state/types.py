@@ -159,7 +159,9 @@ def _protocol(cls: type) -> Shape:
     members = {name for base in bases for name in vars(base).get("__annotations__", ())}
     for base in bases:
         for name, member in vars(base).items():
-            written_here = getattr(member, "__qualname__", "") == f"{base.__qualname__}.{name}"
+            written_here = isinstance(member, types.FunctionType) and member.__qualname__.endswith(
+                f"{base.__name__}.{name}"
+            )
             if written_here or isinstance(member, property):
                 members.add(name)
     return Shape(cls.__name__, lambda value: all(hasattr(value, name) for name in members), cls)
