@@ -23,6 +23,13 @@ def try_lock(fd: int, *, shared: bool = False) -> bool:
     return True
 
 
+def unlock_and_close(fd: int) -> None:
+    # Closing alone would leave the lock with any child that was forked meanwhile.
+    with suppress(OSError):
+        fcntl.flock(fd, fcntl.LOCK_UN)
+    os.close(fd)
+
+
 class Holders:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -81,5 +88,5 @@ class Holders:
             with suppress(OSError):
                 (self._folder / self._name).unlink()
                 self._folder.rmdir()
-            os.close(self._fd)
+            unlock_and_close(self._fd)
             self._fd = None

@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -55,9 +56,12 @@ class _Poller:
             while not self._stopped.wait(pause):
                 self._wanted.clear()
                 if threads := self._waiters.threads():
+                    began = time.monotonic()
                     ends = self._look(driver, threads)
                     moving = ends != seen and math.inf not in ends.values()
                     pause, seen = _POLL_FAST if moving else min(pause * 1.5, _POLL_SLOW), ends
+                    # However many threads are awaited, looking takes at most about a tenth of the time.
+                    pause = max(pause, min(10 * (time.monotonic() - began), 1.0))
                     with suppress(trio.RunFinishedError):
                         self._trio.run_sync_soon(self._wake, ends)
                 elif not self._stopped.is_set():

@@ -1,0 +1,284 @@
+"""The file backend: a folder of logs for each thread, and a lease file that is locked during each write."""
+
+import errno
+import hashlib
+import heapq
+import os
+import re
+import struct
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from actorgraph._errors import StoreError
+from actorgraph.stores import _rules
+from actorgraph.stores._driver import Driver, T, Work
+from actorgraph.stores._frames import Damage, Extent
+from actorgraph.stores._holders import Holders, try_lock, unlock_and_close
+from actorgraph.stores._logs import Logs, put, sync_folder
+from actorgraph.stores._threaded import Setup
+from actorgraph.stores.backend import Head
+
+_MARKER = "actorgraph-store"
+_LEASE = struct.Struct("<Qd16s")
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class _Claim(NamedTuple):
+    """A lease file's content. It is never flushed: no holder outlives a power cut."""
+
+    token: int | None = None
+    expires: float = 0.0
+    holder: str | None = None
+
+
+class _Writing(NamedTuple):
+    token: int
+    since: int  # The records from here on were written under `token`.
+    tail: Extent | None
+
+
+class _Shared:
+    """What the drivers of one store have in common."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.holders = Holders(root / "holders")
+        self.writing: dict[str, _Writing] = {}  # An entry is used only under its thread's lock.
+        self.ids: dict[str, str] = {}  # by key
+
+
+def setup(root: Path) -> Setup:
+    shared = _Shared(root)
+    return Setup(f"file://{root}", lambda: _Files(shared), 8, 4, cleanup=shared.holders.close)
+
+
+def _key(thread: str) -> str:
+    return hashlib.sha256(thread.encode()).hexdigest()[:40]
+
+
+def _read_claim(fd: int) -> _Claim:
+    data = os.pread(fd, _LEASE.size, 0)
+    if len(data) < _LEASE.size:
+        return _Claim()
+    token, expires, holder = _LEASE.unpack(data)
+    return _Claim(token, expires, holder.hex())
+
+
+def _write_claim(fd: int, token: int, seconds: float, holder: str) -> None:
+    if os.pwrite(fd, _LEASE.pack(token, time.time() + seconds, bytes.fromhex(holder)), 0) < _LEASE.size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+class _Files(Driver):
+    def __init__(self, shared: _Shared) -> None:
+        self._shared, self._root = shared, str(shared.root)
+        self._place = f"The folder {self._root!r}"
+        self._polled: dict[str, tuple[object, int]] = {}
+
+    def close(self) -> None:
+        self._polled.clear()
+
+    def run(self, work: Work[T]) -> T:
+        try:
+            return work(self)
+        except OSError as error:
+            remedy = "Free some space on its disk." if error.errno in _FULL else "Check the path and its permissions."
+            raise StoreError(f"{self._place} failed: {error}. {remedy}") from error
+        except Damage as error:
+            raise StoreError(f"A thread is damaged: {error}. Restore its folder from a backup.") from None
+
+    def prepare(self) -> None:
+        root = self._shared.root
+        if root.exists() and not root.is_dir():
+            raise _rules.foreign(f"The path {self._root!r}")
+        created = [folder for folder in (root, *root.parents) if not folder.exists()]
+        root.mkdir(parents=True, exist_ok=True)
+        # The marker comes before all else, so another process that is creating the store shows only drafts of it.
+        names = [name for name in os.listdir(root) if name != "lost+found" and not name.startswith(f"{_MARKER}.")]
+        if not names:
+            put(root / _MARKER, b"actorgraph files %d\n" % _rules.LAYOUT)
+        marker = (root / _MARKER).read_bytes() if (root / _MARKER).is_file() else b""
+        if not (layout := re.fullmatch(rb"actorgraph files (\d{1,9})\s*", marker)):
+            raise _rules.foreign(self._place)
+        _rules.check_layout(self._place, int(layout[1]))
+        for folder in (root / "leases", root / "threads"):
+            if not folder.is_dir():
+                folder.mkdir(exist_ok=True)
+                created.append(folder)
+        for parent in {folder.parent for folder in created}:
+            sync_folder(parent)
+
+    def _logs(self, key: str) -> Logs:
+        return Logs(f"{self._root}/threads/{key}")
+
+    def _lease_path(self, thread: str) -> str:
+        return f"{self._root}/leases/{_key(thread)}"
+
+    @contextmanager
+    def _locked(self, thread: str, flags: int = 0) -> Iterator[int]:
+        deadline = time.monotonic() + _rules.LOCK_PATIENCE
+        while time.monotonic() < deadline:
+            try:
+                fd = os.open(self._lease_path(thread), os.O_RDWR | flags, 0o666)
+            except FileNotFoundError:
+                if flags:
+                    raise
+                raise _rules.lease_lost(thread) from None
+            try:
+                # A release removes the file, and a lock on a removed file keeps nobody out.
+                if try_lock(fd) and os.fstat(fd).st_nlink:
+                    yield fd
+                    return
+            finally:
+                unlock_and_close(fd)
+            time.sleep(0.0005)
+        raise _rules.locked(f"Thread {thread!r} in {self._root!r}")
+
+    @contextmanager
+    def _held(self, thread: str, token: int) -> Iterator[int]:
+        with self._locked(thread) as fd:
+            if _read_claim(fd).token != token:
+                raise _rules.lease_lost(thread)
+            yield fd
+
+    def _peek(self, thread: str) -> _Claim:
+        try:
+            with open(self._lease_path(thread), "rb", buffering=0) as file:
+                return _read_claim(file.fileno())
+        except FileNotFoundError:
+            return _Claim()
+
+    def _leased_for(self, thread: str) -> float:
+        claim = self._peek(thread)
+        return self._shared.holders.leased_for(claim.holder, claim.expires)
+
+    def _next_token(self) -> int:
+        # An append is atomic, so the offset it ends at is a counter that needs no lock for a frozen process to keep.
+        with open(f"{self._root}/tokens", "ab", buffering=0) as file:
+            file.write(b".")
+            return file.tell()
+
+    def acquire(self, thread: str, seconds: float, attempt: str) -> int:
+        # The first look needs no lock, for which a busy holder would make us queue.
+        if not (left := self._leased_for(thread)):
+            with self._locked(thread, os.O_CREAT) as fd:
+                if not (left := self._leased_for(thread)):
+                    token = self._next_token()
+                    _write_claim(fd, token, seconds, self._shared.holders.me())
+                    return token
+        raise _rules.busy(thread, left)
+
+    def renew(self, thread: str, token: int, seconds: float) -> None:
+        with self._held(thread, token) as fd:
+            _write_claim(fd, token, seconds, self._shared.holders.me())
+
+    def _let_go(self, thread: str) -> None:
+        self._shared.writing.pop(thread, None)
+        os.unlink(self._lease_path(thread))
+
+    def release(self, thread: str, token: int) -> None:
+        try:
+            with self._held(thread, token):
+                self._let_go(thread)
+        except StoreError:
+            if self._peek(thread).token == token:
+                raise
+
+    def append(self, thread: str, token: int, position: int, record: bytes, summary: bytes | None) -> None:
+        logs, writing = self._logs(_key(thread)), self._shared.writing
+        with self._held(thread, token):
+            known = writing.get(thread)
+            since, tail = known[1:] if known and known.token == token else (None, None)
+            if tail is None or not logs.is_tail(tail):
+                tail = logs.tail() if logs.exists() else None
+            end = tail.end if tail else 0
+            since = end if since is None else since
+            if position != end:
+                if since <= position < end and next(logs.rows(position, end), None) == (position, record):
+                    return
+                raise _rules.misplaced(thread, position, end)
+            writing[thread] = _Writing(token, since, None)  # After a failure, only the disk knows the tail.
+            writing[thread] = _Writing(token, since, logs.append(tail or logs.create(thread), record, summary))
+
+    def _look(self, key: str, look: Callable[[Logs], T]) -> T | None:
+        """Read without a lock. A writer's trim, delete or repair can look like damage, but only for a moment."""
+        logs = self._logs(key)
+        for pause in (0.0, 0.001, 0.005, 0.02):
+            if not logs.exists():
+                return None
+            with suppress(Damage, FileNotFoundError, StoreError):
+                return look(logs)
+            time.sleep(pause)
+        try:
+            return look(logs) if logs.exists() else None
+        except FileNotFoundError as error:
+            raise Damage(f"{error.filename!r} is missing") from None
+
+    def _bounds(self, thread: str, logs: Logs) -> tuple[int, Extent]:
+        (labelled, first), tail = logs.label(), logs.tail()
+        if labelled != thread:
+            raise Damage(f"the folder of {thread!r} in {self._root!r} holds the thread {labelled!r}")
+        if first > tail.end:
+            raise _rules.gap(thread, tail.end)
+        return first, tail
+
+    def read(self, thread: str, start: int, limit: int) -> list[bytes]:
+        def look(logs: Logs) -> list[bytes]:
+            first, tail = self._bounds(thread, logs)
+            if start < first and tail.end:
+                raise _rules.trimmed(thread, start, first)
+            stop = min(tail.end, start + limit)
+            return _rules.gather(thread, start, stop, logs.rows(start, stop)) if max(start, 0) < stop else []
+
+        return self._look(_key(thread), look) or []
+
+    def head(self, thread: str) -> Head | None:
+        bounds = self._look(_key(thread), lambda logs: self._bounds(thread, logs))
+        if bounds is None or not bounds[1].end:
+            return None
+        first, tail = bounds
+        return Head(thread, first, tail.end, tail.summary, self._leased_for(thread))
+
+    def heads(self, after: str, limit: int) -> list[Head]:
+        known, ids = self._shared.ids, {}
+        for key in os.listdir(f"{self._root}/threads"):
+            if "." not in key and (thread := known.get(key) or self._look(key, lambda logs: logs.label()[0])):
+                ids[key] = thread
+        self._shared.ids = ids
+        later = [thread for thread in ids.values() if thread > after]
+        heapq.heapify(later)
+        heads: list[Head] = []
+        while later and len(heads) < limit:
+            if head := self.head(heapq.heappop(later)):
+                heads.append(head)
+        return heads
+
+    def ends(self, threads: Sequence[str]) -> dict[str, int]:
+        polled = {}
+        for thread in threads:
+            if stamp := self._look(key := _key(thread), Logs.stamp):
+                if (seen := self._polled.get(thread)) and seen[0] == stamp:
+                    polled[thread] = seen
+                elif tail := self._look(key, Logs.tail):
+                    polled[thread] = stamp, tail.end
+        self._polled = polled
+        return {thread: end for thread, (_, end) in polled.items()}
+
+    def trim(self, thread: str, token: int, first: int) -> None:
+        logs = self._logs(_key(thread))
+        with self._held(thread, token):
+            kept, end = (logs.label()[1], logs.tail().end) if logs.exists() else (0, 0)
+            if first > end:
+                raise _rules.misplaced(thread, first, end)
+            if known := self._shared.writing.get(thread):
+                self._shared.writing[thread] = known._replace(tail=None)
+            if first > kept:
+                logs.trim(thread, first)
+
+    def delete(self, thread: str, token: int) -> None:
+        with self._held(thread, token):
+            self._logs(_key(thread)).delete()
+            self._let_go(thread)
