@@ -1,6 +1,6 @@
 """The error types. Every one derives from `Error`."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 
@@ -24,13 +24,15 @@ class GraphError(Error):
 class RunError(Error):
     """A run failed.
 
-    `node` is where, `state` the last committed state, `report` the record of its turns, and `others` the
-    failures that happened at the same moment. Outside a run, as from `apply`, those not known are None.
+    `node` is where, `within` the subgraph nodes around it, `state` the last committed state, `report` the record
+    of its turns, and `others` the failures that happened at the same moment. Outside a run, as from `apply`, those
+    not known are None.
     """
 
     def __init__(self, message: str, *, node: str | None = None) -> None:
         super().__init__(message)
         self.node = node
+        self.within: tuple[str, ...] = ()
         self.state: Any = None
         self.report: Any = None
         self.others: tuple[RunError, ...] = ()
@@ -117,3 +119,11 @@ def show_path(path: Sequence[Hashable]) -> str:
     """Spell a path for a message: `('a', 'b', 0, 'x y')` is `a.b[0]['x y']`."""
     steps = (f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step!r}]" for step in path)
     return "".join(steps).removeprefix(".")
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the closest known name, with a space before it, or nothing."""
+    import difflib
+
+    near = difflib.get_close_matches(str(name), [other for other in known if isinstance(other, str)], n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""

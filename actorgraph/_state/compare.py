@@ -84,6 +84,10 @@ class _Comparison:
             self.found.append(("replace", path, old, new))
 
     def _walker(self, old: Any, new: Any) -> "_Walker | None":
+        # The state of a TypedDict schema is a subclass.
+        if old is new or not self.exact:
+            old = FrozenDict if issubclass(old, FrozenDict) else old
+            new = FrozenDict if issubclass(new, FrozenDict) else new
         walk = _WALKERS.get(old)
         if walk is not None:
             return walk if old is new or (not self.exact and old in _KINDS and _KINDS[old] is _KINDS.get(new)) else None

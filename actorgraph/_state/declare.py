@@ -125,6 +125,8 @@ def _make_class(cls: Any) -> tuple[dict[str, Spec], tuple[Any, ...]]:
     # No slots: copying one dict is the quickest way to make the next state.
     attrs.frozen(cls, slots=False, kw_only=True, init=False, auto_attribs=True, field_transformer=_keep_names)
     cls.__init__, cls.__setattr__, cls.__delattr__ = _init, _refuse, _refuse
+    # A deep copy would hold plain lists, inside a class that `freeze` trusts.
+    cls.__deepcopy__ = lambda self, memo: self
     bases = [vars(base)["__ag_state__"] for base in reversed(cls.__mro__[1:]) if "__ag_state__" in vars(base)]
     checks = tuple(dict.fromkeys(check for base in bases for check in base.checks))
     return {attribute.name: _spec(cls, attribute) for attribute in attrs.fields(cls)}, checks

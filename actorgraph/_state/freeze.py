@@ -342,7 +342,7 @@ def _thaw(value: Any) -> Any:
     cls: Any = type(value)
     if cls in ATOMS:
         return value
-    if cls in (FrozenDict, PMap, dict):
+    if cls in (PMap, dict) or isinstance(value, FrozenDict):
         return {key: _thaw(item) for key, item in value.items()}
     if cls in (FrozenList, PVector, list):
         return [_thaw(item) for item in value]

@@ -1,12 +1,11 @@
 """Shapes: compiled types that test a value quickly and, if it fails, say where and why."""
 
-import difflib
 import reprlib
 from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
-from actorgraph._errors import ValidationError, show_path
+from actorgraph._errors import ValidationError, show_path, suggest
 from actorgraph._state.readonly import FrozenSet
 
 Path = tuple[Any, ...]
@@ -30,9 +29,8 @@ def refusal(path: Path, value: object, reason: str) -> ValidationError:
 def unknown_name(owner: str, names: Iterable[str], path: Path, value: object) -> ValidationError:
     """The error for the last step of `path`, which is not among `names`."""
     known = list(names)
-    near = difflib.get_close_matches(str(path[-1]), known, n=1)
-    remedy = f"Did you mean {near[0]!r}?" if near else f"Its fields are: {', '.join(known) or 'none'}."
-    return refusal(path, value, f"{owner} has no field {path[-1]!r}. {remedy}")
+    remedy = suggest(path[-1], known) or f" Its fields are: {', '.join(known) or 'none'}."
+    return refusal(path, value, f"{owner} has no field {path[-1]!r}.{remedy}")
 
 
 def missing_names(owner: str, names: list[str], path: Path) -> ValidationError:

@@ -253,7 +253,6 @@ def test_what_is_no_schema_is_reported_with_its_remedy():
         ag.state(type("Bad", (), {"x": ag.field()}))
 
 
-@pytest.mark.xfail(reason="thaw and diff go by exact type, and a TypedDict's state is a subclass of the read-only dict")
 def test_a_typed_dict_state_thaws_and_diffs_as_a_dict():
     state = schema_for(Typed).initial({})
     assert type(ag.thaw(state)) is dict
