@@ -1,0 +1,43 @@
+"""What nodes and routers return, besides plain updates and names."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import attrs
+
+Path = tuple[Hashable, ...]
+Offsets = Mapping[Path, int]
+
+
+@attrs.frozen
+class Send:
+    """One turn of `node`, with `payload` as its `ctx.input`. Sends never merge."""
+
+    node: str
+    payload: Any = None
+
+
+@attrs.frozen(kw_only=True)
+class Command:
+    """A node's full answer.
+
+    `goto` takes what a router returns and replaces the node's edges for this turn; it must be among the node's
+    `destinations`. `value` is handed to the successors, and is the run's value if it reaches `END`.
+    """
+
+    update: Mapping[str, Any] | None = None
+    goto: Any = None
+    value: Any = None
+
+
+@attrs.frozen
+class Outcome:
+    """A turn's checked and frozen answer, ready for the keeper.
+
+    `updates` are applied one by one in one commit; only a subgraph gives several. Each comes with the number of
+    items, per `gather` field, that the subgraph placed it ahead of.
+    """
+
+    updates: tuple[tuple[Mapping[str, Any], Offsets | None], ...] = ()
+    goto: Any = None
+    value: Any = None

@@ -1,0 +1,214 @@
+"""The decisions of one graph: a message comes in, and a commit and the next turns come out.
+
+Each method first decides, which may raise and changes nothing, then logs entries and applies them to the ledger.
+
+The join rule: arrivals over edges with the same node, epoch and laps make one turn, which starts when no
+outstanding work of that epoch could still lead to an arrival there with those laps or earlier ones.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import attrs
+
+from actorgraph._core.commands import Offsets, Outcome, Path
+from actorgraph._core.entries import (
+    Address,
+    Answered,
+    Asked,
+    Cleared,
+    Entered,
+    Entry,
+    Fired,
+    Recorded,
+    Spot,
+    Step,
+    Voided,
+    Write,
+)
+from actorgraph._core.ledger import Epoch, Ledger, Turn
+from actorgraph._core.order import Order
+from actorgraph._core.routing import route
+from actorgraph._errors import RoutingError, StepLimitError, suggest
+from actorgraph._plan.plan import START, Plan
+from actorgraph._state.readonly import FrozenDict
+from actorgraph._state.schema import Schema
+
+Log = Callable[[Address, Entry], None]
+"""Told of each entry before it is applied. It may refuse one that holds a value, by raising."""
+
+_NO_UPDATE: Sequence[tuple[Mapping[str, Any], None]] = ((FrozenDict(), None),)
+
+
+@attrs.define
+class Decision:
+    """What followed from one message: the commit, if any, with its state and `seq`, and the turns begun and voided."""
+
+    write: Write | None
+    state: Any
+    seq: int
+    began: list[Turn]
+    voided: Sequence[Turn] = ()
+
+
+@attrs.define(eq=False)
+class Core:
+    """Commits, routes, joins and detects races for one graph or subgraph."""
+
+    plan: Plan
+    schema: Schema
+    ledger: Ledger
+    log: Log | None
+    max_pending: int
+
+    def start(self, update: Mapping[str, Any] | None) -> Decision:
+        """Begin a run. `update` is a thread's later input, which is a commit by `START`; the first is in the state."""
+        state, write = self.ledger.state, None
+        if update is not None:
+            state, write = self._apply(((update, None),), None)
+        routes, result = route(self.plan, START, (), state, Outcome(), self.schema.max_nesting)
+        return self._step(Step(None, START, write, routes, result), state, None)
+
+    def update(self, update: Mapping[str, Any], node: str) -> Decision:
+        """Commit an outside update. It follows all that is committed, so it races with nothing."""
+        state, write = self._apply(((update, None),), None)
+        return self._step(Step(None, node, write, ()), state, None)
+
+    def send(self, node: str, payload: Any) -> Decision:
+        """Begin one turn for an outside message."""
+        self.require_node(node)
+        routes = [(node, self.plan.loops.first_laps(node), False, payload)]
+        return self._step(Step(None, node, None, routes), self.ledger.state, None)
+
+    def require_node(self, node: str) -> None:
+        if node == START or node not in self.plan.vertices:
+            nodes = list(self.plan.vertices)[1:]
+            raise RoutingError(f"There is no node {node!r} to send to.{suggest(node, nodes)} The nodes are {nodes}.")
+
+    def commit(self, turn: Turn, outcome: Outcome, seen: int, serial: bool) -> Decision:
+        """Commit a turn whose snapshot included the commits up to `seen`. `serial` marks an `Actor`."""
+        ledger = self.ledger
+        state, write = self._apply(outcome.updates, turn.order)
+        write.serial = serial
+        if write.places:
+            if turn.strand.parents:
+                ledger.epochs[turn.epoch].claims.check(write.places, turn.strand, turn.node, serial)
+            if seen < ledger.seq and ledger.recent.writes:
+                ledger.recent.check(write.places, seen, turn.node)
+        routes, result = route(self.plan, turn.node, turn.laps, state, outcome, self.schema.max_nesting)
+        return self._step(Step(turn.id, turn.node, write, routes, result), state, (turn.node, turn.laps))
+
+    def enter(self, entry: Entered, plan: Plan, schema: Schema, value: Any) -> tuple[Ledger, Decision]:
+        """Start a turn's subgraph afresh, with `value` as the input of its first turns."""
+        routes, result = route(plan, START, (), entry.state, Outcome(value=value), schema.max_nesting)
+        self._record(entry)
+        child = self.child(plan, schema, self.ledger.enter(entry, plan.rank))
+        return child.ledger, child._step(Step(None, START, None, routes, result), entry.state, None)
+
+    def child(self, plan: Plan, schema: Schema, ledger: Ledger) -> "Core":
+        return Core(plan, schema, ledger, self.log, self.max_pending)
+
+    def note(self, entry: Asked | Answered | Recorded | Cleared) -> None:
+        """Apply an entry that needs no decision."""
+        self._record(entry)
+        self.ledger.note(entry)
+
+    def resume(self) -> Decision:
+        """Take up a ledger's work: every turn that is not waiting for an answer begins again."""
+        ledger = self.ledger
+        began = [turn for turn in ledger.turns.values() if not ledger.is_paused(turn)]
+        decision = Decision(None, ledger.state, ledger.seq, began)
+        for epoch in list(ledger.epochs.values()):
+            epoch.watchers.clear()
+            self._test_joins(epoch, list(epoch.joins), decision)
+        return decision
+
+    def _record(self, entry: Entry) -> None:
+        if self.log is not None:
+            self.log(self.ledger.address, entry)
+
+    def _apply(self, updates: Sequence[tuple[Any, Offsets | None]], order: Order | None) -> tuple[Any, Write]:
+        ledger = self.ledger
+        if not updates:
+            return ledger.state, Write(_NO_UPDATE, (), (), ())
+        if len(updates) > 1 or updates[0][1] or ledger.address:
+            return self._apply_each(updates, order)
+        behind = partial(ledger.gathered.behind, order) if order and ledger.gathered.orders else None
+        applied = self.schema.apply(ledger.state, updates[0][0], behind)
+        return applied.state, Write(((applied.update, None),), applied.effect, applied.places, applied.gathered)
+
+    def _apply_each(self, updates: Sequence[tuple[Any, Offsets | None]], order: Order | None) -> tuple[Any, Write]:
+        """Apply updates one by one, noting where gathered items go so that a parent can place them alike."""
+        state = self.ledger.state
+        parts, effect, places, gathered = [], [], [], []
+        sealed: set[Path] = set()
+
+        def behind(given: Offsets | None, placed: dict[Path, int], path: Path) -> int:
+            later = 0 if order is None or path in sealed else self.ledger.gathered.behind(order, path)
+            count = later + (given.get(path, 0) if given else 0)
+            if count:
+                placed[path] = count
+            return count
+
+        for update, given in updates:
+            placed: dict[Path, int] = {}
+            applied = self.schema.apply(state, update, partial(behind, given, placed))
+            state = applied.state
+            parts.append((applied.update, placed or None))
+            effect += applied.effect
+            places += applied.places
+            gathered += applied.gathered
+            sealed.update(path for path, count in applied.gathered if count is None)
+        return state, Write(parts, effect, list(dict.fromkeys(places)), gathered)
+
+    def _step(self, step: Step, state: Any, left: Spot | None) -> Decision:
+        ledger = self.ledger
+        if len(ledger.turns) + len(step.routes) - (left is not None) > self.max_pending:
+            raise StepLimitError(
+                f"{step.node!r} would make more than {self.max_pending:,} turns outstanding. Send the work in "
+                "batches, or raise max_pending.",
+                node=step.node,
+            )
+        if self.log is not None:
+            self.log(ledger.address, step)
+        epoch, began, joins = ledger.advance(step, state)
+        decision = Decision(step.write, ledger.state, ledger.seq, began)
+        if epoch.watchers and left is not None and left not in epoch.counts:
+            joins += epoch.watchers.pop(left, ())
+        if joins:
+            self._test_joins(epoch, joins, decision)
+        return decision
+
+    def _test_joins(self, epoch: Epoch, joins: list[Spot], decision: Decision) -> None:
+        """Fire the joins that nothing can reach any more. Each of the others watches one spot that holds it up."""
+        for spot in joins:
+            if spot not in epoch.joins:
+                continue
+            first = spot[0] in self.plan.racers
+            if first:
+                joins += self._void_racers(epoch, spot, decision)
+            blocker = next(self._blockers(epoch, spot), None)
+            if blocker is None:
+                entry = Fired(epoch.number, spot, first)
+                self._record(entry)
+                decision.began.append(self.ledger.fire(entry))
+            else:
+                epoch.watchers.setdefault(blocker, []).append(spot)
+
+    def _blockers(self, epoch: Epoch, spot: Spot) -> Iterator[Spot]:
+        # Newest first: the newest blocker tends to finish last, so the join is tested again least often.
+        could_lead = self.plan.loops.could_lead
+        return (other for other in reversed(epoch.counts) if could_lead(*other, *spot))
+
+    def _void_racers(self, epoch: Epoch, spot: Spot, decision: Decision) -> list[Spot]:
+        """Void the work that a `join="first"` node would wait for, and return the joins that watched it."""
+        spots = tuple(other for other in self._blockers(epoch, spot) if other[0] in self.plan.racers[spot[0]])
+        if not spots:
+            return []
+        entry = Voided(epoch.number, spots)
+        self._record(entry)
+        lost = self.ledger.void(entry)
+        decision.voided = [*decision.voided, *lost]
+        decision.began = [turn for turn in decision.began if turn.id in self.ledger.turns]
+        return [join for other in spots for join in epoch.watchers.pop(other, ())]

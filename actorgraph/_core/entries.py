@@ -1,0 +1,134 @@
+"""The entries that move a ledger forward. They are plain data, and a journal stores exactly these.
+
+Applying an entry needs no reducer, router, node or topology.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from actorgraph._core.commands import Offsets, Path
+from actorgraph._plan.loops import Laps
+from actorgraph._state.diff import Edit
+
+Address = tuple[int, ...]
+"""A turn's id after those of the subgraph turns around it, outermost first."""
+
+Spot = tuple[str, Laps]
+"""Where in an epoch work stands: a node, and the laps."""
+
+Route = tuple[str, Laps, bool, Any]
+"""The target, the laps there, whether the arrival merges with others, and the value that it carries."""
+
+
+# Not frozen, here and in `Step`: one is built for every commit, and frozen attrs classes are slower to build.
+@attrs.define
+class Write:
+    """The state side of a commit. `serial` says that the node is an `Actor`."""
+
+    updates: Sequence[tuple[Mapping[str, Any], Offsets | None]]
+    effect: Sequence[Edit]
+    places: Sequence[Path]
+    gathered: Sequence[tuple[Path, int | None]]
+    serial: bool = False
+
+    @property
+    def update(self) -> Any:
+        """The update as `Change` shows it: one mapping, or a tuple of those that a subgraph handed back."""
+        if len(self.updates) == 1:
+            return self.updates[0][0]
+        return tuple(update for update, _ in self.updates)
+
+
+@attrs.define
+class Step:
+    """A turn ends, or with no `turn` an epoch opens. It is a commit if it has a `write`.
+
+    `result` is a value that reached `END`.
+    """
+
+    turn: int | None
+    node: str
+    write: Write | None
+    routes: Sequence[Route]
+    result: Any = None
+
+
+@attrs.frozen
+class Fired:
+    """The arrivals at a spot become a turn: all of them, or only the `first`."""
+
+    epoch: int
+    spot: Spot
+    first: bool
+
+
+@attrs.frozen
+class Voided:
+    """The work at these spots lost a race to a `join="first"` node."""
+
+    epoch: int
+    spots: tuple[Spot, ...]
+
+
+@attrs.frozen
+class Entered:
+    """A turn starts its subgraph afresh, from `state`, having seen the parent's commits up to `seen`."""
+
+    turn: int
+    state: Any
+    seen: int
+
+
+@attrs.frozen
+class Cleared:
+    """All outstanding work and all questions are void."""
+
+
+@attrs.frozen
+class Question:
+    """What a turn asked with `ctx.interrupt`. Answer it by `id`.
+
+    `path` names the subgraph nodes around `node`. `expects` is the name of the answer's type, if one was given,
+    and `expires` a Unix time.
+    """
+
+    id: str
+    node: str
+    name: str
+    payload: Any
+    path: tuple[str, ...] = ()
+    expects: str | None = None
+    expires: float | None = None
+
+
+@attrs.frozen
+class Asked:
+    """The turn at `address` waits. `checked` says that only the node's own code can judge an answer."""
+
+    question: Question
+    address: Address
+    slot: str
+    checked: bool
+
+
+@attrs.frozen
+class Answered:
+    """A question is closed, by `value` or because it `expired`."""
+
+    id: str
+    value: Any
+    expired: bool = False
+
+
+@attrs.frozen
+class Recorded:
+    """A side effect gave `value`, somewhere within the outermost turn `turn`."""
+
+    turn: int
+    slot: str
+    value: Any
+
+
+Entry = Step | Fired | Voided | Entered | Cleared | Asked | Answered | Recorded

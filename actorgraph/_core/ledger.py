@@ -1,0 +1,253 @@
+"""The ledger: the state of a graph and its outstanding work, moved only by entries.
+
+It decides nothing and knows no topology, so a live run and a replayed journal pass through the same code. Ids
+come from counters, so the same entries always give the same ids.
+"""
+
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+import attrs
+
+from actorgraph._core.commands import Offsets
+from actorgraph._core.entries import (
+    Address,
+    Answered,
+    Asked,
+    Cleared,
+    Entered,
+    Fired,
+    Question,
+    Recorded,
+    Spot,
+    Step,
+    Voided,
+    Write,
+)
+from actorgraph._core.memos import Memos
+from actorgraph._core.order import Gathered, Order, Origin, digest
+from actorgraph._core.races import Claims, Recent
+from actorgraph._core.strands import Strand
+from actorgraph._plan.loops import Laps
+from actorgraph._plan.plan import START
+
+
+@attrs.define(eq=False)
+class Turn:
+    """A turn that has not committed. `born` is the `seq` that made it, so it sees at least that commit."""
+
+    id: int
+    node: str
+    epoch: int
+    depth: int
+    laps: Laps
+    order: Order
+    strand: Strand
+    inputs: tuple[Any, ...]
+    born: int
+
+    @property
+    def name(self) -> str:
+        """An identity that, unlike `id`, does not depend on timing."""
+        made_by = (self.order[4].name, self.order[5]) if len(self.order) > 4 else ()
+        return digest(self.epoch, self.node, self.laps, *made_by)
+
+
+@attrs.define(eq=False)
+class Epoch:
+    """The outstanding work that one outside message caused.
+
+    `counts` has the number of turns at each spot, and one more for arrivals that wait there in `joins`. Counting
+    by spot keeps the join test independent of fan-out width. `watchers` are the joins to test again when a spot
+    empties; they are derived, and not stored.
+    """
+
+    number: int
+    counts: dict[Spot, int] = attrs.Factory(dict)
+    joins: dict[Spot, list[tuple[Order, Strand, Any]]] = attrs.Factory(dict)
+    claims: Claims = attrs.Factory(Claims)
+    deepest: int = -1
+    watchers: dict[Spot, list[Spot]] = attrs.Factory(dict)
+
+
+class Ledger:
+    """One graph's state and work. A subgraph has a ledger of its own among `children`, under its turn's id.
+
+    `rank` gives each node's place in graph order. `handed` collects a subgraph's updates for its parent.
+    """
+
+    def __init__(self, state: Any, rank: Mapping[str, int], address: Address = (), memos: Memos | None = None) -> None:
+        self.state = state
+        self.rank = rank
+        self.address = address
+        self.memos = Memos() if memos is None else memos
+        self.seq = 0
+        self.last_turn = 0
+        self.last_epoch = 0
+        self.turns: dict[int, Turn] = {}
+        self.epochs: dict[int, Epoch] = {}
+        self.gathered = Gathered()
+        self.recent = Recent()
+        self.result: tuple[Order, Any] | None = None
+        self.children: dict[int, Ledger] = {}
+        self.handed: list[tuple[Mapping[str, Any], Offsets | None]] = []
+        self.seen = 0
+
+    @property
+    def value(self) -> Any:
+        """Of the values that reached `END` in this run, the last in graph order."""
+        return None if self.result is None else self.result[1]
+
+    def is_paused(self, turn: Turn) -> bool:
+        """Whether the turn cannot move until a question is answered."""
+        if self.memos.is_waiting((*self.address, turn.id)):
+            return True
+        child = self.children.get(turn.id)
+        return child is not None and bool(child.turns) and all(map(child.is_paused, child.turns.values()))
+
+    def advance(self, step: Step, state: Any) -> tuple[Epoch, list[Turn], list[Spot]]:
+        """Apply a step that leaves `state`. Returns its epoch, the turns it began and the joins it opened."""
+        source = self._open_epoch(step.node) if step.turn is None else self.turns[step.turn]
+        epoch = self.epochs[source.epoch]
+        if step.turn is not None:
+            self._remove(source, epoch)
+        # Everything still to come in this epoch then follows this turn, in causality and in graph order.
+        leading = not epoch.counts and source.depth >= epoch.deepest
+        if source.depth > epoch.deepest:
+            epoch.deepest = source.depth
+        if step.write is not None:
+            self.state = state
+            self._write(step.write, source, epoch, leading)
+        if step.result is not None and (self.result is None or self.result[0] < source.order):
+            self.result = (source.order, step.result)
+        began, opened = self._route(step, source, epoch, leading)
+        if not epoch.counts:
+            self._close(epoch)
+        return epoch, began, opened
+
+    def fire(self, entry: Fired) -> Turn:
+        arrivals = self.epochs[entry.epoch].joins.pop(entry.spot)
+        inputs = arrivals[:1] if entry.first else sorted(arrivals, key=itemgetter(0))
+        strand = arrivals[0][1] if len(arrivals) == 1 else Strand(tuple([strand for _, strand, _ in arrivals]))
+        depth = inputs[-1][0][1] + 1
+        return self._begin(*entry.spot, entry.epoch, depth, (), strand, tuple([value for _, _, value in inputs]))
+
+    def void(self, entry: Voided) -> list[Turn]:
+        epoch, spots = self.epochs[entry.epoch], set(entry.spots)
+        lost = [t for t in self.turns.values() if t.epoch == entry.epoch and (t.node, t.laps) in spots]
+        for turn in lost:
+            self._remove(turn, epoch)
+        for spot in spots:
+            epoch.joins.pop(spot, None)
+            epoch.counts.pop(spot, None)
+        return lost
+
+    def enter(self, entry: Entered, rank: Mapping[str, int]) -> "Ledger":
+        address = (*self.address, entry.turn)
+        self.memos.withdraw(address)
+        child = self.children[entry.turn] = Ledger(entry.state, rank, address, self.memos)
+        child.seen = entry.seen
+        return child
+
+    def note(self, entry: Asked | Answered | Recorded | Cleared) -> None:
+        match entry:
+            case Asked():
+                self.memos.ask(entry)
+            case Answered():
+                self.memos.answer(entry)
+            case Recorded():
+                self.memos.record(entry)
+            case Cleared():
+                self._clear()
+
+    def questions(self) -> tuple[Question, ...]:
+        """The open questions, in the graph order of the turns that asked."""
+        return tuple(asked.question for asked in sorted(self.memos.open.values(), key=self._place_of))
+
+    def _place_of(self, asked: Asked) -> list[Order]:
+        ledger, orders = self, []
+        for turn in asked.address:
+            orders.append(ledger.turns[turn].order)
+            ledger = ledger.children.get(turn, ledger)
+        return orders
+
+    def _clear(self) -> None:
+        for turn in list(self.turns.values()):
+            self._remove(turn, self.epochs[turn.epoch])
+        for epoch in list(self.epochs.values()):
+            self._close(epoch)
+
+    def _open_epoch(self, node: str) -> Turn:
+        """Open an epoch, and return a stand-in for the outside message as the predecessor of its first turns."""
+        number = self.last_epoch = self.last_epoch + 1
+        self.epochs[number] = Epoch(number)
+        if node == START:
+            self.result = None
+        return Turn(0, node, number, -1, (), (number, -1, 0, ()), Strand(), (), self.seq)
+
+    def _close(self, epoch: Epoch) -> None:
+        del self.epochs[epoch.number]
+        if not self.epochs:
+            self.gathered.orders.clear()
+            if self.recent.writes:
+                self.recent = Recent()
+
+    def _remove(self, turn: Turn, epoch: Epoch) -> None:
+        del self.turns[turn.id]
+        spot = (turn.node, turn.laps)
+        if epoch.counts[spot] == 1:
+            del epoch.counts[spot]
+        else:
+            epoch.counts[spot] -= 1
+        if self.children:
+            self.children.pop(turn.id, None)
+        if self.memos.slots:
+            self.memos.forget((*self.address, turn.id))
+
+    def _write(self, write: Write, source: Turn, epoch: Epoch, leading: bool) -> None:
+        self.seq += 1
+        overlap = len(self.epochs) > 1
+        # Writes before the first fork are ancestors of the whole epoch, so they need no claim.
+        if source.strand.parents and write.places:
+            epoch.claims.record(write.places, source.strand, source.node, write.serial)
+        if overlap:
+            self.recent.record(write.places, self.seq, source.node)
+            if self.recent.crowded():
+                self.recent.prune(min([turn.born for turn in self.turns.values()], default=0), len(self.turns))
+        if write.gathered:
+            self.gathered.record(source.order, write.gathered, seal=source.depth < 0 or (leading and not overlap))
+        if self.address:
+            self.handed += [part for part in write.updates if part[0]]
+
+    def _route(self, step: Step, source: Turn, epoch: Epoch, leading: bool) -> tuple[list[Turn], list[Spot]]:
+        began: list[Turn] = []
+        opened: list[Spot] = []
+        counts, forks, origin = epoch.counts, len(step.routes) > 1, None
+        for position, (node, laps, merges, value) in enumerate(step.routes):
+            spot = (node, laps)
+            strand = Strand((source.strand,)) if forks else source.strand
+            if not merges:
+                origin = origin or Origin(source.name, None if leading else source.order)
+                began.append(
+                    self._begin(node, laps, epoch.number, source.depth + 1, (origin, position), strand, (value,))
+                )
+            elif not forks and not counts:
+                # Nothing else is outstanding, so there is nothing to wait for.
+                began.append(self._begin(node, laps, epoch.number, source.depth + 1, (), strand, (value,)))
+            elif spot in epoch.joins:
+                epoch.joins[spot].append((source.order, strand, value))
+                continue
+            else:
+                epoch.joins[spot] = [(source.order, strand, value)]
+                opened.append(spot)
+            counts[spot] = counts.get(spot, 0) + 1
+        return began, opened
+
+    def _begin(
+        self, node: str, laps: Laps, epoch: int, depth: int, made_by: Sequence[Any], strand: Strand, inputs: Any
+    ) -> Turn:
+        number = self.last_turn = self.last_turn + 1
+        order = (epoch, depth, self.rank.get(node, 0), laps, *made_by)
+        turn = self.turns[number] = Turn(number, node, epoch, depth, laps, order, strand, inputs, self.seq)
+        return turn

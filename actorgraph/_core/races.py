@@ -1,0 +1,128 @@
+"""Write races. A place is a path into the state, and it overlaps its prefixes and its extensions.
+
+Within an epoch, two writes to overlapping places race unless one turn descends from the other. Every write that
+stands has passed that test, so a new one is tested only against the last writers. Across epochs, a turn races
+with the writes that its snapshot did not include.
+"""
+
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from actorgraph._core.commands import Path
+from actorgraph._core.strands import Strand
+from actorgraph._errors import ConflictError, show_path
+from actorgraph._state.updates import TOUCH
+
+T = TypeVar("T")
+
+
+class Places(Generic[T]):
+    """A map from places to their writes that finds overlapping places quickly."""
+
+    __slots__ = ("_under", "writes")
+
+    def __init__(self) -> None:
+        self.writes: dict[Path, T] = {}
+        self._under: dict[Path, dict[Path, None]] = {}
+
+    def overlapping(self, place: Path) -> list[Path]:
+        found = [place[:end] for end in range(1, len(place) + 1) if place[:end] in self.writes]
+        return [*found, *self._under[place]] if place in self._under else found
+
+    def under(self, place: Path) -> list[Path]:
+        return list(self._under.get(place, ()))
+
+    def put(self, place: Path, write: T) -> None:
+        if place not in self.writes:
+            for end in range(1, len(place)):
+                self._under.setdefault(place[:end], {})[place] = None
+        self.writes[place] = write
+
+    def remove(self, place: Path) -> None:
+        del self.writes[place]
+        for end in range(1, len(place)):
+            below = self._under[place[:end]]
+            del below[place]
+            if not below:
+                del self._under[place[:end]]
+
+
+class Claims(Places[list[tuple[Strand, str]]]):
+    """The last writers of each place in one epoch.
+
+    A place has several only where they may overlap freely: the turns of one `Actor`, or empty maps that
+    `deep_merge` met.
+    """
+
+    __slots__ = ()
+
+    def check(self, places: Iterable[Path], strand: Strand, node: str, serial: bool) -> None:
+        for place in places:
+            for other in self.overlapping(place):
+                writers = self.writes[other]
+                if _both_touch(place, other) or (serial and other[-1] is not TOUCH and writers[0][1] == node):
+                    continue
+                for earlier, writer in writers:
+                    if not (strand.follows(earlier) or (serial and writer == node)):
+                        raise _conflict(
+                            place, other, writer, node, "which run in parallel", "order the two with an edge"
+                        )
+
+    def record(self, places: Iterable[Path], strand: Strand, node: str, serial: bool) -> None:
+        for place in places:
+            writers = self.writes.get(place)
+            if writers and (place[-1] is TOUCH or (serial and writers[0][1] == node)):
+                if strand.follows(writers[-1][0]):
+                    writers.pop()
+                writers.append((strand, node))
+                continue
+            if not serial:
+                for covered in self.under(place):
+                    self.remove(covered)
+            self.put(place, [(strand, node)])
+
+
+class Recent(Places[tuple[int, str]]):
+    """The `seq` and node of the last write to each place, kept while epochs overlap."""
+
+    __slots__ = ("_prune_at",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._prune_at = 256
+
+    def check(self, places: Iterable[Path], seen: int, node: str) -> None:
+        for place in places:
+            for other in self.overlapping(place):
+                seq, writer = self.writes[other]
+                if seq > seen and not _both_touch(place, other):
+                    why = f"and the turn of {node!r} began before the other write and would overwrite it unseen"
+                    raise _conflict(place, other, writer, node, why, "give a node that races itself concurrency=1")
+
+    def record(self, places: Iterable[Path], seq: int, node: str) -> None:
+        for place in places:
+            self.put(place, (seq, node))
+
+    def crowded(self) -> bool:
+        return len(self.writes) > self._prune_at
+
+    def prune(self, seen_by_all: int, outstanding: int) -> None:
+        for place in [place for place, (seq, _) in self.writes.items() if seq <= seen_by_all]:
+            self.remove(place)
+        self._prune_at = 2 * len(self.writes) + outstanding + 256
+
+
+def _both_touch(place: Path, other: Path) -> bool:
+    return place[-1] is TOUCH and other[-1] is TOUCH
+
+
+def _conflict(place: Path, other: Path, first: str, second: str, why: str, remedy: str) -> ConflictError:
+    path = min(place, other, key=len)
+    writers = f"two turns of {first!r}" if first == second else f"{first!r} and {second!r}"
+    return ConflictError(
+        f"'{show_path(path)}' was written by {writers}, {why}. Give it a reducer that combines the values "
+        f'(such as add or gather), {remedy}, or set on_conflict="last" to let the later commit win.',
+        field=str(path[0]),
+        path=path,
+        nodes=(first, second),
+    )

@@ -1,0 +1,92 @@
+"""Where a commit leads: edges, routers and `goto`, turned into routes."""
+
+import reprlib
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from actorgraph._core.commands import Outcome, Send
+from actorgraph._core.entries import Route
+from actorgraph._errors import RoutingError, suggest
+from actorgraph._plan.loops import Laps
+from actorgraph._plan.plan import END, Plan, Router, Vertex
+from actorgraph._state.freeze import freeze
+
+
+def route(plan: Plan, node: str, laps: Laps, state: Any, outcome: Outcome, nesting: int) -> tuple[list[Route], Any]:
+    """The routes out of a turn that leaves `state`, and its value if that reaches `END`."""
+    routes: list[Route] = []
+    result = None
+    named = set()
+    for target in _targets(plan.vertices[node], state, outcome):
+        if isinstance(target, Send):
+            payload = freeze(target.payload, ("payload",), nesting)
+            routes.append((target.node, plan.loops.follow(node, laps, target.node), False, payload))
+        elif target == END:
+            result = outcome.value
+        elif target not in named:
+            named.add(target)
+            merges = plan.vertices[target].join != "each"
+            routes.append((target, plan.loops.follow(node, laps, target), merges, outcome.value))
+    return routes, result
+
+
+def _targets(vertex: Vertex, state: Any, outcome: Outcome) -> list[str | Send]:
+    if outcome.goto is not None:
+        return _go_to(vertex, outcome.goto)
+    targets: list[str | Send] = [*vertex.edges]
+    for router in vertex.routers:
+        targets += _ask(router, vertex.name, state, outcome.value)
+    return targets or [END]
+
+
+def _go_to(vertex: Vertex, goto: Any) -> list[str | Send]:
+    choices = goto if isinstance(goto, (list, tuple)) else [goto]
+    if not choices:
+        raise RoutingError(
+            f"{vertex.name!r} returned an empty goto. Use goto=END to end this branch, or leave goto out to follow "
+            "the node's edges.",
+            node=vertex.name,
+        )
+    allowed: dict[Hashable, str] = {name: name for name in vertex.destinations}
+    return [_resolve(choice, allowed, vertex.name, "goto", "destinations") for choice in choices]
+
+
+def _ask(router: Router, node: str, state: Any, value: Any) -> list[str | Send]:
+    try:
+        answer = router.fn(state, value) if router.takes_value else router.fn(state)
+    except Exception as error:
+        raise RoutingError(f"The router after {node!r} raised {error!r}. Nothing was committed.", node=node) from error
+    if answer is None or isinstance(answer, (list, tuple)):
+        if answer:
+            return [_resolve(choice, router.targets, node, "router", "targets") for choice in answer]
+        if router.otherwise is None:
+            raise RoutingError(
+                f"The router after {node!r} returned {answer!r}, so the work has nowhere to go. Pass otherwise= to "
+                "add_conditional_edges, or return END.",
+                node=node,
+            )
+        return [router.otherwise]
+    return [_resolve(answer, router.targets, node, "router", "targets")]
+
+
+def _resolve(choice: Any, allowed: Mapping[Hashable, str], node: str, chooser: str, listed: str) -> str | Send:
+    sent = isinstance(choice, Send)
+    label = choice.node if sent else choice
+    try:
+        target = allowed.get(label)
+    except TypeError:
+        target = None
+    if target is None and isinstance(label, str) and (label == END or label in allowed.values()):
+        target = label
+    if target is None:
+        raise RoutingError(
+            f"The {chooser} of {node!r} chose {reprlib.repr(label)}, which is not among its {listed} "
+            f"{list(allowed)}.{suggest(label, allowed)} Return one of them, END, a Send or a list of those, or add "
+            f"it to {listed}.",
+            node=node,
+        )
+    if not sent:
+        return target
+    if target == END:
+        raise RoutingError(f"The {chooser} of {node!r} made a Send to END. Return END itself.", node=node)
+    return choice if target == label else Send(target, choice.payload)

@@ -1,0 +1,94 @@
+"""The checks that turn vertices into a plan."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from actorgraph._errors import GraphError, suggest
+from actorgraph._plan.loops import Loops, Successors, reachable, reverse
+from actorgraph._plan.plan import END, START, Plan, Vertex
+
+
+def make_plan(name: str, vertices: Mapping[str, Vertex], problems: Iterable[str]) -> Plan:
+    """Build the plan, or raise one `GraphError` with the given problems and those of the topology."""
+    successors = {
+        node: [target for target in vertex.successors() if target in vertices and target != START]
+        for node, vertex in vertices.items()
+    }
+    inboxes = [node for node, vertex in vertices.items() if vertex.inbox]
+    entries = [START, *inboxes]
+    firsts = [node for node, vertex in vertices.items() if vertex.join == "first"]
+    found = [*problems, *_unknown_targets(vertices), *_unreachable(vertices, successors, entries)]
+    for node in firsts:
+        found += _stray_racers(node, vertices, successors, entries)
+    if found:
+        raise GraphError(*dict.fromkeys(found))
+    return Plan(
+        name=name,
+        vertices=vertices,
+        rank={node: index for index, node in enumerate(vertices)},
+        loops=Loops(successors, inboxes),
+        racers={node: _cancellable(node, successors) for node in firsts},
+    )
+
+
+def _unknown_targets(vertices: Mapping[str, Vertex]) -> Iterator[str]:
+    for node, vertex in vertices.items():
+        for target in vertex.successors():
+            if target == START:
+                yield f"{node!r} leads to START, which only begins a run. Lead to the first node instead."
+            elif target not in vertices:
+                yield (
+                    f"{node!r} leads to the unknown node {target!r}.{suggest(target, vertices)} "
+                    "Add it with add_node, or correct the name."
+                )
+
+
+def _unreachable(vertices: Mapping[str, Vertex], successors: Successors, entries: list[str]) -> Iterator[str]:
+    if entries == [START] and not (vertices[START].edges or vertices[START].routers):
+        yield "The graph has no entry. Add an edge from START, or give a node that is fed from outside inbox=True."
+        return
+    reached = reachable(successors, entries)
+    for node in vertices:
+        if node not in reached and node != END:
+            yield (
+                f"{node!r} is unreachable from START. Add an edge to it, list it among a router's targets or a "
+                "node's destinations, or give it inbox=True if it is fed only from outside."
+            )
+
+
+def _stray_racers(
+    join: str, vertices: Mapping[str, Vertex], successors: Successors, entries: list[str]
+) -> Iterator[str]:
+    """Cancelling a branch that also leads elsewhere would drop that other work without a word."""
+    predecessors = reverse(successors)
+    upstream = reachable(predecessors, predecessors[join], {join, START})
+    gates = {node for node in upstream if join not in reachable(successors, entries, {node})}
+    racing = reachable(predecessors, predecessors[join], {join, START, *gates})
+    if not racing:
+        racing = _fanned_out(join, vertices, predecessors)
+    for node in vertices:
+        for target in successors[node] if node in racing else ():
+            if target != join and target not in racing:
+                yield (
+                    f'{join!r} has join="first", which cancels {node!r} when another branch wins, but {node!r} '
+                    f"also leads to {target!r}. Move that edge after {join!r}, or use the default join."
+                )
+
+
+def _fanned_out(join: str, vertices: Mapping[str, Vertex], predecessors: Successors) -> set[str]:
+    """A join with one predecessor races copies of one branch: the chain back to the nearest `Send` target."""
+    chain: set[str] = set()
+    node = join
+    while len(predecessors[node]) == 1 and predecessors[node][0] not in chain:
+        node = predecessors[node][0]
+        chain.add(node)
+        if any(node in vertices[source].choices() for source in predecessors[node]):
+            return chain
+    return set()
+
+
+def _cancellable(join: str, successors: Successors) -> frozenset[str]:
+    """The nodes from which every path to another node passes through `join`."""
+    predecessors = reverse(successors)
+    upstream = reachable(predecessors, predecessors[join], {join})
+    elsewhere = successors.keys() - upstream - {join}
+    return frozenset(upstream - reachable(predecessors, elsewhere, {join}))

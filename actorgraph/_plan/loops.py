@@ -1,0 +1,138 @@
+"""Loops, laps, and the question behind every join: could that work still arrive here?
+
+A loop is a strongly connected component. Its heads are its nodes entered from outside, and an edge from inside
+to a head is a back edge. Without the back edges, the components that remain are its inner loops.
+
+A turn carries one lap number for each loop it is in, outermost first: 0 on entering, one more over a back edge
+(inner laps start again), dropped on leaving. Laps compare as tuples, and every cycle raises them. So "could lead
+to" is a strict order on (node, laps), and joins that wait on it cannot wait on each other.
+"""
+
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+Laps = tuple[int, ...]
+Successors = Mapping[str, Sequence[str]]
+
+
+class Loops:
+    """The loops of one graph."""
+
+    def __init__(self, successors: Successors, inboxes: Collection[str]) -> None:
+        self._successors = successors
+        self._within: dict[str, tuple[frozenset[str], ...]] = dict.fromkeys(successors, ())
+        back_edges = self._nest(inboxes)
+        self._hops = {
+            (a, b): (self._shared(a, b), (a, b) in back_edges, (0,) * (len(self._within[b]) - self._shared(a, b)))
+            for a in successors
+            for b in successors[a]
+        }
+        self._soonest: dict[str, dict[str, tuple[int, Laps]]] = {}
+
+    def first_laps(self, node: str) -> Laps:
+        """The laps of a turn that comes from outside the graph."""
+        return (0,) * len(self._within[node])
+
+    def follow(self, source: str, laps: Laps, target: str) -> Laps:
+        """The laps after one hop."""
+        kept, back, zeros = self._hops[source, target]
+        if back:
+            return (*laps[: kept - 1], laps[kept - 1] + 1, *zeros)
+        return laps[:kept] + zeros
+
+    def could_lead(self, source: str, laps: Laps, target: str, target_laps: Laps) -> bool:
+        """Whether work at `source` could arrive at `target` with `target_laps` or earlier ones."""
+        if source not in self._soonest:
+            self._soonest[source] = self._search(source)
+        path = self._soonest[source].get(target)
+        if path is None:
+            return False
+        kept, gained = path
+        return (*map(int.__add__, laps[:kept], gained), *gained[kept:]) <= target_laps
+
+    def _search(self, source: str) -> dict[str, tuple[int, Laps]]:
+        """For each node that `source` leads to: how many laps survive the cheapest path, and the laps it adds."""
+        least: dict[str, Laps] = {}
+        frontier = deque([(source, self.first_laps(source))])
+        while frontier:
+            node, laps = frontier.popleft()
+            for target in self._successors[node]:
+                reached = self.follow(node, laps, target)
+                if target not in least or reached < least[target]:
+                    least[target] = reached
+                    frontier.append((target, reached))
+        return {
+            target: (min(self._shared(source, target), _first_gain(gained) + 1), gained)
+            for target, gained in least.items()
+        }
+
+    def _shared(self, a: str, b: str) -> int:
+        return sum(x is y for x, y in zip(self._within[a], self._within[b], strict=False))
+
+    def _nest(self, inboxes: Collection[str]) -> set[tuple[str, str]]:
+        """Fill in the loops around each node, and return the back edges."""
+        predecessors = reverse(self._successors)
+        back_edges: set[tuple[str, str]] = set()
+        regions = [self._successors]
+        while regions:
+            for loop in _cycles(regions.pop()):
+                # An inbox counts as an entrance only where there is no other: a second head would move the
+                # branch behind it a lap ahead of its siblings.
+                heads = {n for n in loop if not loop.issuperset(predecessors[n])} or loop.intersection(inboxes)
+                for node in loop:
+                    self._within[node] += (loop,)
+                back_edges.update((a, head) for head in heads for a in predecessors[head] if a in loop)
+                inner = loop - heads
+                regions.append({n: [t for t in self._successors[n] if t in inner] for n in inner})
+        return back_edges
+
+
+def _first_gain(laps: Laps) -> int:
+    return next((level for level, lap in enumerate(laps) if lap), len(laps))
+
+
+def reverse(successors: Successors) -> dict[str, list[str]]:
+    """The same graph with every edge turned round."""
+    predecessors: dict[str, list[str]] = {node: [] for node in successors}
+    for node, targets in successors.items():
+        for target in targets:
+            predecessors[target].append(node)
+    return predecessors
+
+
+def reachable(successors: Successors, starts: Iterable[str], avoiding: Collection[str] = ()) -> set[str]:
+    """The nodes on paths from `starts`, themselves included, that keep clear of `avoiding`."""
+    found: set[str] = set()
+    stack = list(starts)
+    while stack:
+        node = stack.pop()
+        if node not in found and node not in avoiding:
+            found.add(node)
+            stack.extend(successors[node])
+    return found
+
+
+def _cycles(successors: Successors) -> Iterator[frozenset[str]]:
+    """The strongly connected components that hold a cycle (Kosaraju's two passes)."""
+    predecessors = reverse(successors)
+    taken: set[str] = set()
+    for node in reversed(_postorder(successors)):
+        component = reachable(predecessors, [node], taken)
+        taken |= component
+        if len(component) > 1 or (component and node in successors[node]):
+            yield frozenset(component)
+
+
+def _postorder(successors: Successors) -> list[str]:
+    order: list[str] = []
+    seen: set[str] = set()
+    stack = [(node, False) for node in successors]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((target, False) for target in successors[node])
+    return order

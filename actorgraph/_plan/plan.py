@@ -1,0 +1,60 @@
+"""A checked graph as plain data."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Final, Literal
+
+import attrs
+
+from actorgraph._plan.loops import Loops
+
+START: Final = "__start__"
+END: Final = "__end__"
+
+JoinMode = Literal["all", "each", "first"]
+
+
+@attrs.frozen
+class Router:
+    """Conditional edges. `targets` maps each label that `fn` may return to a node."""
+
+    fn: Callable[..., Any]
+    takes_value: bool
+    targets: Mapping[Hashable, str]
+    otherwise: str | None
+
+
+@attrs.frozen
+class Vertex:
+    """A node's place in the graph, or that of `START`."""
+
+    name: str
+    edges: tuple[str, ...] = ()
+    routers: tuple[Router, ...] = ()
+    destinations: tuple[str, ...] = ()
+    join: JoinMode = "all"
+    inbox: bool = False
+    child: "Plan | None" = None
+
+    def choices(self) -> list[str]:
+        """The targets that a router or a `goto` may pick."""
+        routed = [t for router in self.routers for t in (*router.targets.values(), router.otherwise) if t is not None]
+        return [*routed, *self.destinations]
+
+    def successors(self) -> list[str]:
+        """Every node that a turn here may lead to directly."""
+        return [target for target in dict.fromkeys((*self.edges, *self.choices())) if target != END]
+
+
+@attrs.frozen(eq=False)
+class Plan:
+    """A graph that passed its checks.
+
+    `vertices` holds `START` and then the nodes in the order they were added, which `rank` numbers. `racers`
+    gives, for each `join="first"` node, the nodes whose work it may cancel.
+    """
+
+    name: str
+    vertices: Mapping[str, Vertex]
+    rank: Mapping[str, int]
+    loops: Loops
+    racers: Mapping[str, frozenset[str]]
