@@ -1,5 +1,28 @@
 """An actor runtime for stateful agent graphs, on trio."""
 
+from actorgraph._actors.actor import Actor
+from actorgraph._actors.context import Context
+from actorgraph._actors.events import (
+    Change,
+    Emitted,
+    Event,
+    Gap,
+    Interrupted,
+    RunFinished,
+    RunStarted,
+    TurnFinished,
+    TurnStarted,
+)
+from actorgraph._actors.middleware import Middleware, RunInfo
+from actorgraph._actors.program import Retry
+from actorgraph._actors.report import Report, Result
+from actorgraph._actors.subscription import Subscription
+from actorgraph._api.app import App, open_keeper
+from actorgraph._api.graph import Graph
+from actorgraph._api.handles import Keeper, Run
+from actorgraph._api.runner import Resume
+from actorgraph._core.commands import Command, Send
+from actorgraph._core.entries import Question
 from actorgraph._errors import (
     AnswerError,
     ConflictError,
@@ -19,6 +42,7 @@ from actorgraph._errors import (
     ThreadUnfinished,
     ValidationError,
 )
+from actorgraph._plan.plan import END, START
 from actorgraph._state.declare import channel, field, in_range, state
 from actorgraph._state.diff import Diff, diff
 from actorgraph._state.edit import get_in
@@ -41,23 +65,50 @@ from actorgraph._state.updates import DELETE, Update, overwrite, part, remove, u
 
 __all__ = [
     "DELETE",
+    "END",
+    "START",
+    "Actor",
     "AnswerError",
+    "App",
+    "Change",
+    "Command",
     "ConflictError",
+    "Context",
     "Diff",
+    "Emitted",
     "Error",
+    "Event",
     "Expired",
+    "Gap",
+    "Graph",
     "GraphError",
+    "Interrupted",
+    "Keeper",
     "Lagged",
+    "Middleware",
     "MigrationError",
     "NodeError",
+    "Question",
+    "Report",
+    "Result",
+    "Resume",
+    "Retry",
     "RoutingError",
+    "Run",
     "RunEnded",
     "RunError",
+    "RunFinished",
+    "RunInfo",
+    "RunStarted",
+    "Send",
     "StepLimitError",
     "StoreError",
+    "Subscription",
     "ThreadBusy",
     "ThreadNotFound",
     "ThreadUnfinished",
+    "TurnFinished",
+    "TurnStarted",
     "Update",
     "ValidationError",
     "add",
@@ -74,6 +125,7 @@ __all__ = [
     "maximum",
     "merge",
     "minimum",
+    "open_keeper",
     "overwrite",
     "part",
     "remove",

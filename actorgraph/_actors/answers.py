@@ -1,0 +1,85 @@
+"""Checking answers before anything changes."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from actorgraph._actors.messages import Ask, Work
+from actorgraph._actors.questions import PLAIN_TYPES, Pause, has_expired, judge
+from actorgraph._actors.scope import Scope
+from actorgraph._actors.subgraph import child_scope
+from actorgraph._actors.turn import timed_call
+from actorgraph._core.entries import Answered, Asked
+from actorgraph._core.memos import Memos
+from actorgraph._errors import AnswerError, ValidationError
+from actorgraph._state.diff import diff
+from actorgraph._state.freeze import freeze
+from actorgraph._state.jsonable import to_json
+from actorgraph._state.structure import structure
+
+
+async def vet(root: Scope, answers: Mapping[str, Any]) -> list[Answered]:
+    """The entries for these answers, or `AnswerError` if any one of them is unknown, used, late or invalid."""
+    memos = root.core.ledger.memos
+    questions = [(require_open(memos, id), value) for id, value in answers.items()]
+    entries = []
+    for asked, value in questions:
+        ask = root.run.keeper.asks.get(asked.question.id) or await _rules(root, asked)
+        value = judge(asked.question.name, value, ask.expect, ask.check)
+        entries.append(Answered(asked.question.id, _storable(value, ask.expect)))
+    return entries
+
+
+def require_open(memos: Memos, id: str) -> Asked:
+    asked = memos.open.get(id) if isinstance(id, str) else None
+    if asked is None:
+        listed = ", ".join(f"{known!r} ({a.question.name})" for known, a in list(memos.open.items())[:5])
+        remedy = f"Answer by the id of an open one: {listed}." if listed else "No question is open."
+        raise AnswerError(f"The question {id!r} is unknown, or has been answered already. {remedy}")
+    if has_expired(asked.question):
+        raise AnswerError(f"The question {asked.question.name!r} has expired. Resume without an answer to it.")
+    return asked
+
+
+async def _rules(root: Scope, asked: Asked) -> Ask:
+    """How to judge an answer to a question from an earlier run.
+
+    Code is not stored, so a `check` or a class can be had only from the node. Its turn runs up to the question,
+    with no events and no new `once` effects. If it no longer asks that question there is nothing to judge by, and
+    the answer will not be used: the real turn asks anew.
+    """
+    if not asked.checked:
+        return Ask(asked, PLAIN_TYPES.get(asked.question.expects or ""), None)
+    work = _stand_in(root, asked.address[0])
+    for turn in asked.address[1:]:
+        work = _stand_in(child_scope(work, work.scope.core.ledger.children[work.turn.id]), turn)
+    try:
+        await timed_call(work)
+    except (Pause, Exception):
+        pass
+    except BaseExceptionGroup as group:
+        if group.split((Pause, Exception))[1] is not None:
+            raise
+    finally:
+        with suppress(Exception):
+            await work.actor.stop()
+    ask = work.ask
+    same = ask and ask.entry.slot == asked.slot and not diff(ask.entry.question.payload, asked.question.payload)
+    return ask if ask and same else Ask(asked, None, None)
+
+
+def _stand_in(scope: Scope, turn_id: int) -> Work:
+    turn = scope.core.ledger.turns[turn_id]
+    work = Work(scope, scope.new_actor(turn.node), turn)
+    work.probing, work.attempt = True, 1
+    return work
+
+
+def _storable(value: Any, expect: Any) -> Any:
+    """Prefer a JSON form that gives the value back, so that the class of an answer needs no registration."""
+    if expect is not None:
+        with suppress(ValidationError):
+            plain = freeze(to_json(value))
+            if not diff(structure(plain, expect, ()), value):
+                return plain
+    return value

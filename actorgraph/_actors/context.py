@@ -1,0 +1,262 @@
+"""What a turn can see and do besides the state."""
+
+import inspect
+import reprlib
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Generic
+
+import trio
+from typing_extensions import TypeVar
+
+from actorgraph._actors import logs
+from actorgraph._actors.events import Emitted
+from actorgraph._actors.messages import Work
+from actorgraph._actors.questions import Pause, answer_or_pause
+from actorgraph._core.entries import Recorded
+from actorgraph._core.memos import Memo
+from actorgraph._core.order import digest
+from actorgraph._state.freeze import freeze
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+Deps = TypeVar("Deps", default=Any)
+Input = TypeVar("Input", default=Any)
+T = TypeVar("T")
+
+Expiry = float | timedelta | datetime | None
+
+# The slot of the `once` whose effect is running. A replay skips the effect, so what the effect itself asks for
+# must not shift the occurrence numbers of the turn around it.
+_effect: ContextVar[str] = ContextVar("actorgraph.effect", default="")
+
+
+class Context(Generic[Deps, Input]):
+    """The second argument of a node.
+
+    Side effects, keys and questions are identified by thread, turn, name and occurrence, so a turn that starts
+    over finds them again as long as it makes the calls of one name in the same order.
+    """
+
+    __slots__ = ("_occurrences", "_work")
+
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._occurrences: dict[tuple[object, ...], int] = {}
+
+    def __repr__(self) -> str:
+        return f"<Context of {self.node!r}, attempt {self.attempt}>"
+
+    @property
+    def input(self) -> Input:
+        """The `Send` payload or the predecessor's value. Raises `ValueError` if several arrivals made this turn."""
+        inputs = self.inputs
+        if len(inputs) > 1:
+            raise ValueError(
+                f"{self.node!r} joined {len(inputs)} arrivals, so there is no single ctx.input. Read ctx.inputs, "
+                'or give the node join="each" for one turn per arrival.'
+            )
+        return inputs[0]
+
+    @property
+    def inputs(self) -> list[Input]:
+        """The values of all arrivals, in graph order."""
+        return list(self._work.turn.inputs)
+
+    @property
+    def node(self) -> str:
+        return self._work.turn.node
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """The subgraph nodes around this one, outermost first."""
+        return self._work.scope.path
+
+    @property
+    def attempt(self) -> int:
+        """Counts from 1."""
+        return self._work.attempt
+
+    @property
+    def run_id(self) -> str:
+        return self._work.scope.run.id
+
+    @property
+    def thread_id(self) -> str | None:
+        return self._work.scope.run.thread_id
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """The run's metadata: read-only, and stored with a thread."""
+        return self._work.scope.run.metadata
+
+    @property
+    def deps(self) -> Deps:
+        """What the caller passed as `deps`. It is neither frozen nor stored."""
+        deps: Deps = self._work.scope.run.deps
+        return deps
+
+    @property
+    def log(self) -> "FilteringBoundLogger":
+        """A structlog logger with the run, thread, node and metadata bound."""
+        return logs.logger(self._work.scope.bindings(self.node))
+
+    @property
+    def sync(self) -> "BlockingContext":
+        """The blocking forms of `emit`, `once` and `interrupt`, for a `def` node."""
+        return BlockingContext(self)
+
+    def emit(self, data: Any, *, kind: str = "custom") -> Awaitable[None]:
+        """Publish an `Emitted` event, such as a token. It is not stored. Waits while a `"block"` subscriber is full."""
+        _require_task("emit")
+        return self._emit(data, kind)
+
+    def once(self, name: str, fn: Callable[..., Awaitable[T]], *args: Any) -> Awaitable[T]:
+        """Await `fn(*args)` and record its result, frozen, so that a retry or a resume does not repeat it.
+
+        A crash between the effect and the record does repeat it: pass `idempotency_key` to the other side.
+        """
+        _require_task("once")
+        return self._once(name, fn, args)
+
+    def interrupt(
+        self,
+        name: str,
+        payload: Any = None,
+        *,
+        expect: Any = None,
+        check: Callable[[Any], object] | None = None,
+        expires: Expiry = None,
+    ) -> Awaitable[Any]:
+        """Ask a person, and end the turn by a `BaseException` until there is an answer.
+
+        The turn then starts again from its top and this call returns the answer, unless the payload has changed,
+        in which case it asks anew. An answer must fit the type `expect`, and `check` must neither raise nor return
+        false for it. After `expires` (seconds, a timedelta or an aware datetime) a resume raises `Expired` here.
+        """
+        _require_task("interrupt")
+        return self._interrupt(name, payload, expect, check, expires)
+
+    def idempotency_key(self, name: str) -> str:
+        """A key for a side effect, the same on every retry and resume. Each call in a turn gives the next key."""
+        run = self._work.scope.run
+        return digest(run.salt, run.thread_id, self._slot("key", name))
+
+    async def _emit(self, data: Any, kind: str) -> None:
+        work = self._work
+        feed = work.scope.run.feed
+        data = self._freeze(data, "data")
+        await trio.lowlevel.checkpoint()
+        if feed.wants_events and not work.probing:
+            await feed.reserve()
+            if not feed.resting:
+                feed.publish(Emitted(**work.where(), kind=kind, data=data))
+            feed.release()
+            feed.end_burst()
+            if feed.pressed:
+                await feed.relieve()
+
+    async def _once(self, name: str, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        slot, memo = self._recall(name)
+        if memo is not None:
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            return memo.value
+        with _inside(slot):
+            value = fn(*args)
+            if inspect.isawaitable(value):
+                value = await value
+        return await self._remember(name, slot, value)
+
+    async def _interrupt(self, name: str, payload: Any, expect: Any, check: Any, expires: Expiry) -> Any:
+        await trio.lowlevel.checkpoint()
+        slot = self._slot("question", name)
+        return answer_or_pause(self._work, slot, name, self._freeze(payload, "payload"), expect, check, expires)
+
+    def _recall(self, name: str) -> tuple[str, Memo | None]:
+        work = self._work
+        slot = self._slot("once", name)
+        memo = work.scope.core.ledger.memos.find(work.address, slot)
+        if memo is None and (work.probing or work.ask is not None):
+            raise Pause
+        return slot, memo
+
+    async def _remember(self, name: str, slot: str, value: Any) -> Any:
+        work = self._work
+        value = self._freeze(value, name)
+        await work.scope.run.keeper.remember(work, Recorded(work.address[0], slot, value))
+        return value
+
+    def _slot(self, kind: str, name: str) -> str:
+        if not isinstance(name, str):
+            raise TypeError(f"The first argument names the {kind} and must be a str, not {reprlib.repr(name)}.")
+        work = self._work
+        key = (_effect.get(), kind, name)
+        # A handler goes on counting where the failed attempt stopped; a new attempt starts again.
+        occurrence = self._occurrences[work.attempt, key] = self._occurrences.get((work.attempt, key), 0) + 1
+        return digest(work.scope.name, work.turn.name, *key, occurrence)
+
+    def _freeze(self, value: Any, name: str) -> Any:
+        return freeze(value, (name,), self._work.scope.program.schema.max_nesting)
+
+
+class BlockingContext:
+    """`ctx.sync`: the async calls of a `Context`, from the worker thread of a `def` node."""
+
+    __slots__ = ("_ctx",)
+
+    def __init__(self, ctx: Context) -> None:
+        if trio.lowlevel.in_trio_task():
+            raise RuntimeError("ctx.sync would block the event loop. In an `async def` node, await ctx.emit and so on.")
+        self._ctx = ctx
+
+    def emit(self, data: Any, *, kind: str = "custom") -> None:
+        """As `Context.emit`."""
+        trio.from_thread.run(self._ctx._emit, data, kind)
+
+    def once(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
+        """As `Context.once`. A plain `fn` runs in this thread."""
+        if inspect.iscoroutinefunction(fn):
+            return trio.from_thread.run(self._ctx._once, name, fn, args)
+        trio.from_thread.check_cancelled()
+        slot, memo = self._ctx._recall(name)
+        if memo is not None:
+            return memo.value
+        with _inside(slot):
+            value = fn(*args)
+        return trio.from_thread.run(self._ctx._remember, name, slot, value)
+
+    def interrupt(
+        self,
+        name: str,
+        payload: Any = None,
+        *,
+        expect: Any = None,
+        check: Callable[[Any], object] | None = None,
+        expires: Expiry = None,
+    ) -> Any:
+        """As `Context.interrupt`."""
+        return trio.from_thread.run(self._ctx._interrupt, name, payload, expect, check, expires)
+
+
+def context_of(work: Work) -> Context:
+    if work.ctx is None:
+        work.ctx = Context(work)
+    return work.ctx
+
+
+@contextmanager
+def _inside(slot: str) -> Iterator[None]:
+    token = _effect.set(slot)
+    try:
+        yield
+    finally:
+        _effect.reset(token)
+
+
+def _require_task(call: str) -> None:
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError(f"ctx.{call} is async, and a `def` node runs in a thread. Call ctx.sync.{call} instead.")

@@ -1,0 +1,94 @@
+"""A turn in hand, and the messages that the keeper takes."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+import attrs
+import trio
+
+from actorgraph._actors.mailbox import Reply
+from actorgraph._core.commands import Outcome
+from actorgraph._core.entries import Address, Asked
+from actorgraph._core.ledger import Turn
+from actorgraph._errors import RunError
+
+if TYPE_CHECKING:
+    from actorgraph._actors.context import Context
+    from actorgraph._actors.node import NodeActor
+    from actorgraph._actors.scope import Scope
+
+
+@attrs.frozen
+class Ask:
+    """A question on its way to the keeper, which gives it its id, with the means to judge an answer."""
+
+    entry: Asked
+    expect: Any
+    check: Callable[[Any], object] | None
+
+
+@attrs.frozen
+class Parked:
+    """A subgraph has nothing left that can move."""
+
+
+class Work:
+    """A turn, from its delivery to a node actor until the keeper settles it.
+
+    The node actor posts it to the keeper with its `end` set: an outcome to commit, an error, a question, or None
+    if it was cancelled. Defaults live on the class, so that a turn pays only for what it sets.
+    """
+
+    end: Outcome | RunError | Ask | Parked | None = None
+    attempt = 0
+    seen = 0
+    started = 0.0
+    ended = 0.0
+    rescue: Literal["skipped", "handled"] | None = None
+    error: BaseException | None = None
+    ask: Ask | None = None
+    ctx: "Context | None" = None
+    child: "Scope | None" = None
+    cancel_scope: trio.CancelScope | None = None
+    reserved = False
+    probing = False
+
+    def __init__(self, scope: "Scope", actor: "NodeActor", turn: Turn) -> None:
+        self.scope = scope
+        self.actor = actor
+        self.turn = turn
+
+    @property
+    def address(self) -> Address:
+        return (*self.scope.core.ledger.address, self.turn.id)
+
+    def is_outstanding(self) -> bool:
+        """False once the turn, or a subgraph turn around it, has been voided."""
+        scope = self.scope
+        return self.turn.id in scope.core.ledger.turns and (scope.owner is None or scope.owner.is_outstanding())
+
+    def where(self) -> dict[str, Any]:
+        """The fields that place this turn's next event."""
+        scope = self.scope
+        return {
+            "id": scope.run.feed.last_id + 1,
+            "node": self.turn.node,
+            "path": scope.path,
+            "turn": scope.turn_prefix + str(self.turn.id),
+            "attempt": self.attempt,
+        }
+
+
+@attrs.frozen
+class Call:
+    """Run `decide` in the keeper. It returns what to do once its entries are saved, whose result is the reply.
+
+    An `outside` call is refused once the run stops, and skipped if its caller has gone.
+    """
+
+    decide: Callable[[], Callable[[], Any]]
+    reply: Reply[Any]
+    outside: bool
+
+
+Message = Work | Call | Literal["nudge", "close"]

@@ -1,0 +1,133 @@
+"""A node as an actor: a mailbox of turns, served by its scope's tasks."""
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+import trio
+
+from actorgraph._actors import logs
+from actorgraph._actors.actor import Instance
+from actorgraph._actors.messages import Work
+from actorgraph._actors.program import ActorFactory, Node
+from actorgraph._actors.turn import take_turn
+
+if TYPE_CHECKING:
+    from actorgraph._actors.scope import Scope
+
+
+class NodeActor:
+    """Starts turns in mailbox order, at most `concurrency` at once.
+
+    A turn keeps its place until the keeper has settled it, so under a limit of one each turn sees the commit of
+    the one before.
+    """
+
+    __slots__ = ("_active", "_context", "_letters", "_limit", "_promised", "_races", "_room", "_unclaimed",
+                 "instance", "mailbox", "node", "scope")  # fmt: skip
+
+    def __init__(self, scope: "Scope", node: Node) -> None:
+        self.scope = scope
+        self.node = node
+        self.mailbox: deque[Work] = deque()
+        self.instance = Instance(node.body.make) if isinstance(node.body, ActorFactory) else None
+        self._limit = 1 if self.instance else node.concurrency
+        self._races = any(node.name in racers for racers in scope.program.plan.racers.values())
+        self._context = scope.context
+        if logs.is_imported():
+            self._context = logs.with_bindings(scope.context, scope.bindings(node.name))
+        self._active = self._unclaimed = self._promised = 0
+        self._letters: set[int] = set()
+        self._room: trio.lowlevel.ParkingLot | None = None
+
+    def deliver(self, work: Work) -> None:
+        if self._races:
+            work.cancel_scope = trio.CancelScope()
+        self.mailbox.append(work)
+        self._unclaimed += 1
+        self._start_next()
+
+    def settled(self, work: Work) -> None:
+        self._active -= 1
+        if self._letters:
+            self._forget_letter(work)
+        if self._unclaimed:
+            self._start_next()
+
+    def _start_next(self) -> None:
+        if (self._limit is None or self._active < self._limit) and not self.scope.stopped:
+            self._active += 1
+            self._unclaimed -= 1
+            self.scope.employ(self, self._context)
+
+    async def serve_one(self) -> None:
+        """Take the oldest turn, and post it to the keeper however it ends."""
+        work = self.mailbox.popleft()
+        scope = self.scope
+        run = scope.run
+        if self._letters and self._limit is not None:
+            self._forget_letter(work)
+        work.started = run.clock()
+        try:
+            if scope.stopped:
+                return
+            if work.cancel_scope is None:
+                await self._take(work)
+            elif not work.cancel_scope.cancel_called:
+                with work.cancel_scope:
+                    await self._take(work)
+        finally:
+            work.ended = work.ended or run.clock()
+            run.keeper.mailbox.post(work)
+
+    async def _take(self, work: Work) -> None:
+        run = self.scope.run
+        end = await take_turn(work)
+        work.ended = run.clock()
+        if isinstance(end, Exception):
+            work.end = end
+            return
+        if run.feed.blocking:
+            await run.feed.reserve()
+            work.reserved = True
+        # A thread cannot be interrupted, so a `def` node may return after it was cancelled.
+        if not self.scope.is_cancelled():
+            work.end = end
+
+    async def stop(self) -> None:
+        """Stop the `Actor`, if one has started. The next turn makes a new one."""
+        if self.instance is not None:
+            await self.instance.stop()
+
+    async def promise_room(self) -> None:
+        """Wait for room for one outside message, and hold it until `take_letter` or `withdraw`.
+
+        Messages count until their turn starts. Without a concurrency limit each starts at once, so they count
+        until it ends.
+        """
+        if self._room is None:
+            self._room = trio.lowlevel.ParkingLot()
+        if not self.scope.stopped and len(self._letters) + self._promised >= self.node.mailbox:
+            await self._room.park()
+        else:
+            self._promised += 1
+
+    def take_letter(self, turn: int) -> None:
+        self._promised -= 1
+        self._letters.add(turn)
+
+    def withdraw(self) -> None:
+        self._promised -= 1
+        self._admit()
+
+    def release_senders(self) -> None:
+        if self._room is not None:
+            self._promised += len(self._room.unpark_all())
+
+    def _forget_letter(self, work: Work) -> None:
+        if work.turn.id in self._letters:
+            self._letters.remove(work.turn.id)
+            self._admit()
+
+    def _admit(self) -> None:
+        if self._room is not None:
+            self._promised += len(self._room.unpark())

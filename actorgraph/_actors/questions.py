@@ -1,0 +1,87 @@
+"""Asking a question from inside a turn, and judging an answer."""
+
+import math
+import reprlib
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any
+
+import trio
+
+from actorgraph._actors.messages import Ask, Work
+from actorgraph._core.entries import Asked, Question
+from actorgraph._errors import AnswerError, Expired, ValidationError
+from actorgraph._state.diff import diff
+from actorgraph._state.structure import structure
+
+BREAKPOINT = "interrupt_before"
+
+PLAIN_TYPES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict)}
+"""The types that an answer can be checked against by name, with no code from the node."""
+
+_clock_offset: trio.lowlevel.RunVar[float] = trio.lowlevel.RunVar("actorgraph.clock_offset")
+
+
+class Pause(BaseException):
+    """Ends a turn that must wait for an answer. It passes `except Exception`, retries and handlers."""
+
+
+def now() -> float:
+    """Unix time. It also moves with trio's clock, so that a mock clock lets questions expire."""
+    try:
+        offset = _clock_offset.get()
+    except LookupError:
+        _clock_offset.set(offset := time.time() - trio.current_time())
+    return max(time.time(), offset + trio.current_time())
+
+
+def has_expired(question: Question) -> bool:
+    return question.expires is not None and question.expires <= now()
+
+
+def answer_or_pause(
+    work: Work, slot: str, name: str, payload: Any, expect: Any, check: Callable[[Any], object] | None, expires: Any
+) -> Any:
+    """Return the answer that this very question has received, or ask it."""
+    memo = work.scope.core.ledger.memos.find(work.address, slot)
+    if memo is not None and not diff(memo.payload, payload):
+        if memo.expired:
+            raise Expired(f"The question {name!r} expired before it was answered.")
+        try:
+            return judge(name, memo.value, expect, check)
+        except AnswerError:
+            pass  # The node's rules have changed since the answer was accepted.
+    if work.ask is None:
+        expects = None if expect is None else expect.__name__ if isinstance(expect, type) else str(expect)
+        question = Question("", work.turn.node, name, payload, work.scope.path, expects, _deadline(expires))
+        checked = check is not None or not (expect is None or PLAIN_TYPES.get(expects or "") is expect)
+        work.ask = Ask(Asked(question, work.address, slot, checked), expect, check)
+    raise Pause
+
+
+def judge(name: str, value: Any, expect: Any, check: Callable[[Any], object] | None) -> Any:
+    """The answer as the type that the question expects, or `AnswerError`."""
+    refusal = f"{reprlib.repr(value)} does not answer the question {name!r}, which is still open"
+    try:
+        value = structure(value, Any if expect is None else expect, ("answer",))
+    except ValidationError as error:
+        raise AnswerError(f"{refusal}. {error}") from None
+    try:
+        verdict = check and check(value)
+    except Exception as error:
+        raise AnswerError(f"{refusal}: {error}") from error
+    if verdict is not None and not verdict:
+        raise AnswerError(f"{refusal}: its check refused the value.")
+    return value
+
+
+def _deadline(expires: Any) -> float | None:
+    if expires is None:
+        return None
+    if isinstance(expires, datetime) and expires.tzinfo is not None:
+        return expires.timestamp()
+    seconds = expires.total_seconds() if isinstance(expires, timedelta) else expires
+    if type(seconds) not in (int, float) or not math.isfinite(seconds):
+        raise TypeError(f"expires takes seconds, a timedelta or a datetime with a time zone, not {expires!r}.")
+    return now() + float(seconds)

@@ -1,0 +1,94 @@
+"""What a run leaves behind: its result and the report of its turns."""
+
+from collections import deque
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Generic, Literal
+
+import attrs
+
+from actorgraph._actors.events import S, TurnStatus
+from actorgraph._core.entries import Question
+from actorgraph._state.diff import Diff, Edit
+
+Row = tuple[str, tuple[str, ...], TurnStatus, int, float, float, BaseException | None, Sequence[Edit]]
+
+
+@attrs.frozen
+class TurnReport:
+    """One turn. `start` is in seconds since the run began. `error` is also set where it was skipped or handled."""
+
+    node: str
+    path: tuple[str, ...]
+    status: TurnStatus
+    attempts: int
+    start: float
+    duration: float
+    error: BaseException | None
+    diff: Diff
+
+
+class Report:
+    """The turns of a run, in the order they ended. `dropped` counts the oldest ones, left out to bound its size."""
+
+    def __init__(self, rows: Sequence[Row], dropped: int, duration: float) -> None:
+        self._rows = rows
+        self.dropped = dropped
+        self.duration = duration
+
+    @cached_property
+    def turns(self) -> tuple[TurnReport, ...]:
+        return tuple(TurnReport(*row[:-1], Diff(row[-1])) for row in self._rows)
+
+    def __repr__(self) -> str:
+        return f"<Report of {len(self._rows) + self.dropped} turns in {self.duration:.3f} s>"
+
+
+class Reporter:
+    """Collects rows. They hold each commit's edits and never a state."""
+
+    __slots__ = ("count", "rows")
+
+    def __init__(self, size: int) -> None:
+        self.rows: deque[Row] = deque(maxlen=size)
+        self.count = 0
+
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+        self.count += 1
+
+    def unbound(self) -> None:
+        """The run is ending: its cancelled turns must not push out the one that failed."""
+        self.rows = deque(self.rows)
+
+    def report(self, duration: float) -> Report:
+        return Report(list(self.rows), self.count - len(self.rows), duration)
+
+
+@attrs.frozen(kw_only=True)
+class Result(Generic[S]):
+    """How a run ended. Of several values that reached `END`, `value` is the last in graph order."""
+
+    state: S
+    status: Literal["done", "paused", "cancelled"]
+    value: Any
+    interrupts: tuple[Question, ...]
+    report: Report
+
+
+@attrs.frozen(kw_only=True)
+class Statistics:
+    """A run at one moment, subgraphs included.
+
+    Turns are `running`, `queued` in a mailbox (`mailboxes` has the count per node) or `paused` on a question;
+    `joining` counts the joins that hold arrivals.
+    """
+
+    seq: int
+    running: int
+    queued: int
+    paused: int
+    joining: int
+    finished: int
+    subscribers: int
+    mailboxes: dict[str, int]

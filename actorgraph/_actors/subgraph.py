@@ -1,0 +1,161 @@
+"""A turn that runs another graph: what goes in, and what is handed back."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from actorgraph._actors.context import context_of
+from actorgraph._actors.messages import Work
+from actorgraph._actors.program import Function, Subgraph
+from actorgraph._actors.questions import Pause
+from actorgraph._core.commands import Command, Offsets
+from actorgraph._core.core import Decision
+from actorgraph._core.entries import Entered
+from actorgraph._core.ledger import Ledger
+from actorgraph._errors import RunError, ValidationError
+from actorgraph._state.detach import detach
+from actorgraph._state.readonly import FrozenDict
+from actorgraph._state.schema import Schema
+
+if TYPE_CHECKING:
+    from actorgraph._actors.scope import Scope
+
+Part = tuple[Mapping[str, Any], Offsets | None]
+
+
+class HandedBack(Mapping[str, Any]):
+    """A subgraph's updates. As a mapping, it gives the values handed back for each field."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts = tuple(parts)
+
+    def __getitem__(self, field: str) -> tuple[Any, ...]:
+        values = tuple(update[field] for update, _ in self.parts if field in update)
+        if not values:
+            raise KeyError(field)
+        return values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(field for update, _ in self.parts for field in update))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+async def run_subgraph(work: Work, body: Subgraph) -> Any:
+    """Run the child to its end. A turn that was paused or stopped goes on inside it; a retry starts it afresh."""
+    fresh = work.attempt > 1 or work.turn.id not in work.scope.core.ledger.children
+    given = _input(work, body) if fresh else None
+    try:
+        state = body.program.schema.initial(given, checked_by=_vouching(work, body)) if fresh else None
+        scope, decision = await work.scope.run.keeper.call_within(work, lambda: _enter(work, body, fresh, state))
+        await _run(work, scope, decision)
+    except RunError as error:
+        _came_from(work, error)
+        raise
+    ledger = scope.core.ledger
+    if ledger.turns:
+        raise Pause
+    work.seen = ledger.seen
+    return _hand_back(work, body, ledger)
+
+
+def child_scope(work: Work, ledger: Ledger) -> "Scope":
+    """The scope of a subgraph that already has a ledger."""
+    body = work.actor.node.body
+    assert isinstance(body, Subgraph)
+    program = body.program
+    return work.scope.inside(work, program, work.scope.core.child(program.plan, program.schema, ledger))
+
+
+def _enter(work: Work, body: Subgraph, fresh: bool, state: Any) -> Callable[[], tuple["Scope", Decision]]:
+    """Runs in the keeper."""
+    core, program, inputs = work.scope.core, body.program, work.turn.inputs
+    if fresh:
+        value = inputs[0] if len(inputs) == 1 else None
+        ledger, decision = core.enter(Entered(work.turn.id, state, work.seen), program.plan, program.schema, value)
+        scope = child_scope(work, ledger)
+    else:
+        scope = child_scope(work, core.ledger.children[work.turn.id])
+        decision = scope.core.resume()
+    return lambda: (scope, decision)
+
+
+async def _run(work: Work, scope: "Scope", decision: Decision) -> None:
+    work.child = scope
+    status: Any = "stopped"
+    try:
+        await scope.serve(decision)
+        status = "paused" if scope.core.ledger.turns else "done"
+    finally:
+        work.child = None
+        scope.finish(status)
+    if scope.error is not None:
+        raise scope.error
+
+
+def _came_from(work: Work, error: RunError) -> None:
+    """Let a child's failure pass through this turn as itself."""
+    name = work.turn.node
+    if error.node is None:
+        error.node = name
+    else:
+        error.within = (name, *error.within)
+        error.add_note(f"In the subgraph {name!r}.")
+    work.error = error
+
+
+def _input(work: Work, body: Subgraph) -> Any:
+    if body.input is not None:
+        return _convert(body.input, work.scope.state, work)
+    fields = body.program.schema.fields
+    values = work.scope.program.schema.values(work.scope.state)
+    given = {name: value for name, value in values.items() if fields is None or name in fields}
+    return {**given, **_overlay(work)}
+
+
+def _overlay(work: Work) -> Mapping[str, Any]:
+    """A mapping that was sent to the node sets the child's fields."""
+    turn = work.turn
+    return turn.inputs[0] if len(turn.order) > 4 and isinstance(turn.inputs[0], Mapping) else {}
+
+
+def _vouching(work: Work, body: Subgraph) -> Schema | None:
+    """The parent's schema, if all of the child's input comes from the parent's state and so needs no new check."""
+    return None if body.input or _overlay(work) else work.scope.program.schema
+
+
+def _convert(function: Function, state: Any, work: Work) -> Any:
+    return function.fn(state, context_of(work)) if function.takes_ctx else function.fn(state)
+
+
+def _hand_back(work: Work, body: Subgraph, ledger: Ledger) -> Any:
+    answer = None if body.output is None else _convert(body.output, ledger.state, work)
+    if not (answer is None or isinstance(answer, Command)):
+        return Command(update=answer, value=ledger.value)
+    command = Command() if answer is None else answer
+    if not isinstance(command.update, Mapping | None):
+        return command
+    own = command.update or {}
+    parts = [part for update, offsets in ledger.handed if (part := (_shared(work, body, update, own), offsets))[0]]
+    value = ledger.value if command.value is None else command.value
+    return attrs.evolve(
+        command,
+        update=HandedBack([*parts, (detach(work.scope.program.schema, own), None)] if own else parts),
+        value=value,
+    )
+
+
+def _shared(work: Work, body: Subgraph, update: Mapping[str, Any], replaced: Mapping[str, Any]) -> Mapping[str, Any]:
+    kept = {name: value for name, value in update.items() if name not in replaced}
+    for name in body.clashing.intersection(kept):
+        work.error = ValidationError(
+            f"The subgraph wrote {name!r}, which has another reducer in the parent. Return it from output=, or "
+            "give both the same reducer.",
+            path=(name,),
+            value=kept[name],
+            node=work.turn.node,
+        )
+        raise work.error
+    return FrozenDict({name: value for name, value in kept.items() if body.shared is None or name in body.shared})

@@ -1,0 +1,233 @@
+"""One observer's bounded view of a feed."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Generic, Literal, Self, TypedDict, TypeVar
+
+import attrs
+import trio
+
+from actorgraph._actors.events import Change, Event, Gap
+from actorgraph._actors.feed import Feed
+from actorgraph._errors import Lagged
+
+E = TypeVar("E", bound=Event)
+
+Overflow = Literal["error", "block", "latest"]
+BUFFER = 1024
+
+
+class SubscribeOptions(TypedDict, total=False):
+    """The options of `subscribe` and `events`."""
+
+    fields: Iterable[str] | None
+    nodes: Iterable[str] | None
+    buffer: int | None
+    overflow: Overflow
+    since: int | None
+
+
+class Subscription(Generic[E]):
+    """Use it as `async with` around `async for`. `state` is the snapshot that it starts from.
+
+    Iteration ends when the run is done, paused or cancelled, and raises the run's error if it failed. It holds no
+    nursery or cancel scope, and cancelling a wait loses nothing.
+    """
+
+    def __init__(
+        self,
+        feed: Feed,
+        all_events: bool,
+        *,
+        fields: Iterable[str] | None = None,
+        nodes: Iterable[str] | None = None,
+        buffer: int | None = None,
+        overflow: Overflow = "error",
+        since: int | None = None,
+    ) -> None:
+        if overflow not in ("error", "block", "latest"):
+            raise ValueError(f'overflow must be "error", "block" or "latest", not {overflow!r}.')
+        if buffer is None:
+            buffer = 1 if overflow == "latest" and not all_events else BUFFER
+        if type(buffer) is not int or buffer < 1:
+            raise ValueError(f"buffer must be a whole number of at least 1, not {buffer!r}.")
+        self.state: Any = feed.state
+        self._feed, self._all_events, self._buffer, self._overflow = feed, all_events, buffer, overflow
+        self._fields = None if fields is None else [_field_path(name) for name in names(fields)]
+        self._nodes = None if nodes is None else frozenset(names(nodes))
+        self._items: deque[Any] = deque()
+        self._past: deque[Any] = deque()
+        self._fetch: Callable[[], Awaitable[list[Change]]] | None = None
+        self._merged: Change | None = None
+        self._gap: Gap | None = None
+        self._readers = trio.lowlevel.ParkingLot()
+        self._reads = self._burst = self._credit = 0
+        self._entered = self._reading = self._lagged = self._closed = False
+        if since is not None:
+            self._rewind(since)
+        feed.add(self, blocks=overflow == "block", events=all_events)
+
+    async def __aenter__(self) -> Self:
+        self._entered = True
+        try:
+            await self._load_past()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop receiving, and drop what is buffered."""
+        self._closed = True
+        self._items.clear()
+        self._past.clear()
+        self._merged = self._gap = self._fetch = None
+        self._feed.remove(self)
+        self._wake()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> E:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._reading = True
+        if self._fetch is not None:
+            await self._load_past()
+        while not (self._items or self._past):
+            self._credit = self._burst = 0
+            if self._closed:
+                raise StopAsyncIteration
+            if self._lagged:
+                raise Lagged(
+                    f"This subscriber fell more than {self._buffer} events behind and was dropped. Read faster, "
+                    'raise buffer=, choose overflow="block" or "latest", or subscribe again with since=.'
+                )
+            if self._feed.resting:
+                self._feed.raise_error()
+                raise StopAsyncIteration
+            await self._readers.park()
+        item: E = self._past.popleft() if self._past else self._take()
+        return item
+
+    def _take(self) -> Any:
+        merged, gap = self._merged, self._gap
+        if gap is not None and (merged is None or gap.id < merged.id):
+            self._gap = None
+            return gap
+        if merged is not None:
+            self._merged = None
+            return merged if gap or not _is_main(self._items[0]) else _merge(merged, self._items.popleft())
+        self._reads += 1
+        item = self._items.popleft()
+        if self._overflow == "block":
+            self._feed.admit()
+        return item
+
+    def _offer(self, event: Event, main: bool) -> None:
+        if not (main or self._all_events):
+            return
+        if (self._nodes is not None or self._fields is not None) and not self._wants(event):
+            return
+        self._items.append(event)
+        self._burst += 1
+        if len(self._items) > self._buffer:
+            if self._overflow == "error":
+                self._feed.pressed = True
+            elif self._overflow == "latest":
+                self._shed(self._items.popleft())
+        if self._readers:
+            self._readers.unpark_all()
+
+    def _shed(self, oldest: Any) -> None:
+        if _is_main(oldest):
+            self._merged = oldest if self._merged is None else _merge(self._merged, oldest)
+        else:
+            self._gap = Gap(id=oldest.id, count=1 + (self._gap.count if self._gap else 0))
+
+    def _wants(self, event: Event) -> bool:
+        if self._nodes is not None and event.node is not None and self._nodes.isdisjoint((*event.path, event.node)):
+            return False
+        if self._fields is None or not isinstance(event, Change):
+            return True
+        edited = (edit[1] for edit in event._effect)
+        return any(path[: len(field)] == field[: len(path)] for path in edited for field in self._fields)
+
+    def _wake(self) -> None:
+        self._readers.unpark_all()
+
+    def _stop_blocking(self) -> None:
+        # One that another task has entered is in use, and will be closed when that task is done with it.
+        if not self._entered:
+            self._overflow = "error"
+
+    def _space(self) -> int:
+        return self._buffer - len(self._items)
+
+    def _end_burst(self) -> None:
+        if self._reading and self._burst > max(self._credit, 1):
+            self._credit = self._burst
+        self._burst = 0
+
+    def _over_allowance(self) -> bool:
+        """A reader may be behind by its buffer plus the biggest burst since it last caught up."""
+        return self._overflow == "error" and len(self._items) > self._buffer + self._credit
+
+    def _lag(self) -> None:
+        self._lagged = True
+        while len(self._items) > self._buffer:
+            self._items.pop()
+        self._feed.remove(self)
+
+    def _rewind(self, since: int) -> None:
+        feed = self._feed
+        newest = feed.last_id if self._all_events else feed.seq
+        if type(since) is not int or not 0 <= since <= newest:
+            counter = "an event id" if self._all_events else "a seq"
+            raise ValueError(f"since must be {counter} from 0 to {newest}, not {since!r}.")
+        kept = list(feed.events if self._all_events else feed.changes)
+        missing = newest - since - len(kept)
+        if missing <= 0:
+            self._replay(kept[-missing:])
+        elif self._all_events:
+            self._replay([Gap(id=since + missing, count=missing), *kept])
+        elif (archive := feed.archive) is not None:
+
+            async def fetch() -> list[Change]:
+                return [*await archive(since, since + missing), *kept]  # type: ignore[list-item]
+
+            self._fetch = fetch
+        else:
+            raise Lagged(
+                f"The changes after {since} are gone: this run keeps the last {len(kept)}. Subscribe without since= "
+                "and start from .state, raise replay=, or run on a thread."
+            )
+
+    async def _load_past(self) -> None:
+        if self._fetch is not None:
+            self._replay(await self._fetch())
+            self._fetch = None
+
+    def _replay(self, events: Iterable[Any]) -> None:
+        events = list(events)
+        self.state = next((event.before for event in events if _is_main(event)), self.state)
+        self._past.extend(filter(self._wants, events))
+
+
+def names(given: Iterable[str]) -> list[str]:
+    """One name, or several."""
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _field_path(name: str) -> tuple[str, ...]:
+    return tuple(name.split("."))
+
+
+def _is_main(event: Event) -> bool:
+    return isinstance(event, Change) and not event.path
+
+
+def _merge(first: Change, last: Change) -> Change:
+    return attrs.evolve(last, before=first.before, update=None)

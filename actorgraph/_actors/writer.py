@@ -1,0 +1,5 @@
+"""Writes a run's entries to a store."""
+
+from typing import Any
+
+Writer = Any

@@ -1,0 +1,118 @@
+"""A compiled graph, and a keeper with no graph."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Unpack
+
+import attrs
+
+from actorgraph._actors.events import S
+from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.middleware import Middleware
+from actorgraph._actors.program import Program
+from actorgraph._actors.report import Result
+from actorgraph._api.handles import Keeper, Run, Stream
+from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, driving
+from actorgraph._core.ledger import Ledger
+from actorgraph._errors import GraphError, ValidationError
+from actorgraph._plan import draw
+from actorgraph._plan.loops import Loops
+from actorgraph._plan.plan import START, Plan, Vertex
+from actorgraph._state.schema import schema_of
+
+
+class App(Runner[S]):
+    """A compiled graph. It is immutable, and serves any number of concurrent runs."""
+
+    __slots__ = ("_program",)
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    def __repr__(self) -> str:
+        return f"<App {self.name!r} with {len(self._program.nodes)} nodes>"
+
+    @property
+    def name(self) -> str:
+        return self._program.plan.name
+
+    @property
+    def schema(self) -> type[S] | None:
+        """The state class or `TypedDict`, if there is one."""
+        return self._program.schema.cls
+
+    async def run(self, input: Any = None, **options: Unpack[RunOptions]) -> Result[S]:
+        """Run until the graph is done or paused. Raises one `RunError` if it fails.
+
+        Cancelling the call cancels every turn. When it returns or raises, no task is left.
+        """
+        return await self._run(input, options)
+
+    def stream(self, input: Any = None, **options: Unpack[RunOptions]) -> AbstractAsyncContextManager[Stream[S]]:
+        """Run, and give every change to `async for`. Leaving the block early cancels the run."""
+        return self._stream(input, options)
+
+    def start(
+        self, input: Any = None, *, keep_alive: bool = False, replay: int = REPLAY, **options: Unpack[RunOptions]
+    ) -> AbstractAsyncContextManager[Run[S]]:
+        """Run beside the block. Leaving it waits for the work in hand, and raises a failure that nobody saw.
+
+        With `keep_alive`, an idle run waits for messages until the block ends. The last `replay` changes, and as
+        many events, are kept for `since=`.
+        """
+        return self._start(input, keep_alive, replay, options)
+
+    def using(self, *middleware: Middleware) -> "App[S]":
+        """The same graph, with more middleware around what it has."""
+        if problems := middleware_problems(middleware):
+            raise GraphError(*problems)
+        return App(attrs.evolve(self._program, middleware=(*middleware, *self._program.middleware)))
+
+    def topology(self) -> dict[str, Any]:
+        """The `name`, `nodes` and `edges` as JSON-ready data. A subgraph's own is the `graph` of its node."""
+        return draw.outline(self._program.plan)
+
+    def mermaid(self) -> str:
+        """The graph as a Mermaid flowchart."""
+        return draw.mermaid(self._program.plan)
+
+    def dot(self) -> str:
+        """The graph in Graphviz's DOT language."""
+        return draw.dot(self._program.plan)
+
+    async def _prepare(self, input: Any, settings: Settings, options: Mapping[str, Any]) -> Execution:
+        if isinstance(input, Resume):
+            raise TypeError("Only a thread can be resumed. Run the graph with app.thread(id, store).")
+        execution = Execution(self._program, first_ledger(self._program, input), settings)
+        execution.begin(None)
+        return execution
+
+
+def first_ledger(program: Program, input: Any) -> Ledger:
+    try:
+        return Ledger(program.schema.initial(input), program.plan.rank)
+    except ValidationError as error:
+        error.node = START
+        raise
+
+
+def middleware_problems(middleware: Iterable[object]) -> list[str]:
+    return [
+        f"{item!r} is not middleware. Give an instance of a subclass of ag.Middleware."
+        for item in middleware
+        if not isinstance(item, Middleware)
+    ]
+
+
+@asynccontextmanager
+async def open_keeper(initial: S, reducer: Callable[[Any, Any], Any] | None = None) -> AsyncIterator[Keeper[S]]:
+    """Shared live state for any trio tasks, with no graph.
+
+    `initial` is an instance of a state class, or a mapping, for whose keys `reducer` serves. Leaving the block
+    ends every subscription, and later updates raise `RunEnded`.
+    """
+    plan = Plan("keeper", {START: Vertex(START)}, {}, Loops({START: []}, ()), {})
+    app: App[S] = App(Program(plan, schema_of(initial, reducer), {}, ()))
+    execution = await app._prepare(initial, app._settings({}, True, REPLAY), {})
+    async with driving(execution, Execution.leave):
+        yield Keeper(execution)

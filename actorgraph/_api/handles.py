@@ -1,0 +1,122 @@
+"""What a caller holds while a run goes on."""
+
+from collections.abc import Mapping
+from typing import Any, Generic, Self, Unpack
+
+from actorgraph._actors.events import Change, Event, S
+from actorgraph._actors.execution import Execution
+from actorgraph._actors.report import Result, Statistics
+from actorgraph._actors.subscription import SubscribeOptions, Subscription, names
+from actorgraph._errors import suggest
+from actorgraph._state.schema import Schema
+
+
+class Keeper(Generic[S]):
+    """Live state with one writer. Any trio task may update and watch it."""
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+
+    @property
+    def state(self) -> S:
+        """The newest committed state."""
+        state: S = self._execution.root.state
+        return state
+
+    async def update(self, update: Mapping[str, Any], *, node: str = "outside") -> Change[S]:
+        """Commit an update from outside, under the name `node`, and wait until it is visible.
+
+        Raises `ValidationError` if it is refused, which harms nobody else, and `RunEnded` if it comes too late. If
+        the call is cancelled, the update is applied whole or not at all.
+        """
+        if not isinstance(node, str):
+            raise TypeError(f"node names the writer and must be a str, not {node!r}.")
+        return await self._execution.update(update, node)
+
+    def subscribe(self, **options: Unpack[SubscribeOptions]) -> Subscription[Change[S]]:
+        """Receive every change from this call on, or from the one after the `seq` in `since`.
+
+        `fields` (dotted for channels) and `nodes` pick changes. When more than `buffer` are unread, `overflow`
+        decides: `"error"` drops this subscriber with `Lagged`, `"block"` makes turns wait, `"latest"` merges them.
+        """
+        return self._subscription(False, options)
+
+    def _subscription(self, all_events: bool, options: SubscribeOptions) -> Subscription[Any]:
+        options = checked_fields(self._execution.root.program.schema, options)
+        return Subscription(self._execution.feed, all_events, **options)
+
+
+class Run(Keeper[S]):
+    """A run in progress."""
+
+    @property
+    def id(self) -> str:
+        """The `run_id` of its contexts, events and logs."""
+        return self._execution.id
+
+    def events(self, **options: Unpack[SubscribeOptions]) -> Subscription[Event]:
+        """As `subscribe`, with lifecycle events, subgraph changes and what nodes emit. `since` is an event's `id`."""
+        return self._subscription(True, options)
+
+    def statistics(self) -> Statistics:
+        return self._execution.statistics()
+
+    def cancel(self) -> None:
+        """Cancel the running turns, and void all outstanding work and questions. Does not block."""
+        self._execution.cancel()
+
+    async def wait(self) -> Result[S]:
+        """Wait until the run ends or pauses, or with `keep_alive` until it is idle. Raises its error if it failed.
+
+        Cancelling the wait does not cancel the run.
+        """
+        return await self._execution.wait()
+
+    async def send(self, node: str, payload: Any = None) -> None:
+        """Start one turn of `node`, with `payload` as its `ctx.input`.
+
+        Waits while the node's mailbox is full, and returns once the message is accepted (and stored, on a thread).
+        Raises `RoutingError` for an unknown node and `RunEnded` if the run is over. If the call is cancelled, the
+        message may still have been accepted.
+        """
+        await self._execution.send(node, payload)
+
+    async def answer(self, id: str, value: Any) -> None:
+        """Answer a question. Raises `AnswerError`, changing nothing, if it is unknown, used, late or invalid."""
+        await self._execution.answer(id, value)
+
+
+class Stream(Generic[S]):
+    """Every change of a run, in order. Turns wait for a slow reader. Iteration raises the run's error."""
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        self._changes: Subscription[Change[S]] = Subscription(execution.feed, False, overflow="block")
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Change[S]:
+        return await self._changes.__anext__()
+
+    @property
+    def result(self) -> Result[S]:
+        """How the run ended. There is one once iteration is over, or the block has been left."""
+        return self._execution.result()
+
+
+def checked_fields(schema: Schema, options: SubscribeOptions) -> SubscribeOptions:
+    """A filter on a field that does not exist would be silent for ever."""
+    given = options.get("fields")
+    if given is None:
+        return options
+    fields = names(given)
+    for dotted in fields:
+        level: Schema | None = schema
+        for name in dotted.split("."):
+            if level is None or level.fields is None:
+                break
+            if name not in level.fields:
+                raise ValueError(f"{level.name} has no field {name!r} to watch.{suggest(name, level.fields)}")
+            level = level.fields[name].channel
+    return {**options, "fields": fields}

@@ -1,0 +1,104 @@
+"""The options of nodes, and their checks."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+import trio
+
+from actorgraph._actors.program import Retry
+from actorgraph._errors import suggest
+from actorgraph._plan.plan import JoinMode
+
+
+class Defaults(TypedDict, total=False):
+    """The options that `compile(defaults=)` may set for every node. A node switches one off with None."""
+
+    retry: Retry | None
+    timeout: float | None
+    on_error: Literal["fail", "skip"] | Callable[[Any, Exception], Any] | None
+    concurrency: int | None
+    limiter: trio.CapacityLimiter | None
+    abandon: bool | None
+    mailbox: int | None
+
+
+class NodeOptions(Defaults, total=False):
+    """The options of `add_node`."""
+
+    join: JoinMode
+    destinations: Sequence[str]
+    inbox: bool
+    input: Callable[..., Any] | None
+    output: Callable[..., Any] | None
+
+
+def is_count(value: Any) -> bool:
+    return type(value) is int and value >= 1
+
+
+def is_number(value: Any, least: float) -> bool:
+    return type(value) in (int, float) and value >= least
+
+
+def is_names(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) and all(isinstance(name, str) for name in value)
+
+
+def _is_catchable(on: Any) -> bool:
+    if isinstance(on, tuple):
+        return all(isinstance(kind, type) and issubclass(kind, Exception) for kind in on)
+    return issubclass(on, Exception) if isinstance(on, type) else callable(on)
+
+
+_Rules = Mapping[str, tuple[Callable[[Any], bool], str]]
+_COUNT = (is_count, "a whole number of at least 1")
+_FLAG = (lambda value: type(value) is bool, "True or False")
+_DEFAULTS: _Rules = {
+    "retry": (lambda value: isinstance(value, Retry), "an ag.Retry, such as ag.Retry(attempts=3)"),
+    "timeout": (lambda value: is_number(value, 0) and value > 0, "a number of seconds above 0"),
+    "on_error": (lambda value: callable(value) or value in ("fail", "skip"), '"fail", "skip" or fn(state, error)'),
+    "concurrency": _COUNT,
+    "limiter": (lambda value: isinstance(value, trio.CapacityLimiter), "a trio.CapacityLimiter"),
+    "abandon": _FLAG,
+    "mailbox": _COUNT,
+}
+_NODE: _Rules = {
+    **_DEFAULTS,
+    "join": (lambda value: value in ("all", "each", "first"), '"all" (the default), "each" or "first"'),
+    "destinations": (is_names, "a list of node names"),
+    "inbox": _FLAG,
+    "input": (callable, "a function of (state) or (state, ctx)"),
+    "output": (callable, "a function of (state) or (state, ctx)"),
+}
+_RETRY: _Rules = {
+    "attempts": _COUNT,
+    "delay": (lambda value: is_number(value, 0) and math.isfinite(value), "a number of seconds, 0 or more"),
+    "factor": (lambda value: is_number(value, 1), "a number of at least 1"),
+    "max_delay": (lambda value: is_number(value, 0), "a number of seconds, 0 or more"),
+    "jitter": (lambda value: type(value) is bool or (is_number(value, 0) and value <= 1), "a share from 0 to 1"),
+    "on": (_is_catchable, "an Exception class, a tuple of them, or a test of the exception"),
+}
+
+
+def sound_options(owner: str, options: Mapping[str, Any], problems: list[str], *, node: bool) -> dict[str, Any]:
+    """The options that are right. A problem is noted for each of the others."""
+    sound = {}
+    for name, value in options.items():
+        found = list(_faults(owner, name, value, _NODE if node else _DEFAULTS))
+        problems += found
+        if not found:
+            sound[name] = value
+    return sound
+
+
+def _faults(owner: str, name: str, value: Any, rules: _Rules) -> Iterator[str]:
+    if name not in rules:
+        remedy = suggest(name, rules) or f" The options are: {', '.join(rules)}."
+        yield f"{owner} has the unknown option {name!r}.{remedy}"
+    elif value is not None and not rules[name][0](value):
+        yield f"{owner} has {name}={value!r}. Give {rules[name][1]}."
+    elif isinstance(value, Retry):
+        for part, (test, wanted) in _RETRY.items():
+            if not test(getattr(value, part)):
+                yield f"{owner} has retry with {part}={getattr(value, part)!r}. Give {wanted}."

@@ -1,0 +1,120 @@
+"""The three ways to run, shared by `App` and `Thread`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Generic, TypedDict
+
+import attrs
+import trio
+
+from actorgraph._actors.events import S
+from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.groups import ungrouped
+from actorgraph._actors.report import Result
+from actorgraph._api.handles import Run, Stream
+from actorgraph._api.options import is_count
+from actorgraph._errors import suggest
+from actorgraph._state.freeze import freeze
+
+REPLAY = 1024
+
+
+@attrs.frozen
+class Resume:
+    """In place of input: go on with a thread's unfinished work, with `answers` by question id."""
+
+    answers: Mapping[str, Any] | None = None
+
+
+class RunOptions(TypedDict, total=False):
+    """The options of `run`, `stream` and `start`.
+
+    `metadata` is read-only data for nodes and logs, stored with a thread. `deps` reaches nodes as it is.
+    `max_steps` (10,000) bounds the longest chain of turns, and `max_pending` (1,000,000) the turns outstanding at
+    once. The report keeps the last `report_size` turns (10,000, or 1,000 with `keep_alive`).
+    """
+
+    metadata: Mapping[str, Any] | None
+    deps: Any
+    max_steps: int
+    max_pending: int
+    report_size: int
+
+
+class Runner(ABC, Generic[S]):
+    """Runs a graph."""
+
+    _option_names: frozenset[str] = RunOptions.__optional_keys__
+
+    @abstractmethod
+    async def _prepare(self, input: Any, settings: Settings, options: Mapping[str, Any]) -> Execution:
+        """Check the input and make the run, which the caller must then drive."""
+
+    async def _run(self, input: Any, options: Mapping[str, Any]) -> Result[S]:
+        execution = await self._prepare(input, self._settings(options), options)
+        await execution.drive()
+        return execution.result()
+
+    @asynccontextmanager
+    async def _stream(self, input: Any, options: Mapping[str, Any]) -> AsyncIterator[Stream[S]]:
+        execution = await self._prepare(input, self._settings(options), options)
+        async with driving(execution, Execution.cancel):
+            yield Stream(execution)
+
+    @asynccontextmanager
+    async def _start(
+        self, input: Any, keep_alive: bool, replay: int, options: Mapping[str, Any]
+    ) -> AsyncIterator[Run[S]]:
+        execution = await self._prepare(input, self._settings(options, keep_alive, replay, open=True), options)
+        async with driving(execution, Execution.leave):
+            yield Run(execution)
+
+    def _settings(
+        self, options: Mapping[str, Any], keep_alive: bool = False, replay: int = 0, *, open: bool = False
+    ) -> Settings:
+        for name in options.keys() - self._option_names:
+            raise TypeError(f"A run has no option {name!r}.{suggest(name, self._option_names)}")
+        limits = {"max_steps": 10_000, "max_pending": 1_000_000, "report_size": 1_000 if keep_alive else 10_000}
+        for name in limits.keys() & options.keys():
+            if not is_count(options[name]):
+                raise ValueError(f"{name} must be a whole number of at least 1, not {options[name]!r}.")
+            limits[name] = options[name]
+        if type(replay) is not int or replay < 0:
+            raise ValueError(f"replay must be a whole number, 0 or more, not {replay!r}.")
+        return Settings(
+            metadata=frozen_metadata(options.get("metadata")),
+            deps=options.get("deps"),
+            max_steps=limits["max_steps"],
+            max_pending=limits["max_pending"],
+            report_size=limits["report_size"],
+            replay=replay,
+            open=open,
+            keep_alive=keep_alive,
+        )
+
+
+def frozen_metadata(metadata: Any) -> Mapping[str, Any]:
+    if metadata is not None and not (isinstance(metadata, Mapping) and all(isinstance(key, str) for key in metadata)):
+        raise TypeError(f"metadata must be a mapping with string keys, not {metadata!r}.")
+    frozen: Mapping[str, Any] = freeze(dict(metadata or {}), ("metadata",))
+    return frozen
+
+
+@asynccontextmanager
+async def driving(execution: Execution, on_leaving: Callable[[Execution], None]) -> AsyncIterator[None]:
+    """Drive a run beside the caller's block.
+
+    Nothing here waits before the block begins, so what the block subscribes to first misses nothing. An error from
+    the block stops the run and comes out as itself. The run's error comes out only if nobody has seen it.
+    """
+    with ungrouped():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(execution.drive, name="actorgraph run")
+            try:
+                yield
+            finally:
+                execution.feed.unblock()
+            on_leaving(execution)
+    if not execution.feed.error_seen:
+        execution.feed.raise_error()
