@@ -14,6 +14,7 @@ from actorgraph._state.hints import Unresolved, defining_frames, own_annotations
 from actorgraph._state.schema import DEFAULT_NESTING, Declaration, check_nesting
 from actorgraph._state.steps import name_of
 from actorgraph._state.updates import ABSENT
+from actorgraph._state.versions import checked_migrations
 
 T = TypeVar("T")
 
@@ -100,12 +101,13 @@ def state(
         raise GraphError(f"The check {name_of(check)} must be a plain function of (state).")
     if type(version) is not int or version < 1:
         raise GraphError(f"version must be a whole number, at least 1, not {version!r}.")
+    steps = checked_migrations(migrations, version)
 
     def decorate(cls: Any) -> Any:
         specs, checks = _make_class(cls)
         checks += (check,) if check else ()
         frames = tuple(defining_frames(cls))
-        cls.__ag_state__ = Declaration(cls, specs, checks, version, migrations or {}, max_nesting, frames, cls)
+        cls.__ag_state__ = Declaration(cls, specs, checks, version, steps, max_nesting, frames, cls)
         with contextlib.suppress(Unresolved):  # a forward reference: tried again at first use
             cls.__ag_state__.schema()
         return cls

@@ -108,6 +108,8 @@ def _patch_mapping(original: Any, edits: Sequence[Edit], level: int) -> Any:
                 del mapping[key]
         else:
             mapping.update(pairs)
+    if hasattr(original, "_revised"):  # it stands for a stored record, and has to keep what it knows of that
+        return original._revised(mapping, [edit[1][level] for edit in edits])
     return mapping if persistent else type(original)(mapping)
 
 
