@@ -55,7 +55,8 @@ return redis.call('TYPE', STORE).ok == 'hash' and redis.call('HGET', STORE, 'lay
 _ACQUIRE = _Script("""
 local left = number('expires') - now()
 if left > 0 and redis.call('HGET', meta, 'attempt') ~= ARGV[2] then return {0, left} end
-local token = whole(math.max((redis.call('HGET', STORE, 'token') or 0) + 1, now() * 1000))
+local time = redis.call('TIME')
+local token = whole(math.max((redis.call('HGET', STORE, 'token') or 0) + 1, time[1] * 1000000 + time[2]))
 even_if_full()
 redis.call('HSET', STORE, 'token', token)
 redis.call('HSETNX', STORE, 'layout', ARGV[4])
