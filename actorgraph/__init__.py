@@ -17,10 +17,14 @@ from actorgraph._actors.middleware import Middleware, RunInfo
 from actorgraph._actors.program import Retry
 from actorgraph._actors.report import Report, Result
 from actorgraph._actors.subscription import Subscription
+from actorgraph._actors.writer import Every
 from actorgraph._api.app import App, open_keeper
 from actorgraph._api.graph import Graph
 from actorgraph._api.handles import Keeper, Run
 from actorgraph._api.runner import Resume
+from actorgraph._api.store import Store, open_store
+from actorgraph._api.stored import Snapshot, StoredThread, ThreadInfo
+from actorgraph._api.thread import Thread
 from actorgraph._core.commands import Command, Send
 from actorgraph._core.entries import Question
 from actorgraph._errors import (
@@ -42,6 +46,8 @@ from actorgraph._errors import (
     ThreadUnfinished,
     ValidationError,
 )
+from actorgraph._journal.classes import register
+from actorgraph._journal.migrations import add_field, drop_field, rename_field, transform_field
 from actorgraph._plan.plan import END, START
 from actorgraph._state.declare import channel, field, in_range, state
 from actorgraph._state.diff import Diff, diff
@@ -78,6 +84,7 @@ __all__ = [
     "Emitted",
     "Error",
     "Event",
+    "Every",
     "Expired",
     "Gap",
     "Graph",
@@ -101,10 +108,15 @@ __all__ = [
     "RunInfo",
     "RunStarted",
     "Send",
+    "Snapshot",
     "StepLimitError",
+    "Store",
     "StoreError",
+    "StoredThread",
     "Subscription",
+    "Thread",
     "ThreadBusy",
+    "ThreadInfo",
     "ThreadNotFound",
     "ThreadUnfinished",
     "TurnFinished",
@@ -112,12 +124,14 @@ __all__ = [
     "Update",
     "ValidationError",
     "add",
+    "add_field",
     "append",
     "append_last",
     "apply",
     "channel",
     "deep_merge",
     "diff",
+    "drop_field",
     "field",
     "gather",
     "get_in",
@@ -126,12 +140,16 @@ __all__ = [
     "merge",
     "minimum",
     "open_keeper",
+    "open_store",
     "overwrite",
     "part",
+    "register",
     "remove",
+    "rename_field",
     "replace",
     "state",
     "thaw",
+    "transform_field",
     "union",
     "update",
     "upsert",

@@ -1,5 +1,234 @@
-"""Writes a run's entries to a store."""
+"""The holder of a thread's lease, which takes a run's entries to the store."""
 
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-Writer = Any
+import attrs
+import trio
+
+from actorgraph._core.entries import Address, Entered, Entry, Fired, Step, Voided
+from actorgraph._core.ledger import Ledger
+from actorgraph._errors import StoreError, ValidationError
+from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.classes import Classes
+from actorgraph._journal.codec import Encoder
+from actorgraph._journal.lines import dump_entry
+from actorgraph._journal.records import Group, Mark, Summary, ThreadStatus, dump_line, pack, pack_summary
+from actorgraph._journal.snapshot import dump_snapshot
+from actorgraph._plan.plan import START
+from actorgraph.stores import Backend, Lease
+
+# A snapshot follows once the entries since the last one are twice its size. So snapshots take space in proportion
+# to the entries, and a load reads at most three times the state.
+_SNAPSHOT_RATIO = 2
+_SNAPSHOT_AFTER_BYTES = 32 * 2**10
+_MOST_UNSAVED_BYTES = 8 * 2**20
+
+_Snapshot = tuple[int, bytes, bool]
+"""Its `seq`, its line, and whether it resets."""
+
+BIG_BYTES = 256 * 2**10
+"""Encoding or decoding more than this happens in a thread, to keep the event loop moving."""
+
+
+@attrs.frozen(kw_only=True)
+class Every:
+    """Save after this many `commits` or `seconds`, whichever comes first, and not before each commit is seen.
+
+    Input, messages, side effects, questions, answers and the end of a run are still saved at once. A crash loses
+    the commits since the last save, and their turns run again.
+    """
+
+    commits: int | None = None
+    seconds: float | None = None
+
+    def __attrs_post_init__(self) -> None:
+        commits_fit = self.commits is None or (type(self.commits) is int and self.commits >= 1)
+        seconds_fit = self.seconds is None or (type(self.seconds) in (int, float) and self.seconds > 0)
+        if not (commits_fit and seconds_fit) or (self.commits, self.seconds) == (None, None):
+            raise ValueError(f"{self!r} needs commits (a whole number, at least 1), seconds (above 0), or both.")
+
+
+@attrs.frozen
+class Place:
+    """A thread in a store, with the store's settings."""
+
+    backend: Backend
+    thread: str
+    lease_seconds: float
+    max_update_bytes: int
+
+
+class Pen:
+    """A lease, and the end of the thread that it may append to. `summary` is None until the thread exists."""
+
+    def __init__(self, place: Place, lease: Lease, end: int, summary: Summary | None) -> None:
+        self.place = place
+        self.lease = lease
+        self.end = end
+        self.summary = summary
+        self._renewing = trio.CancelScope()
+
+    async def append(self, entries: Sequence[bytes], summary: Summary, snapshot: _Snapshot | None = None) -> None:
+        """Write one group, and with its last record the summary, if that has changed."""
+        self.summary = await self._write(entries, summary, snapshot, final=True)
+
+    async def copy(self, groups: Iterable[tuple[Group, int]], summary: Summary) -> None:
+        """Make a thread of another's groups, each cut to a number of entries. It exists only once all are written."""
+        spans: list[tuple[_Snapshot, list[bytes]]] = []
+        for group, count in groups:
+            if group.mark is not None and group.snapshot is not None:
+                spans.append(((group.mark.seq, group.snapshot, group.mark.resets), []))
+            spans[-1][1].extend(group.entries[:count])
+        for snapshot, entries in spans[:-1]:
+            summary = await self._write(entries, summary, snapshot, final=False)
+        await self.append(spans[-1][1], summary, spans[-1][0])
+
+    async def _write(
+        self, entries: Sequence[bytes], summary: Summary, snapshot: _Snapshot | None, *, final: bool
+    ) -> Summary:
+        place, mark = self.place, None
+        if snapshot is not None:
+            mark = Mark(snapshot[0], self.end - summary.snapshot if summary.base >= 0 else None, snapshot[2])
+            summary = attrs.evolve(summary, snapshot=self.end, base=summary.base if summary.base >= 0 else self.end)
+        *parts, last = pack(self.end, mark, snapshot and snapshot[1], entries)
+        for record in parts:
+            await place.backend.append(place.thread, self.lease, self.end, record, None)
+            self.end += 1
+        changed = pack_summary(summary) if final and summary is not self.summary else None
+        await place.backend.append(place.thread, self.lease, self.end, last, changed)
+        self.end += 1
+        return summary
+
+    async def hold_lease(self, on_lost: Callable[[StoreError], None]) -> None:
+        """Renew the lease until it is released."""
+        place = self.place
+        with self._renewing:
+            while True:
+                await trio.sleep(place.lease_seconds / 3)
+                try:
+                    await place.backend.renew(place.thread, self.lease, place.lease_seconds)
+                except StoreError as error:
+                    if not self._renewing.cancel_called:
+                        on_lost(error)
+                    return
+
+    async def release(self) -> None:
+        """Never fails: a lease that cannot be released lapses."""
+        self._renewing.cancel()
+        with trio.CancelScope(shield=True), suppress(StoreError):
+            await self.place.backend.release(self.place.thread, self.lease)
+
+
+def new_summary(graph: str, status: ThreadStatus, metadata: Mapping[str, Any]) -> Summary:
+    """The summary of a thread that has no snapshot yet."""
+    return Summary(
+        graph=graph,
+        salt=os.urandom(16).hex(),
+        status=status,
+        metadata=dump_metadata(metadata),
+        updated=time.time(),
+        base=-1,
+        snapshot=-1,
+    )
+
+
+def dump_metadata(metadata: Mapping[str, Any]) -> Any:
+    return Encoder(Classes(())).encode(metadata, ("metadata",))
+
+
+class Writer:
+    """Collects the entries of one ledger, and saves them with a snapshot now and then.
+
+    `snapshot_bytes` is the size of the last snapshot, and `entry_bytes` that of the entries since.
+    """
+
+    def __init__(self, pen: Pen, blueprint: Blueprint, ledger: Ledger, summary: Summary, every: Every | None) -> None:
+        self.thread, self.salt = pen.place.thread, summary.salt
+        self.hold_lease, self.release = pen.hold_lease, pen.release
+        self.summary = summary
+        self.deadline = math.inf
+        self.snapshot_bytes = self.entry_bytes = 0
+        self._pen, self._blueprint, self._ledger, self._every = pen, blueprint, ledger, every
+        self._lines: list[bytes] = []
+        self._first: _Snapshot | None = None
+        self._commits = self._unsaved_bytes = 0
+        self._urgent = False
+
+    def log(self, address: Address, entry: Entry) -> None:
+        """Raises `ValidationError`, keeping nothing, if the entry cannot be stored."""
+        line = self._within_limit(dump_line(dump_entry(self._ledger, self._blueprint, address, entry)))
+        self._lines.append(line)
+        self._unsaved_bytes += len(line)
+        every = self._every
+        if every is None or _is_urgent(address, entry):
+            self._urgent = True
+            return
+        self._commits += isinstance(entry, Step) and entry.write is not None
+        self._urgent |= self._commits >= (every.commits or math.inf) or self._unsaved_bytes > _MOST_UNSAVED_BYTES
+        if every.seconds is not None and self.deadline == math.inf:
+            self.deadline = trio.current_time() + every.seconds
+
+    def start_over(self, *, resets: bool) -> None:
+        """Begin the next save with the ledger as it is now, in place of the entries so far."""
+        line = self._snapshot()
+        self._first = (self._ledger.seq, line if self.summary.base >= 0 else self._within_limit(line), resets)
+        self._lines, self._unsaved_bytes, self._urgent = [], 0, True
+
+    def set_status(self, status: ThreadStatus, error: str | None = None) -> None:
+        if (status, error) != (self.summary.status, self.summary.error):
+            self.summary = attrs.evolve(self.summary, status=status, error=error, updated=time.time())
+
+    def is_due(self) -> bool:
+        return (
+            self._urgent
+            or self.summary is not self._pen.summary
+            or (self.deadline != math.inf and trio.current_time() >= self.deadline)
+        )
+
+    async def save(self) -> None:
+        """Write what is unsaved. Nothing may move the ledger meanwhile."""
+        lines, first = self._lines, self._first
+        if not (lines or first or self.summary is not self._pen.summary):
+            return
+        if first is not None:
+            self.snapshot_bytes, self.entry_bytes = len(first[1]), 0
+        self.entry_bytes += self._unsaved_bytes
+        self._lines, self._first, self._urgent, self.deadline = [], None, False, math.inf
+        self._commits = self._unsaved_bytes = 0
+        await self._append(lines, first)
+        if self.entry_bytes > max(_SNAPSHOT_RATIO * self.snapshot_bytes, _SNAPSHOT_AFTER_BYTES):
+            big = self.entry_bytes > BIG_BYTES
+            self.entry_bytes = 0
+            # A snapshot only shortens loads, so a run does not fail for want of one.
+            with suppress(ValidationError):
+                line = await trio.to_thread.run_sync(self._snapshot) if big else self._snapshot()
+                self.snapshot_bytes = len(line)
+                await self._append((), (self._ledger.seq, line, False))
+
+    async def _append(self, lines: Sequence[bytes], snapshot: _Snapshot | None) -> None:
+        await self._pen.append(lines, self.summary, snapshot)
+        assert self._pen.summary is not None
+        self.summary = self._pen.summary
+
+    def _snapshot(self) -> bytes:
+        return dump_line(dump_snapshot(self._ledger, self._blueprint))
+
+    def _within_limit(self, line: bytes) -> bytes:
+        limit = self._pen.place.max_update_bytes
+        if len(line) > limit:
+            raise ValidationError(
+                f"This update takes {len(line):,} bytes to store, and the limit is {limit:,}. Keep large data "
+                "elsewhere and put a reference in the state, or raise max_update_bytes in open_store."
+            )
+        return line
+
+
+def _is_urgent(address: Address, entry: Entry) -> bool:
+    if isinstance(entry, Step):
+        return entry.turn is None and not address and (entry.write is None or entry.node == START)
+    return not isinstance(entry, (Fired, Voided, Entered))

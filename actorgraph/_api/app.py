@@ -9,12 +9,16 @@ import attrs
 from actorgraph._actors.events import S
 from actorgraph._actors.execution import Execution, Settings
 from actorgraph._actors.middleware import Middleware
-from actorgraph._actors.program import Program
+from actorgraph._actors.program import Program, Subgraph
 from actorgraph._actors.report import Result
+from actorgraph._actors.writer import Every
 from actorgraph._api.handles import Keeper, Run, Stream
-from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, driving
-from actorgraph._core.ledger import Ledger
-from actorgraph._errors import GraphError, ValidationError
+from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, driving, first_ledger
+from actorgraph._api.store import Store
+from actorgraph._api.stored import check_thread_id
+from actorgraph._api.thread import Thread
+from actorgraph._errors import GraphError
+from actorgraph._journal.blueprint import Blueprint
 from actorgraph._plan import draw
 from actorgraph._plan.loops import Loops
 from actorgraph._plan.plan import START, Plan, Vertex
@@ -24,10 +28,9 @@ from actorgraph._state.schema import schema_of
 class App(Runner[S]):
     """A compiled graph. It is immutable, and serves any number of concurrent runs."""
 
-    __slots__ = ("_program",)
-
     def __init__(self, program: Program) -> None:
         self._program = program
+        self._blueprint = _blueprint_of(program)
 
     def __repr__(self) -> str:
         return f"<App {self.name!r} with {len(self._program.nodes)} nodes>"
@@ -62,6 +65,12 @@ class App(Runner[S]):
         """
         return self._start(input, keep_alive, replay, options)
 
+    def thread(self, id: str, store: Store, *, save: Every | None = None) -> Thread[S]:
+        """This graph on a stored thread. Each commit is stored before anyone sees it, unless `save` relaxes that."""
+        if not isinstance(store, Store):
+            raise TypeError(f"A thread needs what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")
+        return Thread(store._place(check_thread_id(id)), self._program, self._blueprint, save)
+
     def using(self, *middleware: Middleware) -> "App[S]":
         """The same graph, with more middleware around what it has."""
         if problems := middleware_problems(middleware):
@@ -88,12 +97,10 @@ class App(Runner[S]):
         return execution
 
 
-def first_ledger(program: Program, input: Any) -> Ledger:
-    try:
-        return Ledger(program.schema.initial(input), program.plan.rank)
-    except ValidationError as error:
-        error.node = START
-        raise
+def _blueprint_of(program: Program) -> Blueprint:
+    bodies = {name: node.body for name, node in program.nodes.items()}
+    children = {name: _blueprint_of(body.program) for name, body in bodies.items() if isinstance(body, Subgraph)}
+    return Blueprint(program.schema, program.plan, children)
 
 
 def middleware_problems(middleware: Iterable[object]) -> list[str]:

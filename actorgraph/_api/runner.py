@@ -11,10 +11,13 @@ import trio
 from actorgraph._actors.events import S
 from actorgraph._actors.execution import Execution, Settings
 from actorgraph._actors.groups import ungrouped
+from actorgraph._actors.program import Program
 from actorgraph._actors.report import Result
 from actorgraph._api.handles import Run, Stream
 from actorgraph._api.options import is_count
-from actorgraph._errors import suggest
+from actorgraph._core.ledger import Ledger
+from actorgraph._errors import ValidationError, suggest
+from actorgraph._plan.plan import START
 from actorgraph._state.freeze import freeze
 
 REPLAY = 1024
@@ -92,6 +95,14 @@ class Runner(ABC, Generic[S]):
             open=open,
             keep_alive=keep_alive,
         )
+
+
+def first_ledger(program: Program, input: Any) -> Ledger:
+    try:
+        return Ledger(program.schema.initial(input), program.plan.rank)
+    except ValidationError as error:
+        error.node = START
+        raise
 
 
 def frozen_metadata(metadata: Any) -> Mapping[str, Any]:

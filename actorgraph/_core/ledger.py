@@ -6,7 +6,7 @@ come from counters, so the same entries always give the same ids.
 
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -105,6 +105,12 @@ class Ledger:
             return True
         child = self.children.get(turn.id)
         return child is not None and bool(child.turns) and all(map(child.is_paused, child.turns.values()))
+
+    def resting_status(self) -> Literal["done", "paused", "stopped"]:
+        """The status while nothing is running."""
+        if not self.turns:
+            return "done"
+        return "paused" if all(map(self.is_paused, self.turns.values())) else "stopped"
 
     def advance(self, step: Step, state: Any) -> tuple[Epoch, list[Turn], list[Spot]]:
         """Apply a step that leaves `state`. Returns its epoch, the turns it began and the joins it opened."""

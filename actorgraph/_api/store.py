@@ -1,0 +1,133 @@
+"""A store: where threads and saved states live."""
+
+import math
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar, get_args, overload
+
+from actorgraph._actors.reader import load, read_head
+from actorgraph._actors.writer import Place, Writer, new_summary
+from actorgraph._api.options import is_count, is_number
+from actorgraph._api.runner import frozen_metadata
+from actorgraph._api.stored import StoredThread, ThreadInfo, check_thread_id, info_of, writing
+from actorgraph._core.ledger import Ledger
+from actorgraph._errors import StoreError, ThreadNotFound
+from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.records import ThreadStatus, unpack_summary
+from actorgraph._state.schema import schema_for, schema_of
+from actorgraph.stores import Backend, open_backend
+
+S = TypeVar("S")
+
+# A saved state is a thread of one snapshot. No thread id may hold a control character, so the two never meet.
+_SAVED = "\x1f"
+_PAGE = 500
+
+
+class Store:
+    """Threads and saved states over one backend. Every call raises `StoreError` if that fails."""
+
+    def __init__(self, backend: Backend, lease: float, max_update_bytes: int) -> None:
+        self._backend, self._lease, self._max_update_bytes = backend, lease, max_update_bytes
+        self._last_saved = 0
+
+    def thread(self, id: str) -> StoredThread[Mapping[str, Any]]:
+        """A thread as plain data, with no graph."""
+        return StoredThread(self._place(check_thread_id(id)), None)
+
+    async def threads(
+        self,
+        *,
+        status: ThreadStatus | None = None,
+        graph: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[ThreadInfo]:
+        """The threads that match every filter, by id: at most `limit` of them, from the one that follows `after`.
+
+        `metadata` matches a thread that has at least these entries.
+        """
+        if status is not None and status not in get_args(ThreadStatus):
+            raise ValueError(f"status must be one of {get_args(ThreadStatus)}, not {status!r}.")
+        if limit is not None and not is_count(limit):
+            raise ValueError(f"limit must be a whole number of at least 1, not {limit!r}.")
+
+        def wanted(info: ThreadInfo) -> bool:
+            return not info.id.startswith(_SAVED) and status in (None, info.status) and graph in (None, info.graph)
+
+        return await self._list(wanted, metadata, after and check_thread_id(after), limit or math.inf)
+
+    async def save(self, state: Any, *, metadata: Mapping[str, Any] | None = None) -> str:
+        """Store a bare state, and return a reference to it. Raises `ValidationError` for what cannot be stored."""
+        schema = schema_of(state)
+        ledger = Ledger(schema.initial(state), {})
+        summary = new_summary(schema.name, "done", frozen_metadata(metadata))
+        self._last_saved = max(time.time_ns(), self._last_saved + 1)
+        ref = f"state-{self._last_saved:016x}{os.urandom(6).hex()}"
+        async with writing(self._place(_SAVED + ref)) as pen:
+            writer = Writer(pen, Blueprint(schema, None, {}), ledger, summary, None)
+            writer.start_over(resets=False)
+            await writer.save()
+        return ref
+
+    @overload
+    async def load(self, ref: str, schema: type[S]) -> S: ...
+    @overload
+    async def load(self, ref: str, schema: None = None) -> Mapping[str, Any]: ...
+    async def load(self, ref: str, schema: Any = None) -> Any:
+        """A saved state, migrated to `schema`, or as a mapping. Raises `ThreadNotFound` or `MigrationError`."""
+        place = self._place(_SAVED + check_thread_id(ref))
+        try:
+            head, summary = await read_head(place)
+        except ThreadNotFound:
+            raise ThreadNotFound(f"The store has no saved state {ref!r}. Give what save() returned.") from None
+        typed = schema is not None or summary.graph == schema_for(None).name
+        blueprint = Blueprint(schema_for(schema), None, {}) if typed else None
+        return (await load(place, blueprint, head, summary)).ledger.state
+
+    async def saved(self, *, metadata: Mapping[str, Any] | None = None) -> list[str]:
+        """The references of the saved states that have at least these metadata entries, oldest first."""
+        found = await self._list(lambda info: info.id.startswith(_SAVED), metadata, None, math.inf)
+        return sorted(info.id.removeprefix(_SAVED) for info in found)
+
+    def _place(self, thread: str) -> Place:
+        return Place(self._backend, thread, self._lease, self._max_update_bytes)
+
+    async def _list(
+        self, wanted: Callable[[ThreadInfo], bool], metadata: Mapping[str, Any] | None, after: str | None, limit: float
+    ) -> list[ThreadInfo]:
+        entries = frozen_metadata(metadata).items()
+        found: list[ThreadInfo] = []
+        while heads := await self._backend.heads(after, _PAGE):
+            for head in (head for head in heads if head.summary):
+                try:
+                    info = info_of(head, unpack_summary(head.summary))
+                except StoreError as error:
+                    raise StoreError(f"{head.thread!r}: {error}") from error
+                if wanted(info) and all(key in info.metadata and info.metadata[key] == v for key, v in entries):
+                    found.append(info)
+                if len(found) >= limit:
+                    return found
+            after = heads[-1].thread
+        return found
+
+
+@asynccontextmanager
+async def open_store(
+    url: str | Backend, *, lease: float = 10, max_update_bytes: int = 64 * 2**20
+) -> AsyncIterator[Store]:
+    """Open `memory://`, `file:///dir`, `sqlite:///runs.db`, `redis://…`, `postgresql://…`, or a `Backend` of your own.
+
+    A dead writer's hold on a thread lapses after `lease` seconds. Raises `StoreError` if the store cannot be opened.
+    """
+    if not is_number(lease, 0) or not 0 < lease < math.inf:
+        raise ValueError(f"lease must be a number of seconds above 0, not {lease!r}.")
+    if not is_count(max_update_bytes):
+        raise ValueError(f"max_update_bytes must be a whole number of at least 1, not {max_update_bytes!r}.")
+    async with AsyncExitStack() as stack:
+        own: Any = url
+        backend = own if hasattr(own, "acquire") else await stack.enter_async_context(open_backend(own))
+        yield Store(backend, lease, max_update_bytes)

@@ -1,0 +1,286 @@
+"""A thread as stored data: reading, following, forking, pruning and deleting it."""
+
+import copy
+from collections import deque
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Generic, Self
+
+import attrs
+import trio
+
+from actorgraph._actors.events import Change, S
+from actorgraph._actors.groups import ungrouped
+from actorgraph._actors.reader import (
+    Changes,
+    Cursor,
+    find_snapshot,
+    load,
+    read_head,
+    require_kept,
+    require_reached,
+    run_cursor,
+)
+from actorgraph._actors.writer import Pen, Place, new_summary
+from actorgraph._core.entries import Question
+from actorgraph._errors import StoreError, ThreadNotFound
+from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.classes import Classes
+from actorgraph._journal.codec import Decoder
+from actorgraph._journal.fit import require_fit
+from actorgraph._journal.records import Summary, ThreadStatus, unpack_summary
+from actorgraph.stores import Head
+
+_POLL_SECONDS = 1.0
+
+
+@attrs.frozen(kw_only=True)
+class ThreadInfo:
+    """A thread as `Store.threads` lists it. `updated` is the Unix time when its status last changed."""
+
+    id: str
+    graph: str
+    status: ThreadStatus
+    metadata: Mapping[str, Any]
+    error: str | None
+    updated: float
+
+
+@attrs.frozen(kw_only=True)
+class Snapshot(ThreadInfo, Generic[S]):
+    """A thread after the commit `seq`. `next` has the node of each outstanding turn, in graph order."""
+
+    state: S
+    seq: int
+    next: tuple[str, ...]
+    interrupts: tuple[Question, ...]
+
+
+def info_of(head: Head, summary: Summary) -> ThreadInfo:
+    return ThreadInfo(
+        id=head.thread,
+        graph=summary.graph,
+        # Its writer never said how the run ended, and is gone.
+        status="stopped" if summary.status == "running" and not head.leased_for else summary.status,
+        metadata=metadata_of(summary),
+        error=summary.error,
+        updated=summary.updated,
+    )
+
+
+def metadata_of(summary: Summary, *, plain: bool = True) -> Mapping[str, Any]:
+    metadata: Mapping[str, Any] = Decoder(Classes(()), plain).decode(summary.metadata)
+    return metadata
+
+
+def check_thread_id(id: object) -> str:
+    if not isinstance(id, str):
+        raise TypeError(f"A thread id is a str, not {id!r}.")
+    if not 0 < len(id) <= 512 or any(c < " " or "\ud800" <= c <= "\udfff" for c in id):
+        raise ValueError(f"{id[:40]!r} cannot be a thread id. Give 1 to 512 characters, with no control characters.")
+    return id
+
+
+async def take_pen(place: Place) -> Pen:
+    """Become the thread's one writer, or raise `ThreadBusy`."""
+    pen = Pen(place, await place.backend.acquire(place.thread, place.lease_seconds), 0, None)
+    try:
+        if (head := await place.backend.head(place.thread)) is not None:
+            pen.end, pen.summary = head.end, unpack_summary(head.summary) if head.summary else None
+    except BaseException:
+        await pen.release()
+        raise
+    return pen
+
+
+@asynccontextmanager
+async def writing(place: Place) -> AsyncIterator[Pen]:
+    pen = await take_pen(place)
+    with ungrouped():
+        async with trio.open_nursery() as nursery:
+            # A lost lease shows at the next write.
+            nursery.start_soon(pen.hold_lease, lambda _: None)
+            try:
+                yield pen
+            finally:
+                await pen.release()
+
+
+class StoredThread(Generic[S]):
+    """A thread in a store. With no graph, its states are plain read-only data.
+
+    Every call raises `StoreError` if the store fails, and `ThreadNotFound` if there is no such thread. Those that
+    write raise `ThreadBusy` while a run holds it, and if cancelled take effect whole or not at all.
+    """
+
+    def __init__(self, place: Place, blueprint: Blueprint | None) -> None:
+        self._place = place
+        self._blueprint = blueprint
+
+    def __repr__(self) -> str:
+        return f"<Thread {self.id!r}>"
+
+    @property
+    def id(self) -> str:
+        return self._place.thread
+
+    async def info(self) -> ThreadInfo:
+        """The status and metadata, without reading the state."""
+        return info_of(*await read_head(self._place))
+
+    async def load(self, at: int | None = None) -> Snapshot[S]:
+        """The thread as it is, or as it was after the commit `at`; 0 is the starting state.
+
+        Raises `MigrationError` if it does not fit the graph, and `ValueError` if there is no such commit.
+        """
+        head, summary = await read_head(self._place)
+        loaded = await load(self._place, self._blueprint, head, summary, at)
+        ledger, info = loaded.ledger, info_of(head, summary)
+        if loaded.cursor.reached:
+            info = attrs.evolve(info, status=ledger.resting_status(), error=None)
+        elif self._blueprint is not None:
+            require_fit(ledger, self._blueprint)
+        return Snapshot(
+            **attrs.asdict(info, recurse=False),
+            state=ledger.state,
+            seq=ledger.seq,
+            next=tuple(turn.node for turn in sorted(ledger.turns.values(), key=lambda turn: turn.order)),
+            interrupts=ledger.questions(),
+        )
+
+    async def history(self, *, since: int = 0, limit: int | None = None) -> list[Change[S]]:
+        """The changes after the commit `since`, oldest first, at most `limit` of them. Pruned ones are left out."""
+        if type(since) is not int or since < 0 or not (limit is None or (type(limit) is int and limit >= 0)):
+            raise ValueError(f"since and limit must be whole numbers, 0 or more, not {since!r} and {limit!r}.")
+        head, summary = await read_head(self._place)
+        since = max(since, summary.floor)
+        start = await find_snapshot(self._place, summary, since + 1)
+        changes = Changes(self._place, self._blueprint, start, since, None if limit is None else since + limit)
+        found: list[Change[S]] = []
+        while changes.groups.position < head.end and not changes.cursor.reached:
+            found += await changes.page(head.end)
+        return found
+
+    def follow(self, *, since: int | None = None) -> "Follower[S]":
+        """Each stored change after the commit `since`, or from now, whichever process writes it."""
+        return Follower(self._place, self._blueprint, since)
+
+    async def fork(self, id: str, *, at: int | None = None) -> Self:
+        """A new thread with this one's history, outstanding work and questions up to the commit `at`.
+
+        Raises `StoreError` if `id` is taken.
+        """
+        target = attrs.evolve(self._place, thread=check_thread_id(id))
+        head, summary = await read_head(self._place)
+        cursor = Cursor(None, None if at is None else require_kept(summary, at))
+        cursor.taken = []
+        await run_cursor(self._place, cursor, summary.base, head.end)
+        require_reached(cursor, at)
+        status: ThreadStatus = cursor.replay.finish()[0].resting_status()
+        if not cursor.reached and summary.status != "running":
+            status = summary.status
+        fresh = new_summary(summary.graph, status, {})
+        error = summary.error if status == "failed" else None
+        async with writing(target) as pen:
+            if pen.summary is not None:
+                raise StoreError(f"The thread {id!r} exists already. Fork to another id, or delete it first.")
+            await pen.copy(
+                cursor.taken, attrs.evolve(fresh, metadata=summary.metadata, floor=summary.floor, error=error)
+            )
+        return self._at(target)
+
+    async def prune(self, *, keep: int) -> None:
+        """Forget all but the last `keep` changes. The state and the outstanding work stay whole.
+
+        Space is freed up to the last snapshot before those changes.
+        """
+        if type(keep) is not int or keep < 0:
+            raise ValueError(f"keep must be a whole number, 0 or more, not {keep!r}.")
+        async with writing(self._place) as pen:
+            seq = await self._before_pruning(pen)
+            assert pen.summary is not None
+            floor = max(pen.summary.floor, seq - keep)
+            base = await find_snapshot(self._place, pen.summary, floor + 1)
+            await pen.append((), attrs.evolve(pen.summary, floor=floor, base=base))
+            await self._place.backend.trim(self.id, pen.lease, base)
+
+    async def delete(self) -> None:
+        """Remove the thread, even a damaged one. One that does not exist is no error."""
+        place = self._place
+        pen = Pen(place, await place.backend.acquire(self.id, place.lease_seconds), 0, None)
+        try:
+            await place.backend.delete(self.id, pen.lease)
+        except BaseException:
+            await pen.release()
+            raise
+
+    async def _before_pruning(self, pen: Pen) -> int:
+        return (await load(self._place, None, *await read_head(self._place))).ledger.seq
+
+    def _at(self, place: Place) -> Self:
+        other = copy.copy(self)
+        other._place = place
+        return other
+
+
+class Follower(Generic[S]):
+    """A subscription to a stored thread, for `async with` around `async for`.
+
+    It goes on across runs until the caller leaves, and waits for a thread that does not exist yet. It reads only as
+    fast as the caller does, so it never lags or slows a run. `state` is the snapshot that it starts from, or None if
+    the thread does not exist yet. Iteration raises `ThreadNotFound` if the thread is deleted. It holds no nursery or
+    cancel scope, and cancelling a wait loses nothing.
+    """
+
+    def __init__(self, place: Place, blueprint: Blueprint | None, since: int | None) -> None:
+        self.state: Any = None
+        self._place, self._blueprint, self._since = place, blueprint, since
+        self._changes: Changes | None = None
+        self._salt: str | None = None
+        self._end = 0
+        self._ready: deque[Change[S]] = deque()
+
+    async def __aenter__(self) -> Self:
+        await self._poll()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._changes = None
+        self._ready.clear()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Change[S]:
+        await trio.lowlevel.checkpoint()
+        while not self._ready:
+            if self._changes is None or self._changes.groups.position >= self._end:
+                if not await self._poll():
+                    await self._place.backend.wait(self._place.thread, self._end, _POLL_SECONDS)
+            else:
+                await self._read(self._changes)
+        return self._ready.popleft()
+
+    async def _read(self, changes: Changes) -> None:
+        # Once a page has been read it must be digested, or a cancelled wait would skip it.
+        with trio.CancelScope(shield=True):
+            self._ready += await changes.page(self._end)
+
+    async def _poll(self) -> bool:
+        """Look at the thread's head. Returns whether there is more to read."""
+        try:
+            head, summary = await read_head(self._place)
+        except ThreadNotFound:
+            if self._salt is not None:
+                raise
+            self._since = self._since or 0
+            return False
+        if self._salt not in (None, summary.salt):
+            raise ThreadNotFound(f"The thread {head.thread!r} was deleted and made anew. Follow it from the start.")
+        if self._changes is None:
+            ledger = (await load(self._place, self._blueprint, head, summary, self._since)).ledger
+            start = await find_snapshot(self._place, summary, ledger.seq + 1)
+            self.state, self._salt = ledger.state, summary.salt
+            self._changes = Changes(self._place, self._blueprint, start, ledger.seq, None)
+        self._end = head.end
+        return self._changes.groups.position < head.end

@@ -1,0 +1,208 @@
+"""A stored thread of one graph, which can also be run."""
+
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Unpack
+
+import attrs
+
+from actorgraph._actors.events import Change, S
+from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.program import Program
+from actorgraph._actors.reader import load, read_head
+from actorgraph._actors.report import Result
+from actorgraph._actors.writer import Every, Pen, Place, Writer, dump_metadata, new_summary
+from actorgraph._api.handles import Run, Stream
+from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, first_ledger
+from actorgraph._api.stored import StoredThread, metadata_of, take_pen, writing
+from actorgraph._core.core import Core
+from actorgraph._core.entries import Cleared
+from actorgraph._core.ledger import Ledger
+from actorgraph._errors import Lagged, ThreadUnfinished, ValidationError
+from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.fit import require_fit, require_known
+from actorgraph._journal.pieces import Lost
+from actorgraph._journal.records import Summary
+from actorgraph._plan.plan import START
+
+
+class ThreadOptions(RunOptions, total=False):
+    """Those of any run, `discard` to void a thread's unfinished work for new input, and `save` for this run."""
+
+    discard: bool
+    save: Every | None
+
+
+class Thread(StoredThread[S], Runner[S]):
+    """A named, stored sequence of runs over one state.
+
+    `run`, `stream` and `start` are as on `App`, and also take `Resume` as input. They raise `ThreadBusy` while
+    another run holds the thread, `ThreadUnfinished` for new input to a paused, failed or stopped one, and
+    `StoreError` if the store fails. Cancelling them from outside leaves the thread stopped, ready to resume.
+    """
+
+    _option_names = ThreadOptions.__optional_keys__
+    _blueprint: Blueprint
+
+    def __init__(self, place: Place, program: Program, blueprint: Blueprint, save: Every | None) -> None:
+        super().__init__(place, blueprint)
+        self._program = program
+        self._save = _checked_policy(save)
+
+    async def run(self, input: Any = None, **options: Unpack[ThreadOptions]) -> Result[S]:
+        """Run until the graph is done or paused. The first input is the starting state; a later one is a commit."""
+        return await self._run(input, options)
+
+    async def resume(self, answers: Mapping[str, Any] | None = None, **options: Unpack[ThreadOptions]) -> Result[S]:
+        """Go on with the unfinished work. Raises `AnswerError`, changing nothing, if any answer is refused."""
+        return await self._run(Resume(answers), options)
+
+    def stream(self, input: Any = None, **options: Unpack[ThreadOptions]) -> AbstractAsyncContextManager[Stream[S]]:
+        """Run, and give every change once it is stored. Leaving the block early cancels the run."""
+        return self._stream(input, options)
+
+    def start(
+        self, input: Any = None, *, keep_alive: bool = False, replay: int = REPLAY, **options: Unpack[ThreadOptions]
+    ) -> AbstractAsyncContextManager[Run[S]]:
+        """Run beside the block, holding the thread until the block ends."""
+        return self._start(input, keep_alive, replay, options)
+
+    async def update(self, update: Mapping[str, Any], *, node: str = "outside") -> Change[S]:
+        """Commit an update between runs. The status and the outstanding work stay as they are."""
+        if not isinstance(node, str):
+            raise TypeError(f"node names the writer and must be a str, not {node!r}.")
+        async with writing(self._place) as pen:
+            writer, ledger = await self._open(pen, None)
+            before = ledger.state
+            try:
+                write = self._core(ledger, writer).update(update, node).write
+            except ValidationError as error:
+                error.node, error.state = node, before
+                raise
+            await writer.save()
+        assert write is not None
+        seq, after = ledger.seq, ledger.state
+        return Change(id=seq, node=node, seq=seq, before=before, after=after, update=write.update, effect=write.effect)
+
+    async def cancel(self) -> None:
+        """Void the turns and questions of a paused, failed or stopped thread. Has no effect on a finished one."""
+        async with writing(self._place) as pen:
+            if pen.summary is None or _is_unfinished(pen.summary):
+                writer, _ = await self._open(pen, None, discard=True)
+                writer.set_status("cancelled")
+                await writer.save()
+
+    async def _prepare(self, input: Any, settings: Settings, options: Mapping[str, Any]) -> Execution:
+        every = _checked_policy(options.get("save", self._save))
+        if isinstance(input, Resume) and options.get("discard"):
+            raise ValueError("discard=True voids the work that Resume goes on with. Give new input, or drop discard.")
+        pen = await take_pen(self._place)
+        try:
+            if pen.summary is None and not isinstance(input, Resume):
+                execution = self._create(pen, input, settings, every)
+            else:
+                execution = await self._go_on(pen, input, settings, every, options)
+        except BaseException:
+            await pen.release()
+            raise
+        execution.feed.archive = self._archive
+        return execution
+
+    def _create(self, pen: Pen, input: Any, settings: Settings, every: Every | None) -> Execution:
+        ledger = first_ledger(self._program, input)
+        summary = new_summary(self._program.plan.name, "running", settings.metadata)
+        writer = Writer(pen, self._blueprint, ledger, summary, every)
+        execution = Execution(self._program, ledger, settings, writer)
+        execution.begin(None)
+        try:
+            writer.start_over(resets=False)
+        except ValidationError as error:
+            error.node = START
+            raise
+        return execution
+
+    async def _go_on(
+        self, pen: Pen, input: Any, settings: Settings, every: Every | None, options: Mapping[str, Any]
+    ) -> Execution:
+        resuming = isinstance(input, Resume)
+        unfinished = pen.summary is not None and _is_unfinished(pen.summary)
+        if pen.summary is not None and unfinished and not (resuming or options.get("discard")):
+            status = "stopped" if pen.summary.status == "running" else pen.summary.status
+            raise ThreadUnfinished(
+                f"The thread {self.id!r} is {status}, so it takes no new input. Resume it, or pass discard=True to "
+                "void its outstanding turns and questions."
+            )
+        writer, ledger = await self._open(pen, every, discard=unfinished and not resuming, needs_value=resuming)
+        if options.get("metadata") is None:
+            settings = attrs.evolve(settings, metadata=metadata_of(writer.summary, plain=False))
+        else:
+            writer.summary = attrs.evolve(writer.summary, metadata=dump_metadata(settings.metadata))
+        execution = Execution(self._program, ledger, settings, writer)
+        if resuming:
+            await execution.resume(_checked_answers(input.answers))
+        else:
+            execution.begin(self._later_input(input))
+        if not resuming or unfinished or settings.keep_alive:
+            writer.set_status("running")
+        elif writer.summary.status == "cancelled":
+            execution.cancel()
+        return execution
+
+    async def _open(
+        self, pen: Pen, every: Every | None, *, discard: bool = False, needs_value: bool = False
+    ) -> tuple[Writer, Ledger]:
+        """Load the thread for writing. What is stored changes only with the writer's first save."""
+        head, summary = await read_head(self._place)
+        loaded = await load(self._place, self._blueprint, head, summary)
+        ledger = loaded.ledger
+        writer = Writer(pen, self._blueprint, ledger, pen.summary or summary, every)
+        writer.snapshot_bytes, writer.entry_bytes = loaded.cursor.snapshot_bytes, loaded.cursor.entry_bytes
+        if discard:
+            self._core(ledger, writer).note(Cleared())
+        require_fit(ledger, self._blueprint)
+        if needs_value:
+            require_known(ledger.value)
+        elif isinstance(ledger.value, Lost):
+            ledger.result = None
+        if loaded.stale:
+            writer.start_over(resets=True)
+        return writer, ledger
+
+    async def _before_pruning(self, pen: Pen) -> int:
+        """A new snapshot lets go of everything before it, now or at the next prune."""
+        writer, ledger = await self._open(pen, None)
+        writer.start_over(resets=True)
+        await writer.save()
+        return ledger.seq
+
+    def _later_input(self, input: Any) -> Mapping[str, Any]:
+        try:
+            return self._program.schema.structure(input)
+        except ValidationError as error:
+            error.node = START
+            raise
+
+    def _core(self, ledger: Ledger, writer: Writer) -> Core:
+        return Core(self._program.plan, self._program.schema, ledger, writer.log, len(ledger.turns))
+
+    async def _archive(self, since: int, until: int) -> list[Change[S]]:
+        changes = await self.history(since=since, limit=until - since)
+        if not changes or (changes[0].seq, changes[-1].seq) != (since + 1, until):
+            raise Lagged(f"The changes after {since} are pruned, or not saved yet. Subscribe without since=.")
+        return changes
+
+
+def _is_unfinished(summary: Summary) -> bool:
+    return summary.status not in ("done", "cancelled")
+
+
+def _checked_policy(save: object) -> Every | None:
+    if save is not None and not isinstance(save, Every):
+        raise TypeError(f"save takes ag.Every(commits=, seconds=), or None to save every commit, not {save!r}.")
+    return save
+
+
+def _checked_answers(answers: object) -> Mapping[str, Any]:
+    if answers is not None and not isinstance(answers, Mapping):
+        raise TypeError("answers maps question ids to values, as in {result.interrupts[0].id: True}.")
+    return answers or {}

@@ -1,0 +1,112 @@
+"""Entries as lines of a journal: the writing side. `replay` reads them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from actorgraph._core.entries import (
+    Address,
+    Answered,
+    Asked,
+    Cleared,
+    Entered,
+    Entry,
+    Fired,
+    Recorded,
+    Step,
+    Voided,
+    Write,
+)
+from actorgraph._core.ledger import Ledger
+from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.classes import Classes
+from actorgraph._journal.codec import Encoder
+from actorgraph._journal.pieces import dump_asked, dump_path, dump_updates
+from actorgraph._state.edit import put, with_fields
+from actorgraph._state.freeze import ATOMS
+from actorgraph._state.records import is_record
+
+
+def dump_entry(root: Ledger, blueprint: Blueprint, address: Address, entry: Entry) -> dict[str, Any]:
+    """The line for an entry that is about to be applied. Raises `ValidationError` for a value that cannot be stored."""
+    classes = blueprint.classes
+    if isinstance(entry, Step):
+        line = _step(entry, classes)
+    elif isinstance(entry, Entered):
+        ledger = root
+        for turn in address:
+            ledger, blueprint = ledger.children[turn], blueprint.children[ledger.turns[turn].node]
+        line = _entered(entry, ledger, blueprint, classes)
+    else:
+        line = _simple(entry, Encoder(classes))
+    if address:
+        line["in"] = address
+    return line
+
+
+def _step(step: Step, classes: Classes) -> dict[str, Any]:
+    line: dict[str, Any] = {"step": step.turn, "node": step.node}
+    if step.write is not None:
+        _write(step.write, Encoder(classes), line)
+    encoder = Encoder(classes)
+    if step.routes:
+        line["routes"] = [
+            [node, laps, merges, None if value is None else encoder.encode(value, ("payload",))]
+            for node, laps, merges, value in step.routes
+        ]
+    if step.result is not None:
+        line["result"] = encoder.encode(step.result, ("value",))
+    return line
+
+
+def _write(write: Write, encoder: Encoder, line: dict[str, Any]) -> None:
+    # The effect comes first, since a load needs nothing else. The update then refers to the same values.
+    line["effect"] = [
+        [op, dump_path(encoder, path), encoder.encode(old if op == "exclude" else new, path)]
+        for op, path, old, new in write.effect
+    ]
+    if write.places:
+        line["places"] = [dump_path(encoder, place) for place in write.places]
+    if write.gathered:
+        line["gathered"] = [[dump_path(encoder, path), count] for path, count in write.gathered]
+    if write.serial:
+        line["serial"] = True
+    line["updates"] = dump_updates(encoder, write.updates)
+
+
+def _entered(entry: Entered, parent: Ledger, blueprint: Blueprint, classes: Classes) -> dict[str, Any]:
+    """What the child takes from its parent is stored by name, or each call would store the whole state again."""
+    child = blueprint.children[parent.turns[entry.turn].node]
+    outer = blueprint.schema.values(parent.state)
+    inherited = [
+        name
+        for name, value in child.schema.values(entry.state).items()
+        if type(value) not in ATOMS - {str, bytes} and name in outer and outer[name] is value
+    ]
+    own = with_values(entry.state, [(name, None) for name in inherited])
+    return {
+        "entered": entry.turn,
+        "seen": entry.seen,
+        "schema": child.stamp,
+        "state": Encoder(classes).encode_state(own, child.schema),
+        "inherits": inherited,
+    }
+
+
+def with_values(state: Any, pairs: Iterable[tuple[str, Any]]) -> Any:
+    return with_fields(state, dict(pairs)) if is_record(state) else put(state, pairs)
+
+
+def _simple(entry: Fired | Voided | Cleared | Asked | Answered | Recorded, encoder: Encoder) -> dict[str, Any]:
+    match entry:
+        case Fired():
+            return {"fired": entry.spot, "epoch": entry.epoch, "first": entry.first}
+        case Voided():
+            return {"voided": entry.spots, "epoch": entry.epoch}
+        case Asked():
+            return {"asked": dump_asked(encoder, entry)}
+        case Answered():
+            return {"answered": entry.id, "value": encoder.encode(entry.value, ("answer",)), "expired": entry.expired}
+        case Recorded():
+            return {"recorded": entry.slot, "turn": entry.turn, "value": encoder.encode(entry.value, ("result",))}
+        case Cleared():
+            return {"cleared": True}

@@ -1,0 +1,71 @@
+"""The stored form of the pieces that entries and snapshots share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import attrs
+
+from actorgraph._core.commands import Path
+from actorgraph._core.entries import Asked, Question
+from actorgraph._errors import MigrationError
+from actorgraph._journal.classes import Classes
+from actorgraph._journal.codec import Decoder, Encoder
+from actorgraph._journal.records import structure
+
+Decode = Callable[[Any], Any]
+
+
+@attrs.frozen
+class Lost:
+    """Stands for a value whose class is gone. That matters only if its turn is still outstanding at the end."""
+
+    error: MigrationError
+
+
+def lenient(classes: Classes, plain: bool) -> Decode:
+    """Decodes the payloads, results and answers of one line."""
+    decoder, lost = Decoder(classes, plain), None
+
+    def decode(data: Any) -> Any:
+        nonlocal lost
+        if not isinstance(data, (list, dict)):
+            return decoder.decode(data) if lost is None else data
+        try:
+            # After one failure the back-references no longer line up.
+            return lost or decoder.decode(data)
+        except MigrationError as error:
+            lost = Lost(error)
+            return lost
+
+    return decode
+
+
+def dump_path(encoder: Encoder, path: Path) -> list[Any]:
+    return [encoder.encode(step, path) for step in path]
+
+
+def load_path(decode: Decode, data: Iterable[Any]) -> Path:
+    return tuple([decode(step) for step in data])
+
+
+def dump_updates(encoder: Encoder, parts: Iterable[tuple[Any, Any]]) -> list[Any]:
+    return [
+        [encoder.encode(update, ()), *([dump_path(encoder, path), n] for path, n in (offsets or {}).items())]
+        for update, offsets in parts
+    ]
+
+
+def load_updates(decode: Decode, data: Iterable[Sequence[Any]]) -> list[tuple[Any, Any]]:
+    return [(decode(update), {load_path(decode, p): n for p, n in offsets} or None) for update, *offsets in data]
+
+
+def dump_asked(encoder: Encoder, asked: Asked) -> dict[str, Any]:
+    question = attrs.asdict(asked.question, recurse=False)
+    question["payload"] = encoder.encode(asked.question.payload, ("payload",))
+    return {"question": question, "address": asked.address, "slot": asked.slot, "checked": asked.checked}
+
+
+def load_asked(decode: Decode, data: Any) -> Asked:
+    asked = structure(data, Asked)
+    question: Question = attrs.evolve(asked.question, payload=decode(asked.question.payload))
+    return attrs.evolve(asked, question=question)

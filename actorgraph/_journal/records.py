@@ -1,0 +1,196 @@
+"""The bytes of a thread: checksummed records, the groups that they form, and the summary.
+
+A group is what one save writes: lines of JSON, in as many records as they need. It counts only once its last
+record is there. docs/format.md describes the layout.
+"""
+
+import functools
+import json
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import attrs
+
+from actorgraph._errors import StoreError
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+T = TypeVar("T")
+
+FORMAT = 1
+RECORD_BYTES = 4 * 2**20
+
+ThreadStatus = Literal["running", "done", "paused", "cancelled", "failed", "stopped"]
+
+_HEADER = struct.Struct(">BBI")
+_FIRST, _LAST, _SNAPSHOT = 1, 2, 4
+_dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), check_circular=False).encode
+
+
+@attrs.frozen
+class Mark:
+    """The first line of a group that begins with a snapshot, which is its second line.
+
+    `back` is the number of records since the previous such group. A snapshot that `resets` was written under another
+    schema than the lines before it, so a reader may not skip it.
+    """
+
+    seq: int
+    back: int | None
+    resets: bool
+
+
+@attrs.frozen
+class Group:
+    """The lines of one save, which lie in the records from `position` up to `end`."""
+
+    position: int
+    end: int
+    mark: Mark | None
+    snapshot: bytes | None
+    entries: Sequence[bytes]
+
+
+@attrs.frozen(kw_only=True)
+class Summary:
+    """What is known of a thread without reading it.
+
+    `base` and `snapshot` are the positions of its oldest and newest snapshots. History begins after the commit
+    `floor`. `salt` makes its question ids and idempotency keys its own.
+    """
+
+    graph: str
+    salt: str
+    status: ThreadStatus
+    error: str | None = None
+    metadata: Any
+    updated: float = 0.0
+    base: int
+    snapshot: int
+    floor: int = 0
+
+
+def dump_line(data: Any) -> bytes:
+    return _dumps(data).encode("utf-8", "surrogatepass")
+
+
+def load_line(line: bytes) -> Any:
+    return json.loads(line.decode("utf-8", "surrogatepass"))
+
+
+def pack(position: int, mark: Mark | None, snapshot: bytes | None, entries: Sequence[bytes]) -> list[bytes]:
+    """The records of one group that starts at `position`."""
+    if mark is not None and snapshot is not None:
+        entries = [dump_line(attrs.asdict(mark)), snapshot, *entries]
+    body = b"\n".join(entries)
+    starts = range(0, len(body) or 1, RECORD_BYTES)
+    records = []
+    for index, start in enumerate(starts):
+        flags = (_FIRST if start == 0 else 0) | (_LAST if start == starts[-1] else 0) | (_SNAPSHOT if mark else 0)
+        records.append(_seal(flags, position + index, body[start : start + RECORD_BYTES]))
+    return records
+
+
+class Assembler:
+    """Makes groups of consecutive records. One that its writer never finished is passed over."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+        self._parts: list[bytes] = []
+
+    def add(self, record: bytes) -> Group | None:
+        flags, body = _unseal(record, self.position)
+        if not (flags & _FIRST or self._parts):
+            raise damaged(f"record {self.position} continues nothing")
+        self._parts = [body] if flags & _FIRST else [*self._parts, body]
+        self.position += 1
+        if not flags & _LAST:
+            return None
+        parts, self._parts = self._parts, []
+        text, start = b"".join(parts), self.position - len(parts)
+        lines = text.split(b"\n") if text else []
+        if not flags & _SNAPSHOT:
+            return Group(start, self.position, None, None, lines)
+        with reading(f"record {start}"):
+            return Group(start, self.position, structure(load_line(lines[0]), Mark), lines[1], lines[2:])
+
+
+def peek_mark(record: bytes, position: int) -> Mark:
+    """The mark of the group that starts with this record."""
+    flags, body = _unseal(record, position)
+    if not (flags & _FIRST and flags & _SNAPSHOT):
+        raise damaged(f"record {position} should begin a snapshot")
+    with reading(f"record {position}"):
+        return structure(load_line(body.partition(b"\n")[0]), Mark)
+
+
+def pack_summary(summary: Summary) -> bytes:
+    return _seal(0, -1, dump_line(attrs.asdict(summary, recurse=False)))
+
+
+def unpack_summary(data: bytes) -> Summary:
+    _, body = _unseal(data, -1)
+    with reading("the summary"):
+        return structure(load_line(body), Summary)
+
+
+def _seal(flags: int, position: int, body: bytes) -> bytes:
+    return _HEADER.pack(FORMAT, flags, _checksum(FORMAT, flags, position, body)) + body
+
+
+def _unseal(record: bytes, position: int) -> tuple[int, bytes]:
+    what = "the summary" if position < 0 else f"record {position}"
+    if len(record) < _HEADER.size:
+        raise damaged(f"{what} is cut short")
+    version, flags, checksum = _HEADER.unpack_from(record)
+    body = record[_HEADER.size :]
+    if checksum != _checksum(version, flags, position, body):
+        raise damaged(f"{what} fails its checksum")
+    if version != FORMAT:
+        raise StoreError(
+            f"This thread has format version {version}, and this release reads {FORMAT}. Upgrade actorgraph."
+        )
+    return flags, body
+
+
+def _checksum(version: int, flags: int, position: int, body: bytes) -> int:
+    # With the position in it, a record that is whole but in the wrong place fails too.
+    return zlib.crc32(body, zlib.crc32(struct.pack(">BBq", version, flags, position)))
+
+
+def damaged(what: str) -> StoreError:
+    return StoreError(f"The stored thread is damaged: {what}. Restore the store from a backup, or delete the thread.")
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Data that passed its checksum and still does not fit was not written by this library."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except Exception as error:
+        raise damaged(f"{what} is malformed ({type(error).__name__})") from error
+
+
+def structure(data: Any, cls: type[T]) -> T:
+    return _converter().structure(data, cls)
+
+
+@functools.cache
+def _converter() -> "Converter":
+    from cattrs import Converter
+
+    def exactly(value: Any, cls: type) -> Any:
+        if type(value) is not cls and not (cls is float and type(value) is int):
+            raise TypeError(f"expected {cls.__name__}")
+        return value
+
+    converter = Converter(forbid_extra_keys=True)
+    for cls in (bool, int, float, str):
+        converter.register_structure_hook(cls, exactly)
+    return converter
