@@ -146,8 +146,8 @@ class _Index:
     def __init__(self, schemas: tuple[Schema, ...]) -> None:
         self.count = len(_REGISTRATIONS)
         # A class that is defined and registered again, as in a notebook, takes the place of the earlier one.
-        latest = {each.cls: each for each in _REGISTRATIONS}.values()
-        latest = {(each.cls.__module__, each.cls.__qualname__, each.name): each for each in latest}.values()
+        by_class = {each.cls: each for each in _REGISTRATIONS}.values()
+        latest = {(each.cls.__module__, each.cls.__qualname__, each.name): each for each in by_class}.values()
         self.registered = {each.cls: each for each in latest}
         self.places: dict[type, str] = {}
         self.at: dict[str, set[type]] = {}
@@ -218,7 +218,8 @@ class _Index:
 def _descendants(bases: list[type]) -> Iterator[type]:
     seen = set(bases)
     for base in bases:
-        for cls in type.__subclasses__(base):
+        subclasses: list[type] = type.__subclasses__(base)
+        for cls in subclasses:
             if cls not in seen and ReadOnly not in cls.__mro__:
                 seen.add(cls)
                 bases.append(cls)
