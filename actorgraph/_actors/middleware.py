@@ -1,5 +1,6 @@
 """The base class of middleware."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,15 @@ class Middleware:
     `on_start` holds that run's data. A hook that raises fails the run.
     """
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for hook in ("on_start", "on_commit", "on_finish"):
+            if inspect.iscoroutinefunction(getattr(cls, hook)):
+                raise TypeError(
+                    f"{cls.__name__}.{hook} is async, and would never be awaited. Make it a quick `def`; "
+                    "wait in around_turn, or in a subscriber."
+                )
+
     def on_start(self, run: RunInfo) -> None:
         """The run begins."""
 
@@ -37,7 +47,8 @@ class Middleware:
         """Wrap one turn, with its retries and its handler. Return what a node returns.
 
         `call()` gives the node's answer as a `Command`. The update of a subgraph maps each field to the tuple of
-        values handed back for it; return it unchanged, or return another.
+        values handed back for it. Such a tuple, kept under its field in the update that you return, is still applied
+        value by value. A `ValidationError` raised here fails the run as itself, anything else as a `NodeError`.
         """
         return await call()
 

@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from actorgraph._actors.middleware import Middleware
+from actorgraph._errors import NodeError
 from actorgraph._plan.plan import Plan
 from actorgraph._state.schema import Schema
 
@@ -18,6 +19,7 @@ class Retry:
 
     The wait starts at `delay` seconds and grows by `factor` up to `max_delay`. `jitter`, from 0 to 1, is the share
     of each wait that may be cut at random. `on` is an exception class, a tuple of them, or a test of the exception.
+    A class also matches a subgraph's `NodeError` by its cause.
     """
 
     attempts: int = 3
@@ -32,14 +34,20 @@ class Retry:
 
 def backoff(retry: Retry, attempt: int, error: Exception) -> float | None:
     """The seconds to wait after a failed attempt, or None to give up."""
-    on = retry.on
-    if attempt >= retry.attempts or not (isinstance(error, on) if isinstance(on, (type, tuple)) else on(error)):
+    if attempt >= retry.attempts or not _covers(retry, error):
         return None
     try:
         wait = min(retry.delay * float(retry.factor) ** (attempt - 1), retry.max_delay)
     except OverflowError:
         wait = retry.max_delay if retry.delay else 0.0
     return float(wait * (1 - retry.jitter * random.random()))
+
+
+def _covers(retry: Retry, error: Exception) -> bool:
+    on = retry.on
+    if not isinstance(on, (type, tuple)):
+        return on(error)
+    return isinstance(error, on) or (isinstance(error, NodeError) and isinstance(error.__cause__, on))
 
 
 @attrs.frozen
@@ -62,7 +70,8 @@ class ActorFactory:
 class Subgraph:
     """An app as a node. `shared` names the fields whose updates go back to the parent; None stands for all.
 
-    `clashing` are fields of both graphs whose reducers differ, which only a node with `output` may have.
+    `clashing` are fields of both graphs whose reducers differ, which only a node with `output` may have. Between
+    two schemaless states, any entry stands for all keys.
     """
 
     program: "Program"

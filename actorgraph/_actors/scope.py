@@ -32,6 +32,8 @@ class Scope:
     """
 
     _nursery: trio.Nursery | None = None
+    _begun = False
+    _finished = False
     stopped = False
     error: RunError | None = None
 
@@ -67,12 +69,15 @@ class Scope:
         try:
             with ungrouped():
                 async with trio.open_nursery() as self._nursery:
-                    if first is not None:
-                        self.dispatch(first)
-                        self.stop_if_idle()
-                    await self._over.wait()
+                    try:
+                        if first is not None:
+                            self.dispatch(first)
+                            self.stop_if_idle()
+                        await self._over.wait()
+                    finally:
+                        # Cancellation does not reach the keeper, which must start no turn in a closing nursery.
+                        self.stop()
         finally:
-            self.stop()
             await self._retire_actors()
 
     def dispatch(self, decision: Decision) -> None:
@@ -107,6 +112,8 @@ class Scope:
 
     def actor(self, node: str) -> NodeActor:
         if node not in self.actors:
+            # An outside message may come before `serve`, and its actor must see the context that `on_start` sets.
+            self._start_middleware()
             self.actors[node] = self.new_actor(node)
         return self.actors[node]
 
@@ -193,6 +200,9 @@ class Scope:
 
     def tell(self, hook: Callable[..., object], *args: object) -> bool:
         """Call a hook of middleware that this scope owns. Returns whether it succeeded."""
+        if self._finished:
+            # The keeper may still hold a commit of a subgraph that was cancelled.
+            return False
         run = self.run
         info = RunInfo(
             run_id=run.id, graph=self.program.plan.name, thread_id=run.thread_id, metadata=run.metadata, path=self.path
@@ -207,6 +217,9 @@ class Scope:
         return True
 
     def _start_middleware(self) -> None:
+        if self._begun:
+            return
+        self._begun = True
         for middleware, scope in self.middleware:
             if scope is self and self.error is None and self.tell(middleware.on_start):
                 self._started.append(middleware)
@@ -215,3 +228,4 @@ class Scope:
         """Tell this scope's middleware how it ended."""
         while self._started:
             self.tell(self._started.pop().on_finish, "failed" if self.error else status, self.error)
+        self._finished = True

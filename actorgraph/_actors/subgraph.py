@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 Part = tuple[Mapping[str, Any], Offsets | None]
 
 
+class _Values(tuple[Any, ...]):
+    """The values that `source` hands back for `field`."""
+
+    source: "HandedBack"
+    field: str
+
+
 class HandedBack(Mapping[str, Any]):
     """A subgraph's updates. As a mapping, it gives the values handed back for each field."""
 
@@ -31,9 +38,10 @@ class HandedBack(Mapping[str, Any]):
         self.parts = tuple(parts)
 
     def __getitem__(self, field: str) -> tuple[Any, ...]:
-        values = tuple(update[field] for update, _ in self.parts if field in update)
+        values = _Values(update[field] for update, _ in self.parts if field in update)
         if not values:
             raise KeyError(field)
+        values.source, values.field = self, field
         return values
 
     def __iter__(self) -> Iterator[str]:
@@ -41,6 +49,22 @@ class HandedBack(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def reassembled(update: Any, schema: Schema) -> Any:
+    """An update that middleware copied from a subgraph's, in parts again: a tuple of values is not one value."""
+    if isinstance(update, HandedBack) or not isinstance(update, Mapping):
+        return update
+    kept = {name: value.source for name, value in update.items() if type(value) is _Values and value.field == name}
+    if not kept:
+        return update
+    parts: list[Part] = [
+        (FrozenDict({name: value for name, value in part.items() if kept.get(name) is source}), offsets)
+        for source in {id(source): source for source in kept.values()}.values()
+        for part, offsets in source.parts
+    ]
+    parts.append((detach(schema, {name: value for name, value in update.items() if name not in kept}), None))
+    return HandedBack([part for part in parts if part[0]])
 
 
 async def run_subgraph(work: Work, body: Subgraph) -> Any:
@@ -73,7 +97,7 @@ def _enter(work: Work, body: Subgraph, fresh: bool, state: Any) -> Callable[[], 
     """Runs in the keeper."""
     core, program, inputs = work.scope.core, body.program, work.turn.inputs
     if fresh:
-        value = inputs[0] if len(inputs) == 1 else None
+        value = inputs[0] if len(inputs) == 1 else inputs if any(item is not None for item in inputs) else None
         ledger, decision = core.enter(Entered(work.turn.id, state, work.seen), program.plan, program.schema, value)
         scope = child_scope(work, ledger)
     else:
@@ -98,11 +122,12 @@ async def _run(work: Work, scope: "Scope", decision: Decision) -> None:
 def _came_from(work: Work, error: RunError) -> None:
     """Let a child's failure pass through this turn as itself."""
     name = work.turn.node
-    if error.node is None:
-        error.node = name
-    else:
-        error.within = (name, *error.within)
-        error.add_note(f"In the subgraph {name!r}.")
+    for failure in (error, *error.others):
+        if failure.node is None:
+            failure.node = name
+        else:
+            failure.within = (name, *failure.within)
+            failure.add_note(f"In the subgraph {name!r}.")
     work.error = error
 
 
@@ -116,7 +141,7 @@ def _input(work: Work, body: Subgraph) -> Any:
 
 
 def _overlay(work: Work) -> Mapping[str, Any]:
-    """A mapping that was sent to the node sets the child's fields."""
+    """A mapping that makes a turn of its own, as a `Send` does, sets the child's fields."""
     turn = work.turn
     return turn.inputs[0] if len(turn.order) > 4 and isinstance(turn.inputs[0], Mapping) else {}
 
@@ -149,7 +174,7 @@ def _hand_back(work: Work, body: Subgraph, ledger: Ledger) -> Any:
 
 def _shared(work: Work, body: Subgraph, update: Mapping[str, Any], replaced: Mapping[str, Any]) -> Mapping[str, Any]:
     kept = {name: value for name, value in update.items() if name not in replaced}
-    for name in body.clashing.intersection(kept):
+    for name in kept if body.clashing and body.shared is None else sorted(body.clashing.intersection(kept)):
         work.error = ValidationError(
             f"The subgraph wrote {name!r}, which has another reducer in the parent. Return it from output=, or "
             "give both the same reducer.",

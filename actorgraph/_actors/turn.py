@@ -17,7 +17,7 @@ from actorgraph._actors.events import TurnStarted, describe
 from actorgraph._actors.messages import Ask, Parked, Work
 from actorgraph._actors.program import Function, Subgraph, backoff
 from actorgraph._actors.questions import BREAKPOINT, Pause
-from actorgraph._actors.subgraph import HandedBack, run_subgraph
+from actorgraph._actors.subgraph import HandedBack, reassembled, run_subgraph
 from actorgraph._core.commands import Command, Outcome, Send
 from actorgraph._errors import NodeError, RunError, ValidationError
 from actorgraph._state.detach import detach
@@ -56,17 +56,34 @@ async def take_turn(work: Work) -> Outcome | RunError | Ask | Parked:
 
 
 async def _through_middleware(work: Work, index: int) -> Command:
-    scope = work.scope
-    if index < len(scope.middleware):
-        call = partial(_through_middleware, work, index + 1)
-        answer = await scope.middleware[index][0].around_turn(scope.state, context_of(work), call)
-    else:
-        answer = await _supervise(work)
-    outcome = _outcome(work, answer)
-    update = answer.update if isinstance(answer, Command) else answer
+    answer = await (_around(work, index) if index < len(work.scope.middleware) else _supervise(work))
+    command = answer if isinstance(answer, Command) else Command(update=answer)
+    update = command.update
+    if isinstance(work.actor.node.body, Subgraph):
+        update = reassembled(update, work.scope.program.schema)
+    outcome = _outcome(work, Command(update=update, goto=command.goto, value=command.value))
     if not isinstance(update, HandedBack):
         update = outcome.updates[0][0] if outcome.updates else None
     return Command(update=update, goto=outcome.goto, value=outcome.value)
+
+
+async def _around(work: Work, index: int) -> Any:
+    """One middleware's part in a turn. Its own refusal of the update fails the run as the keeper's would."""
+    from_inside = []
+
+    async def call() -> Command:
+        try:
+            return await _through_middleware(work, index + 1)
+        except ValidationError as error:
+            from_inside.append(error)
+            raise
+
+    try:
+        return await work.scope.middleware[index][0].around_turn(work.scope.state, context_of(work), call)
+    except ValidationError as error:
+        if error not in from_inside:
+            error.node, work.error = work.turn.node, error
+        raise
 
 
 async def _supervise(work: Work) -> Any:

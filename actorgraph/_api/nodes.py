@@ -80,9 +80,10 @@ def _subgraph(child: Program, options: Mapping[str, Any], parent: Schema, found:
         for name in (["*"] if shared is None else shared)
         if not _alike(parent.field(name), child.schema.field(name))
     ]
-    if "output" not in options or shared is None:
+    if "output" not in options:
         found += [
-            f"shares the field {name!r} with its parent, but their reducers differ "
+            f"shares {'every key' if shared is None else f'the field {name!r}'} with its parent, but their reducers "
+            "differ "
             f"({_reducer(child.schema.field(name))} inside, {_reducer(parent.field(name))} outside). Give both the "
             "same reducer, rename one, or say what goes back with output=."
             for name in clashing

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict
 import trio
 
 from actorgraph._actors.program import Retry
+from actorgraph._api.callables import is_async
 from actorgraph._errors import suggest
 from actorgraph._plan.plan import JoinMode
 
@@ -48,7 +49,7 @@ def is_names(value: Any) -> bool:
 def _is_catchable(on: Any) -> bool:
     if isinstance(on, tuple):
         return all(isinstance(kind, type) and issubclass(kind, Exception) for kind in on)
-    return issubclass(on, Exception) if isinstance(on, type) else callable(on)
+    return issubclass(on, Exception) if isinstance(on, type) else callable(on) and not is_async(on)
 
 
 _Rules = Mapping[str, tuple[Callable[[Any], bool], str]]
@@ -77,7 +78,7 @@ _RETRY: _Rules = {
     "factor": (lambda value: is_number(value, 1), "a number of at least 1"),
     "max_delay": (lambda value: is_number(value, 0), "a number of seconds, 0 or more"),
     "jitter": (lambda value: type(value) is bool or (is_number(value, 0) and value <= 1), "a share from 0 to 1"),
-    "on": (_is_catchable, "an Exception class, a tuple of them, or a test of the exception"),
+    "on": (_is_catchable, "an Exception class, a tuple of them, or a quick `def` that tests the exception"),
 }
 
 

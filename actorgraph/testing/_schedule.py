@@ -1,0 +1,134 @@
+"""A seeded order for the turns of one run.
+
+Each turn stops at two gates: before it reads the state, and before it commits. One gate opens at a time, and only
+when nothing in the run moves by itself, so the order depends on the seed and not on how long any node takes.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import attrs
+import trio
+from trio.lowlevel import Task
+
+import actorgraph as ag
+
+# The node and its turn's number there, after those of the subgraph turns around it. A node's turns start in mailbox
+# order, so this does not depend on the order in which trio happens to run its tasks.
+_Key = tuple[tuple[str, int], ...]
+_enclosing: ContextVar[_Key] = ContextVar("actorgraph.testing.enclosing", default=())
+
+# Where trio waits for the clock, a thread or the operating system. Any other wait is for another task.
+_ENDS_BY_ITSELF = frozenset(
+    (
+        "sleep_until",
+        "run_sync",
+        "to_thread_run_sync",
+        "wait_readable",
+        "wait_writable",
+        "wait_kevent",
+        "wait_overlapped",
+    )
+)
+
+# How often a gate may be passed over. A loop that runs until another branch writes must get to see that write.
+_PATIENCE = 200
+
+
+@attrs.frozen
+class _Gate:
+    since: int
+    lot: float
+    opened: trio.Event = attrs.Factory(trio.Event)
+
+
+class Schedule(ag.Middleware):
+    """Holds the turns of one run, for `conduct` to let through."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._step = 0
+        self._started: Counter[tuple[_Key, str]] = Counter()
+        self._gates: dict[Task, _Gate] = {}
+        self._stirred = trio.Event()
+
+    async def around_turn(self, state: Any, ctx: ag.Context, call: Callable[[], Awaitable[ag.Command]]) -> Any:
+        outer = _enclosing.get()
+        self._started[outer, ctx.node] += 1
+        key = (*outer, (ctx.node, self._started[outer, ctx.node]))
+        _enclosing.set(key)
+        await self._wait_at(key, "read")
+        try:
+            command = await call()
+        except Exception:
+            await self._wait_at(key, "commit")
+            raise
+        await self._wait_at(key, "commit")
+        return command
+
+    async def _wait_at(self, key: _Key, name: str) -> None:
+        task = trio.lowlevel.current_task()
+        gate = self._gates[task] = _Gate(self._step, random.Random(ascii((self._seed, key, name))).random())
+        self._stirred.set()
+        try:
+            await gate.opened.wait()
+        finally:
+            del self._gates[task]
+
+    async def conduct(self, runner: Task) -> None:
+        """Open gates until cancelled. `runner` is the task that awaits the run."""
+        from trio.testing import wait_all_tasks_blocked
+
+        while True:
+            await wait_all_tasks_blocked()
+            moving = {task for task in _family(runner) if task not in self._gates and _moves_by_itself(task)}
+            if self._gates and not moving:
+                min(self._gates.values(), key=self._rank).opened.set()
+                self._step += 1
+            else:
+                await self._wait_for_a_step(moving)
+
+    def _rank(self, gate: _Gate) -> tuple[int, int, float]:
+        if self._step - gate.since > _PATIENCE + 2 * len(self._gates):
+            return 0, gate.since, gate.lot
+        # By lot alone, a long branch would seldom run to its end before a short one begins. So odd seeds go deep.
+        return 1, -gate.since if self._seed % 2 else 0, gate.lot
+
+    async def _wait_for_a_step(self, tasks: set[Task]) -> None:
+        self._stirred = trio.Event()
+        watch = _Watch(tasks, self._stirred)
+        trio.lowlevel.add_instrument(watch)
+        try:
+            await self._stirred.wait()
+        finally:
+            trio.lowlevel.remove_instrument(watch)
+
+
+@attrs.frozen(eq=False)
+class _Watch(trio.abc.Instrument):
+    """A task that wakes may go on to wait for another, and so never reach a gate to say that it has moved."""
+
+    tasks: set[Task]
+    stirred: trio.Event
+
+    def before_task_step(self, task: Task) -> None:
+        if task in self.tasks:
+            self.stirred.set()
+
+
+def _family(task: Task) -> Iterator[Task]:
+    stack = [task]
+    while stack:
+        yield (task := stack.pop())
+        for nursery in task.child_nurseries:
+            stack += nursery.child_tasks
+
+
+def _moves_by_itself(task: Task) -> bool:
+    return any(
+        frame.f_code.co_name in _ENDS_BY_ITSELF and frame.f_globals.get("__name__", "").startswith("trio.")
+        for frame, _ in task.iter_await_frames()
+    )

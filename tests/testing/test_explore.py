@@ -1,0 +1,154 @@
+import itertools
+import random
+import time
+
+import pytest
+import trio
+
+import actorgraph as ag
+from actorgraph.testing import explore
+from tests.supervision.support import alone, build, fan_out, gives, hangs, writes
+
+
+def values(report, name):
+    return sorted(ag.thaw(variant.value) for variant in report.fields[name])
+
+
+async def copy(state):
+    return {"y": state.x}
+
+
+async def test_it_finds_an_append_from_two_branches_and_passes_with_gather(autojump_clock):
+    report = await explore(build({"a": writes(log=["a"]), "b": writes(100, log=["b"])}).compile())
+    assert not report and list(report.fields) == ["log"]
+    assert values(report, "log") == [["a", "b"], ["b", "a"]]
+    assert "'log' depends on the order" in str(report) and "['b', 'a'] with seeds" in str(report)
+    mended = await explore(build({"a": writes(items=["a"]), "b": writes(100, items=["b"])}).compile())
+    assert mended.ok and str(mended) == "No result depends on the order, in 32 seeded runs."
+
+
+async def test_it_finds_a_read_of_what_a_sibling_writes_and_passes_with_an_edge(autojump_clock):
+    nodes = {"writer": writes(100, x=1), "reader": copy}
+    assert values(await explore(build(nodes).compile()), "y") == [0, 1]
+    assert await explore(build(nodes, "writer>reader").compile())
+    assert trio.current_time() == 2 * 32 * 100
+
+
+async def test_it_finds_a_read_of_what_the_end_of_a_long_branch_writes():
+    chain = {f"n{i}": writes() for i in range(30)} | {"n30": writes(x=1)}
+    edges = " ".join(f"{a}>{b}" for a, b in itertools.pairwise(chain))
+    assert values(await explore(build({**chain, "reader": copy}, edges).compile(), seeds=12), "y") == [0, 1]
+
+
+async def test_every_order_of_reads_and_commits_of_two_turns_comes_up():
+    async def count(state, ctx):
+        return {"log": [f"{ctx.input}{len(state.log)}"]}
+
+    report = await explore(fan_out(count, "ab").compile(), seeds=64)
+    assert values(report, "log") == [["a0", "b0"], ["a0", "b1"], ["b0", "a0"], ["b0", "a1"]]
+
+
+def tangle(pause):
+    async def step(state, ctx):
+        await trio.sleep(pause())
+        return {"log": [f"{ctx.input}{len(state.log)}"]}
+
+    def blocking(state):
+        time.sleep(pause())
+        return {"log": ["thread"]}
+
+    graph = fan_out(fan_out(step, "abc", concurrency=2).compile(), range(3), limiter=trio.CapacityLimiter(2))
+    return graph.add_node("thread", blocking).add_edge(ag.START, "thread").compile()
+
+
+async def logs(pause, seeds):
+    report = await explore(tangle(pause), seeds=seeds)
+    return [result.state.log for result in report.results.values()]
+
+
+def test_a_seed_replays_its_order_on_either_clock_whatever_the_nodes_sleep():
+    def jitter():
+        return random.random() / 1000
+
+    expected = trio.run(logs, lambda: 0, 8)
+    assert len({tuple(log) for log in expected}) == 8
+    assert trio.run(logs, jitter, 8) == expected
+    assert trio.run(logs, jitter, iter([5, 2]), clock=trio.testing.MockClock(autojump_threshold=0)) == [
+        expected[5],
+        expected[2],
+    ]
+
+
+async def test_it_needs_no_time_to_pass(mock_clock):
+    assert len(set(map(tuple, await logs(lambda: 0, 4)))) == 4
+
+
+async def test_it_looks_inside_subgraphs():
+    report = await explore(alone(alone(build({"writer": writes(x=1), "reader": copy}).compile())))
+    assert list(report.fields) == ["y"]
+
+
+async def test_it_reports_the_value_and_passes_over_a_racer_that_never_ends():
+    async def echo(state, ctx):
+        return ag.Command(value=ctx.input)
+
+    nodes = {"a": gives("a"), "b": gives("b"), "never": hangs, "j": (echo, {"join": "first"})}
+    assert values(await explore(build(nodes, "a>j b>j never>j").compile()), "result.value") == ["a", "b"]
+
+
+async def test_it_reports_failing_in_some_orders_with_a_seed_that_fails_again():
+    async def divide(state):
+        return {"y": 1 // state.x}
+
+    app = build({"writer": writes(x=1), "reader": divide}).compile()
+    report = await explore(app)
+    assert values(report, "result.status") == ["done", "failed"] and "ZeroDivisionError" in str(report)
+    seed = next(iter(report.failures))
+    assert (await explore(app, seeds=[seed])).failures[seed].node == "reader"
+
+
+async def test_failing_in_every_order_is_not_ok():
+    report = await explore(build({"a": writes(x=1), "b": writes(x=2)}).compile(), seeds=4)
+    assert not report.ok and not report.fields and "4 of 4 runs failed" in str(report)
+
+
+async def test_it_tells_an_absent_key_from_none_and_takes_nan_for_itself():
+    async def maybe(state):
+        return {"seen": None} if "nan" in state else None
+
+    async def nan(state):
+        return {"nan": float("nan")}
+
+    report = await explore(build({"a": nan, "b": maybe}, schema=None).compile())
+    assert list(report.fields) == ["seen"] and "absent with seed" in str(report)
+
+
+async def test_turns_may_wait_for_each_other(autojump_clock):
+    async def meet(state, ctx):
+        ready = ctx.deps.setdefault(ctx.run_id, {"a": trio.Event(), "b": trio.Event()})
+        await trio.sleep(1)
+        ready[ctx.node].set()
+        for event in ready.values():
+            await event.wait()
+
+    assert await explore(build({"a": meet, "b": meet}).compile(), seeds=8, deps={})
+
+
+async def test_a_loop_that_waits_for_a_siblings_write_is_not_starved_of_it():
+    graph = build({"writer": writes(x=1), "poll": writes()})
+    graph.add_conditional_edges("poll", lambda state: ag.END if state.x else "poll", ["poll"])
+    assert await explore(graph.compile(), seeds=6, max_steps=500)
+
+
+async def test_it_can_be_cancelled_and_its_errors_are_not_grouped(autojump_clock):
+    with trio.move_on_after(1) as scope:
+        await explore(alone(hangs))
+    assert scope.cancelled_caught
+    with pytest.raises(TypeError, match="max_steps"):
+        await explore(alone(hangs), max_step=1)
+
+
+@pytest.mark.parametrize("seeds", [0, -1, [], "12", 1.5, True])
+async def test_seeds_that_would_try_nothing_are_refused(seeds):
+    with pytest.raises(ValueError, match="seeds must be"):
+        await explore(alone(hangs), seeds=seeds)
