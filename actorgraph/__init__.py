@@ -21,6 +21,8 @@ from actorgraph._actors.writer import Every
 from actorgraph._api.app import App, open_keeper
 from actorgraph._api.graph import Graph
 from actorgraph._api.handles import Keeper, Run
+from actorgraph._api.host import Host, open_host
+from actorgraph._api.hosted import HostedRun
 from actorgraph._api.runner import Resume
 from actorgraph._api.store import Store, open_store
 from actorgraph._api.stored import Snapshot, StoredThread, ThreadInfo
@@ -89,6 +91,8 @@ __all__ = [
     "Gap",
     "Graph",
     "GraphError",
+    "Host",
+    "HostedRun",
     "Interrupted",
     "Keeper",
     "Lagged",
@@ -139,6 +143,7 @@ __all__ = [
     "maximum",
     "merge",
     "minimum",
+    "open_host",
     "open_keeper",
     "open_store",
     "overwrite",

@@ -1,0 +1,247 @@
+import gc
+import weakref
+from collections.abc import Sequence
+
+import pytest
+import trio
+
+import actorgraph as ag
+
+
+@ag.state
+class Chat:
+    log: Sequence[str] = ag.field(reducer=ag.append)
+    mode: str = ""
+
+
+async def reply(state, ctx):
+    await trio.sleep(5)
+    if state.mode == "fail":
+        raise OSError("down")
+    if state.mode == "ask":
+        return {"log": [f"{await ctx.interrupt('ok', expect=bool)} {ctx.deps}"], "mode": ""}
+    return {"log": ["reply"]}
+
+
+def chat(name="chat", **options):
+    return ag.Graph(Chat).add_node("reply", reply).add_edge(ag.START, "reply").compile(name=name, **options)
+
+
+APP = chat()
+
+
+@pytest.fixture
+async def store():
+    async with ag.open_store("memory://") as store:
+        yield store
+
+
+@pytest.fixture
+async def host(store):
+    async with ag.open_host(store) as host:
+        yield host
+
+
+async def test_a_run_outlives_the_task_that_started_it(host, autojump_clock):
+    async with trio.open_nursery() as nursery:
+        run = await host.start(APP, {"log": ["hi"]}, thread="t")
+        nursery.cancel_scope.cancel()
+    assert host.get("t") is run
+    assert (await run.wait()).state.log == ["hi", "reply"]
+    assert host.get("t") is None
+
+
+async def test_the_input_is_stored_when_start_returns(host, store, autojump_clock):
+    run = await host.start(APP, {"log": ["hi"]})
+    snapshot = await store.thread(run.thread_id).load()
+    assert (snapshot.status, snapshot.state["log"]) == ("running", ["hi"])
+
+
+async def test_a_run_fails_alone(host, autojump_clock):
+    bad = await host.start(APP, {"mode": "fail"}, thread="bad")
+    good = await host.start(APP, {}, thread="good")
+    with pytest.raises(ag.NodeError, match="down"):
+        await bad.wait()
+    assert (await good.wait()).status == "done"
+    with pytest.raises(ag.ThreadUnfinished):
+        await host.start(APP, {}, thread="bad")
+
+
+async def test_bad_input_is_refused_by_start_and_frees_the_thread(host, autojump_clock):
+    with pytest.raises(ag.ValidationError, match="lgo"):
+        await host.start(APP, {"lgo": []}, thread="t")
+    assert (await (await host.start(APP, {}, thread="t")).wait()).status == "done"
+
+
+async def test_a_busy_thread_rejects_by_default_and_takes_input_once_waited_for(host, autojump_clock):
+    first = await host.start(APP, {}, thread="t")
+    with pytest.raises(ag.ThreadBusy):
+        await host.start(APP, {}, thread="t")
+    await first.wait()
+    assert (await (await host.start(APP, {}, thread="t")).wait()).state.log == ["reply", "reply"]
+
+
+async def test_queued_runs_return_at_once_and_go_in_order(host, autojump_clock):
+    await host.start(APP, {"log": ["0"]}, thread="t")
+    runs = [await host.start(APP, {"log": [str(n)]}, thread="t", on_busy="queue") for n in (1, 2, 3)]
+    assert trio.current_time() == 0 and all(run.queued for run in runs)
+    runs[1].cancel()
+    assert (await runs[2].wait()).state.log == ["0", "reply", "1", "reply", "3", "reply"]
+    assert trio.current_time() == 15
+    with pytest.raises(ag.RunEnded):
+        await runs[1].wait()
+
+
+@pytest.mark.parametrize("on_busy", ["queue", "cancel"])
+async def test_bad_input_neither_queues_nor_cancels(host, on_busy, autojump_clock):
+    first = await host.start(APP, {}, thread="t")
+    with pytest.raises(ag.ValidationError):
+        await host.start(APP, {"mode": 3}, thread="t", on_busy=on_busy)
+    assert (await first.wait()).status == "done"
+
+
+async def test_on_busy_cancel_replaces_the_run_and_the_queue(host, autojump_clock):
+    first = await host.start(APP, {"log": ["a"]}, thread="t")
+    queued = await host.start(APP, {"log": ["b"]}, thread="t", on_busy="queue")
+    last = await host.start(APP, {"log": ["c"]}, thread="t", on_busy="cancel")
+    assert (await first.wait()).status == "cancelled"
+    assert (await last.wait()).state.log == ["a", "c", "reply"]
+    with pytest.raises(ag.RunEnded):
+        await queued.wait()
+
+
+async def test_a_paused_thread_is_busy_and_its_queue_moves_after_the_answer(host, autojump_clock):
+    paused = await (await host.start(APP, {"mode": "ask"}, thread="t", deps="client")).wait()
+    with pytest.raises(ag.ThreadBusy, match="answer"):
+        await host.start(APP, {}, thread="t")
+    queued = await host.start(APP, {"log": ["next"]}, thread="t", on_busy="queue")
+    await trio.sleep(60)
+    with pytest.raises(ag.AnswerError):
+        await host.answer(APP, "t", paused.interrupts[0].id, "yes")
+    await host.answer(APP, "t", paused.interrupts[0].id, True)
+    assert (await queued.wait()).state.log == ["True client", "next", "reply"]
+
+
+async def test_two_answers_at_once_reach_one_run(host, autojump_clock):
+    async def ask(state, ctx):
+        answer = await ctx.interrupt("q", ctx.input)
+        await trio.sleep(1)
+        return {"log": [answer]}
+
+    graph = ag.Graph(Chat).add_node("ask", ask)
+    app = graph.add_conditional_edges(ag.START, lambda s: [ag.Send("ask", n) for n in (1, 2)], ["ask"]).compile()
+    paused = await (await host.start(app, {}, thread="t")).wait()
+    async with trio.open_nursery() as nursery:
+        for question in paused.interrupts:
+            nursery.start_soon(host.answer, app, "t", question.id, f"to {question.payload}")
+    done = await host.wait(app, "t")
+    assert (done.status, sorted(done.state.log), trio.current_time()) == ("done", ["to 1", "to 2"], 1)
+
+
+@pytest.mark.parametrize("mode", ["", "ask"])
+async def test_cancel_voids_a_running_or_paused_thread(host, mode, autojump_clock):
+    await host.start(APP, {"mode": mode}, thread="t")
+    await trio.sleep(10 if mode else 1)
+    await host.cancel(APP, "t")
+    snapshot = await host.wait(APP, "t")
+    assert (snapshot.status, snapshot.interrupts, snapshot.next) == ("cancelled", (), ())
+
+
+async def test_events_go_on_across_runs_and_resume_by_id(host, autojump_clock):
+    async with host.events("t") as events:
+        for _ in range(2):
+            await (await host.start(APP, {}, thread="t")).wait()
+        seen = [await anext(events) for _ in range(11)]
+    assert [event.id for event in seen] == list(range(1, 12))
+    assert [event.seq for event in seen if isinstance(event, ag.Change)] == [1, 2, 3]
+    async with host.events("t", since=9) as events:
+        assert [await anext(events), await anext(events)] == seen[9:]
+    with pytest.raises(ValueError, match="slow"):
+        host.events("t", overflow="block")
+
+
+async def test_max_runs_makes_start_wait(store, autojump_clock):
+    async with ag.open_host(store, max_runs=2) as host:
+        for _ in range(2):
+            await host.start(APP, {})
+        with trio.move_on_after(1):
+            await host.start(APP, {}, thread="withdrawn")
+        await host.start(APP, {})
+        assert trio.current_time() == 5
+    assert [info.status for info in await store.threads()] == ["done"] * 3
+
+
+async def test_leaving_drains_and_ends_subscriptions(store, autojump_clock):
+    async with ag.open_host(store) as host:
+        events = host.events("t")
+        await host.start(APP, {}, thread="t", keep_alive=True)
+        await host.start(APP, {}, thread="t", on_busy="queue")
+    assert (await store.thread("t").load()).state["log"] == ["reply", "reply"]
+    assert [event.status async for event in events if event.type == "run_finished"] == ["done", "done"]
+    with pytest.raises(ag.RunEnded):
+        await host.start(APP, {})
+
+
+async def test_a_queue_behind_a_pause_does_not_hold_up_closing(store, autojump_clock):
+    async with ag.open_host(store) as host:
+        await (await host.start(APP, {"mode": "ask"}, thread="t")).wait()
+        queued = [await host.start(APP, {}, thread="t", on_busy="queue") for _ in range(2)]
+    assert trio.current_time() == 5
+    for run in queued:
+        with pytest.raises(ag.RunEnded, match="not stored"):
+            await run.wait()
+
+
+async def test_runs_past_the_drain_time_are_stopped_and_recovered(store, autojump_clock):
+    async with ag.open_host(store, drain=1) as host:
+        await host.start(APP, {}, thread="t")
+        await host.start(chat("other"), {}, thread="u")
+    assert [info.status for info in await store.threads()] == ["stopped", "stopped"]
+    async with ag.open_host(store) as host:
+        assert [run.thread_id for run in await host.recover(APP)] == ["t"]
+    assert [info.status for info in await store.threads()] == ["done", "stopped"]
+
+
+async def test_recover_keeps_watching(host, store, autojump_clock):
+    assert await host.recover(APP, deps="client") == []
+    with trio.move_on_after(1):
+        await APP.thread("t", store).run({"mode": "ask"})
+    await trio.sleep(20)
+    (question,) = (await store.thread("t").load()).interrupts
+    assert (await (await host.answer(APP, "t", question.id, True)).wait()).state.log == ["True client"]
+
+
+@pytest.mark.xfail(strict=True, reason="Resume({}) releases interrupt_before")
+async def test_recovery_does_not_release_interrupt_before(host, store, autojump_clock):
+    graph = ag.Graph(Chat).add_node("slow", reply).add_node("pay", reply)
+    app = graph.add_edge(ag.START, "slow").add_edge(ag.START, "pay").compile(interrupt_before=["pay"])
+    with trio.move_on_after(1):
+        await app.thread("t", store).run({})
+    (run,) = await host.recover(app)
+    assert [question.node for question in (await run.wait()).interrupts] == ["pay"]
+
+
+async def test_an_error_in_the_block_comes_out_as_itself_and_stops_the_runs(store, autojump_clock):
+    with pytest.raises(KeyError):
+        async with ag.open_host(store) as host:
+            await host.start(APP, {}, thread="t")
+            raise KeyError
+    assert (await store.thread("t").info()).status == "stopped"
+
+
+async def test_a_thread_of_another_graph_is_refused(host, autojump_clock):
+    await (await host.start(APP, {}, thread="t")).wait()
+    with pytest.raises(ag.GraphError, match="belongs to the graph 'chat'"):
+        await host.start(chat("other"), {}, thread="t")
+
+
+async def test_with_no_store_named_threads_last_and_unnamed_runs_leave_nothing(autojump_clock):
+    async with ag.open_host() as host:
+        for _ in range(2):
+            result = await (await host.start(APP, {}, thread="t")).wait()
+        assert result.state.log == ["reply", "reply"]
+        state = weakref.ref((await (await host.start(APP, {})).wait()).state)
+        await trio.sleep(1)
+        gc.collect()
+        assert state() is None
+        assert [info.id for info in await host.store.threads()] == ["t"]
