@@ -19,7 +19,7 @@ class Retry:
 
     The wait starts at `delay` seconds and grows by `factor` up to `max_delay`. `jitter`, from 0 to 1, is the share
     of each wait that may be cut at random. `on` is an exception class, a tuple of them, or a test of the exception.
-    A class also matches a subgraph's `NodeError` by its cause.
+    A class also matches a subgraph's `NodeError` by its cause, and a group in which it matches every error.
     """
 
     attempts: int = 3
@@ -44,10 +44,15 @@ def backoff(retry: Retry, attempt: int, error: Exception) -> float | None:
 
 
 def _covers(retry: Retry, error: Exception) -> bool:
-    on = retry.on
-    if not isinstance(on, (type, tuple)):
-        return on(error)
-    return isinstance(error, on) or (isinstance(error, NodeError) and isinstance(error.__cause__, on))
+    return _matches(error, retry.on) if isinstance(retry.on, (type, tuple)) else retry.on(error)
+
+
+def _matches(error: BaseException | None, kinds: type | tuple[type, ...]) -> bool:
+    if isinstance(error, kinds):
+        return True
+    if isinstance(error, ExceptionGroup):
+        return all(_matches(inner, kinds) for inner in error.exceptions)
+    return isinstance(error, NodeError) and _matches(error.__cause__, kinds)
 
 
 @attrs.frozen

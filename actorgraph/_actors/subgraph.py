@@ -70,9 +70,8 @@ def reassembled(update: Any, schema: Schema) -> Any:
 async def run_subgraph(work: Work, body: Subgraph) -> Any:
     """Run the child to its end. A turn that was paused or stopped goes on inside it; a retry starts it afresh."""
     fresh = work.attempt > 1 or work.turn.id not in work.scope.core.ledger.children
-    given = _input(work, body) if fresh else None
     try:
-        state = body.program.schema.initial(given, checked_by=_vouching(work, body)) if fresh else None
+        state = _first_state(work, body) if fresh else None
         scope, decision = await work.scope.run.keeper.call_within(work, lambda: _enter(work, body, fresh, state))
         await _run(work, scope, decision)
     except RunError as error:
@@ -131,24 +130,31 @@ def _came_from(work: Work, error: RunError) -> None:
     work.error = error
 
 
-def _input(work: Work, body: Subgraph) -> Any:
+def _first_state(work: Work, body: Subgraph) -> Any:
+    parent, child, turn = work.scope.program.schema, body.program.schema, work.turn
     if body.input is not None:
-        return _convert(body.input, work.scope.state, work)
-    fields = body.program.schema.fields
-    values = work.scope.program.schema.values(work.scope.state)
-    given = {name: value for name, value in values.items() if fields is None or name in fields}
-    return {**given, **_overlay(work)}
+        return child.initial(_convert(body.input, work.scope.state, work))
+    # Only an arrival that makes a turn of its own, as a `Send` does, sets the child's fields.
+    sent = turn.inputs[0] if len(turn.order) > 4 else None
+    if child.cls is child.state_type and isinstance(sent, child.state_type):
+        return child.initial(sent)
+    inherited = _inherited(parent, child, work.scope.state)
+    if isinstance(sent, Mapping) and sent:
+        return child.initial({**inherited, **sent})
+    return child.initial(inherited, checked_by=parent)
 
 
-def _overlay(work: Work) -> Mapping[str, Any]:
-    """A mapping that makes a turn of its own, as a `Send` does, sets the child's fields."""
-    turn = work.turn
-    return turn.inputs[0] if len(turn.order) > 4 and isinstance(turn.inputs[0], Mapping) else {}
-
-
-def _vouching(work: Work, body: Subgraph) -> Schema | None:
-    """The parent's schema, if all of the child's input comes from the parent's state and so needs no new check."""
-    return None if body.input or _overlay(work) else work.scope.program.schema
+def _inherited(parent: Schema, child: Schema, state: Any) -> dict[str, Any]:
+    """The parent's values for the fields that the child has too, also within channels of different classes."""
+    if child.fields is None:
+        return dict(parent.values(state))
+    values = parent.values(state)
+    given = {name: values[name] for name in child.fields if name in values}
+    for name, value in given.items():
+        outer, inner = parent.field(name).channel, child.fields[name].channel
+        if outer is not None and inner is not None and outer.cls is not inner.cls:
+            given[name] = _inherited(outer, inner, value)
+    return given
 
 
 def _convert(function: Function, state: Any, work: Work) -> Any:

@@ -4,6 +4,7 @@ Each turn stops at two gates: before it reads the state, and before it commits. 
 when nothing in the run moves by itself, so the order depends on the seed and not on how long any node takes.
 """
 
+import math
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
@@ -128,7 +129,7 @@ def _family(task: Task) -> Iterator[Task]:
 
 
 def _moves_by_itself(task: Task) -> bool:
-    return any(
-        frame.f_code.co_name in _ENDS_BY_ITSELF and frame.f_globals.get("__name__", "").startswith("trio.")
-        for frame, _ in task.iter_await_frames()
-    )
+    for frame, _ in task.iter_await_frames():
+        if frame.f_code.co_name in _ENDS_BY_ITSELF and frame.f_globals.get("__name__", "").startswith("trio."):
+            return bool(frame.f_locals.get("deadline") != math.inf)
+    return False

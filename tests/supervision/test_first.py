@@ -87,6 +87,12 @@ async def test_a_racer_that_fails_first_fails_the_run(autojump_clock):
     assert (await failure(graph.compile())).node == "a"
 
 
+async def test_a_handler_lets_a_failed_racer_drop_out(autojump_clock):
+    racer = (fails(OSError()), {"on_error": lambda state, error: ag.Command(goto=ag.END)})
+    graph = build({"a": racer, "b": gives("b", 1), "j": FIRST}, "a>j b>j")
+    assert (await graph.compile().run()).state.log == ["b", "won: b"]
+
+
 async def test_outside_messages_race_apart(autojump_clock):
     async def echo(state, ctx):
         await trio.sleep(ctx.input)

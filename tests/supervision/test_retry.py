@@ -52,6 +52,12 @@ async def test_only_the_named_errors_are_retried(on, autojump_clock):
     assert len(times) == 1
 
 
+async def test_a_group_is_retried_only_if_all_of_its_errors_are_named(autojump_clock):
+    for errors, attempts in (([KeyError(), KeyError()], 3), ([KeyError(), OSError()], 1)):
+        error = await failure(alone(fails(ExceptionGroup("", errors)), retry=ag.Retry(on=KeyError)))
+        assert error.report.turns[0].attempts == attempts
+
+
 async def test_a_retry_reads_the_newest_state_and_overwrites_nothing_unseen(autojump_clock):
     async def copy(state, ctx):
         if not state.x:

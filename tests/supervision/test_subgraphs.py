@@ -94,6 +94,33 @@ async def test_a_sent_mapping_sets_the_childs_fields_and_is_its_input(autojump_c
     assert (sorted(state.log), state.x) == (["a 1 a", "b 2 b"], 1)
 
 
+async def test_a_sent_state_is_where_the_child_starts(autojump_clock):
+    async def node(state):
+        return {"log": [f"{state.private} {state.x}"]}
+
+    assert (await fan_out(inner(node), [Inner(private="a")]).compile().run({"x": 1})).state.log == ["a 0"]
+
+
+async def test_a_child_may_know_only_part_of_a_channel(autojump_clock):
+    @ag.state
+    class OnlyX:
+        x: int = 0
+
+    @ag.state
+    class Child:
+        part: OnlyX = ag.channel()
+
+    @ag.state
+    class Parent:
+        part: Log = ag.channel()
+
+    async def node(state):
+        return {"part": {"x": state.part.x + 1}}
+
+    app = build({"sub": build({"n": node}, schema=Child).compile()}, schema=Parent).compile()
+    assert (await app.run({"part": {"x": 1, "y": 5}})).state.part == Log(x=2, y=5)
+
+
 async def test_a_sent_mapping_with_an_unknown_field_is_refused(autojump_clock):
     error = await failure(fan_out(inner(hangs), [{"privat": "a"}]).compile(), ag.ValidationError)
     assert error.node == "n" and "'private'" in str(error)

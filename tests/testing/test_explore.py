@@ -92,8 +92,14 @@ async def test_it_reports_the_value_and_passes_over_a_racer_that_never_ends():
     async def echo(state, ctx):
         return ag.Command(value=ctx.input)
 
-    nodes = {"a": gives("a"), "b": gives("b"), "never": hangs, "j": (echo, {"join": "first"})}
-    assert values(await explore(build(nodes, "a>j b>j never>j").compile()), "result.value") == ["a", "b"]
+    nodes = {
+        "a": gives("a"),
+        "b": gives("b"),
+        "never": hangs,
+        "inf": writes(float("inf")),
+        "j": (echo, {"join": "first"}),
+    }
+    assert values(await explore(build(nodes, "a>j b>j never>j inf>j").compile()), "result.value") == ["a", "b"]
 
 
 async def test_it_reports_failing_in_some_orders_with_a_seed_that_fails_again():
