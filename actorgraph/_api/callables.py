@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,18 +11,18 @@ from actorgraph._actors.program import Function
 from actorgraph._state.fields import takes
 
 
-def read_function(fn: Any) -> Function | None:
+def read_function(fn: Any, second: tuple[str, ...] = ("ctx", "context")) -> Function | None:
     """`fn` as a function of one or two arguments, or None if it is not one.
 
-    It gets the second only if it asks: by a parameter with no default, or one named `ctx` or `value`. So
-    `lambda state, i=i: ...` keeps its `i`.
+    It gets the second only if it asks: by a parameter with no default, with a name in `second`, or annotated
+    `Context`. So `lambda state, i=i: ...` keeps its `i`.
     """
     if not callable(fn) or _any_layer(fn, inspect.isgeneratorfunction) or _any_layer(fn, inspect.isasyncgenfunction):
         return None
     one, two = takes(fn, 1), takes(fn, 2)
     if not (one or two):
         return None
-    return Function(fn, is_async(fn), two and (not one or _second_parameter(fn) in ("ctx", "value")))
+    return Function(fn, is_async(fn), two and (not one or _asks(fn, second)))
 
 
 def is_async(fn: Any) -> bool:
@@ -35,8 +36,11 @@ def makes_actors(fn: Any) -> bool:
         return issubclass(target, Actor)
     if not callable(fn) or is_async(fn) or not takes(fn, 0):
         return False
-    if takes(fn, 1) and "Actor" not in str(getattr(target, "__annotations__", {}).get("return")):
+    returns = str(getattr(target, "__annotations__", {}).get("return", ""))
+    if re.search(r"^None$|\b(dict|Mapping|Update|Command)\b", returns) and "Actor" not in returns:
         return False
+    if takes(fn, 1):
+        return "Actor" in returns or _mentions_actor(target)
     code = getattr(target, "__code__", None)
     return code is None or bool(code.co_names or code.co_freevars or code.co_argcount)
 
@@ -66,8 +70,21 @@ def _any_layer(fn: Any, test: Callable[[Any], bool]) -> bool:
     return test(fn) or (not isinstance(fn, type) and callable(fn) and test(type(fn).__call__))
 
 
-def _second_parameter(fn: Any) -> str | None:
+def _asks(fn: Any, names: tuple[str, ...]) -> bool:
     try:
-        return [*inspect.signature(fn).parameters, None, None][1]
+        parameter = list(inspect.signature(fn).parameters.values())[1]
+    except (ValueError, IndexError):
+        return False
+    return parameter.name in names or re.search(r"\bContext\b", str(parameter.annotation)) is not None
+
+
+def _mentions_actor(fn: Any) -> bool:
+    """Tells `lambda i=i: Worker(i)` from a node whose state parameter has a default."""
+    if not inspect.isfunction(fn):
+        return False
+    try:
+        found = inspect.getclosurevars(fn)
     except ValueError:
-        return None
+        return False
+    values = (*found.nonlocals.values(), *found.globals.values())
+    return any(isinstance(value, type) and issubclass(value, Actor) for value in values)

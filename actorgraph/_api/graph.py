@@ -7,7 +7,6 @@ from typing import Any, Generic, Literal, Self, Unpack, overload
 from actorgraph._actors.events import S
 from actorgraph._actors.middleware import Middleware
 from actorgraph._actors.program import Node, Program, Subgraph
-from actorgraph._actors.subscription import names
 from actorgraph._api.app import App, middleware_problems
 from actorgraph._api.callables import read_function
 from actorgraph._api.nodes import build_node
@@ -66,11 +65,11 @@ class Graph(Generic[S]):
     def add_edge(self, source: str | Sequence[str], target: str) -> Self:
         """Lead from `source`, or from each of several, to `target`. Arrivals join without being declared."""
         sources = [source] if isinstance(source, str) else source
-        if is_names(sources) and isinstance(target, str):
+        if is_names(sources) and sources and isinstance(target, str):
             for name in sources:
                 self._edges.setdefault(name, []).append(target)
         else:
-            self._problems.append(f"add_edge({source!r}, {target!r}) needs a name or a list of names, then one name.")
+            self._problems.append(f"add_edge({source!r}, {target!r}) is unusable. Give a name or several, then one name.")
         return self
 
     def add_sequence(self, nodes: Iterable[tuple[str, NodeCode]]) -> Self:
@@ -97,7 +96,7 @@ class Graph(Generic[S]):
         It returns a name (or a label, if `targets` maps labels to names), `END`, a `Send`, or a list of those. An
         empty list or None goes to `otherwise`, and without one is a `RoutingError`.
         """
-        function = read_function(router)
+        function = read_function(router, ("value",))
         if function is None or function.is_async:
             self._problems.append(f"The router after {source!r} must be a quick `def` of (state) or (state, value).")
         found = list(targets.values()) if isinstance(targets, Mapping) else targets
@@ -124,7 +123,7 @@ class Graph(Generic[S]):
 
         `defaults` are options for every node. A run pauses before each turn of the nodes in `interrupt_before`.
         """
-        middleware, stops = tuple(middleware), names(interrupt_before)
+        middleware, stops = _listed(middleware), _listed(interrupt_before)
         problems = [*self._problems, *middleware_problems(middleware), *self._unknown_names(stops)]
         if not isinstance(name, str) or not name:
             problems.append(f"{name!r} cannot name a graph. Give a non-empty string.")
@@ -163,5 +162,11 @@ class Graph(Generic[S]):
                     "Add it with add_node, or correct the name."
                 )
         for name in stops:
-            if name not in self._nodes:
+            if not isinstance(name, str) or name not in self._nodes:
                 yield f"interrupt_before names the unknown node {name!r}.{suggest(name, self._nodes)} Correct the name."
+
+
+def _listed(given: Any) -> tuple[Any, ...]:
+    if given is None:
+        return ()
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)

@@ -97,7 +97,7 @@ class Core:
             if seen < ledger.seq and ledger.recent.writes:
                 ledger.recent.check(write.places, seen, turn.node)
         routes, result = route(self.plan, turn.node, turn.laps, state, outcome, self.schema.max_nesting)
-        return self._step(Step(turn.id, turn.node, write, routes, result), state, (turn.node, turn.laps))
+        return self._step(Step(turn.id, turn.node, write, routes, result), state, turn)
 
     def enter(self, entry: Entered, plan: Plan, schema: Schema, value: Any) -> tuple[Ledger, Decision]:
         """Start a turn's subgraph afresh, with `value` as the input of its first turns."""
@@ -162,9 +162,9 @@ class Core:
             sealed.update(path for path, count in applied.gathered if count is None)
         return state, Write(parts, effect, list(dict.fromkeys(places)), gathered)
 
-    def _step(self, step: Step, state: Any, left: Spot | None) -> Decision:
+    def _step(self, step: Step, state: Any, turn: Turn | None) -> Decision:
         ledger = self.ledger
-        if len(ledger.turns) + len(step.routes) - (left is not None) > self.max_pending:
+        if len(ledger.turns) + len(step.routes) - (turn is not None) > self.max_pending:
             raise StepLimitError(
                 f"{step.node!r} would make more than {self.max_pending:,} turns outstanding. Send the work in "
                 "batches, or raise max_pending.",
@@ -174,25 +174,44 @@ class Core:
             self.log(ledger.address, step)
         epoch, began, joins = ledger.advance(step, state)
         decision = Decision(step.write, ledger.state, ledger.seq, began)
+        left = None if turn is None else (turn.node, turn.laps)
+        if joins and (turn is None or (len(turn.order) == 4 and left not in epoch.counts)):
+            joins = self._fire_followers(step.node, epoch, joins, decision)
         if epoch.watchers and left is not None and left not in epoch.counts:
             joins += epoch.watchers.pop(left, ())
         if joins:
             self._test_joins(epoch, joins, decision)
         return decision
 
+    def _fire_followers(self, node: str, epoch: Epoch, joins: list[Spot], decision: Decision) -> list[Spot]:
+        """Fire the joins that only `node` leads to, and return the others.
+
+        `node` passed the join test itself, so they need none. A wide fork would otherwise test each branch against
+        all the others.
+        """
+        others = []
+        for spot in joins:
+            if self.plan.loops.only_after(node, spot[0]):
+                self._fire(epoch, spot, decision)
+            else:
+                others.append(spot)
+        return others
+
+    def _fire(self, epoch: Epoch, spot: Spot, decision: Decision) -> None:
+        entry = Fired(epoch.number, spot, spot[0] in self.plan.racers)
+        self._record(entry)
+        decision.began.append(self.ledger.fire(entry))
+
     def _test_joins(self, epoch: Epoch, joins: list[Spot], decision: Decision) -> None:
         """Fire the joins that nothing can reach any more. Each of the others watches one spot that holds it up."""
         for spot in joins:
             if spot not in epoch.joins:
                 continue
-            first = spot[0] in self.plan.racers
-            if first:
+            if spot[0] in self.plan.racers:
                 joins += self._void_racers(epoch, spot, decision)
             blocker = next(self._blockers(epoch, spot), None)
             if blocker is None:
-                entry = Fired(epoch.number, spot, first)
-                self._record(entry)
-                decision.began.append(self.ledger.fire(entry))
+                self._fire(epoch, spot, decision)
             else:
                 epoch.watchers.setdefault(blocker, []).append(spot)
 

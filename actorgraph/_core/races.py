@@ -29,8 +29,9 @@ class Places(Generic[T]):
         found = [place[:end] for end in range(1, len(place) + 1) if place[:end] in self.writes]
         return [*found, *self._under[place]] if place in self._under else found
 
-    def under(self, place: Path) -> list[Path]:
-        return list(self._under.get(place, ()))
+    def remove_under(self, place: Path) -> None:
+        for covered in list(self._under.get(place, ())):
+            self.remove(covered)
 
     def put(self, place: Path, write: T) -> None:
         if place not in self.writes:
@@ -50,8 +51,8 @@ class Places(Generic[T]):
 class Claims(Places[list[tuple[Strand, str]]]):
     """The last writers of each place in one epoch.
 
-    A place has several only where they may overlap freely: the turns of one `Actor`, or empty maps that
-    `deep_merge` met.
+    A place has several only where they may overlap freely: empty maps that `deep_merge` met, or the turns of one
+    `Actor`. Those turns are not tested against each other, so the writers that they replaced stay ahead of them.
     """
 
     __slots__ = ()
@@ -59,11 +60,14 @@ class Claims(Places[list[tuple[Strand, str]]]):
     def check(self, places: Iterable[Path], strand: Strand, node: str, serial: bool) -> None:
         for place in places:
             for other in self.overlapping(place):
-                writers = self.writes[other]
-                if _both_touch(place, other) or (serial and other[-1] is not TOUCH and writers[0][1] == node):
+                if _both_touch(place, other):
                     continue
+                writers = self.writes[other]
                 for earlier, writer in writers:
-                    if not (strand.follows(earlier) or (serial and writer == node)):
+                    if serial and writer == node:
+                        if writers[-1][1] == node and other[-1] is not TOUCH:
+                            break
+                    elif not strand.follows(earlier):
                         raise _conflict(
                             place, other, writer, node, "which run in parallel", "order the two with an edge"
                         )
@@ -71,15 +75,17 @@ class Claims(Places[list[tuple[Strand, str]]]):
     def record(self, places: Iterable[Path], strand: Strand, node: str, serial: bool) -> None:
         for place in places:
             writers = self.writes.get(place)
-            if writers and (place[-1] is TOUCH or (serial and writers[0][1] == node)):
+            if not writers or not (serial or place[-1] is TOUCH):
+                writers = []
+            elif not serial or writers[-1][1] == node:
                 if strand.follows(writers[-1][0]):
                     writers.pop()
-                writers.append((strand, node))
-                continue
+            elif place[-1] is not TOUCH:
+                writers = [writer for writer in writers if writer[1] == writers[-1][1]]
             if not serial:
-                for covered in self.under(place):
-                    self.remove(covered)
-            self.put(place, [(strand, node)])
+                self.remove_under(place)
+            writers.append((strand, node))
+            self.put(place, writers)
 
 
 class Recent(Places[tuple[int, str]]):
@@ -101,6 +107,7 @@ class Recent(Places[tuple[int, str]]):
 
     def record(self, places: Iterable[Path], seq: int, node: str) -> None:
         for place in places:
+            self.remove_under(place)
             self.put(place, (seq, node))
 
     def crowded(self) -> bool:

@@ -56,7 +56,7 @@ def _ask(router: Router, node: str, state: Any, value: Any) -> list[str | Send]:
         answer = router.fn(state, value) if router.takes_value else router.fn(state)
     except Exception as error:
         raise RoutingError(f"The router after {node!r} raised {error!r}. Nothing was committed.", node=node) from error
-    if answer is None or isinstance(answer, (list, tuple)):
+    if (answer is None or isinstance(answer, (list, tuple))) and _labelled(answer, router.targets) is None:
         if answer:
             return [_resolve(choice, router.targets, node, "router", "targets") for choice in answer]
         if router.otherwise is None:
@@ -69,15 +69,21 @@ def _ask(router: Router, node: str, state: Any, value: Any) -> list[str | Send]:
     return [_resolve(answer, router.targets, node, "router", "targets")]
 
 
+def _labelled(label: Any, allowed: Mapping[Hashable, str]) -> str | None:
+    try:
+        return allowed.get(label)
+    except TypeError:
+        return None
+
+
 def _resolve(choice: Any, allowed: Mapping[Hashable, str], node: str, chooser: str, listed: str) -> str | Send:
     sent = isinstance(choice, Send)
     label = choice.node if sent else choice
-    try:
-        target = allowed.get(label)
-    except TypeError:
-        target = None
-    if target is None and isinstance(label, str) and (label == END or label in allowed.values()):
-        target = label
+    target = _labelled(label, allowed)
+    # Where a word is both a label and a name, a router means the label and a Send means the node.
+    as_name = isinstance(label, str) and (target is None or (sent and target != label))
+    if as_name and (label == END or label in allowed.values()):
+        target = str.__str__(label)
     if target is None:
         raise RoutingError(
             f"The {chooser} of {node!r} chose {reprlib.repr(label)}, which is not among its {listed} "
@@ -89,4 +95,4 @@ def _resolve(choice: Any, allowed: Mapping[Hashable, str], node: str, chooser: s
         return target
     if target == END:
         raise RoutingError(f"The {chooser} of {node!r} made a Send to END. Return END itself.", node=node)
-    return choice if target == label else Send(target, choice.payload)
+    return choice if target is label else Send(target, choice.payload)

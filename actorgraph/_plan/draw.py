@@ -1,5 +1,6 @@
 """A plan as a picture: one outline, spelled as Mermaid, DOT or JSON."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -67,7 +68,8 @@ def _mermaid_lines(graph: Outline, prefix: str, indent: str) -> Iterator[str]:
 
 
 def _mermaid_text(text: str) -> str:
-    return '"' + "".join(c if c.isalnum() or c in " _-." else f"#{ord(c)};" for c in text) + '"'
+    """Labels are read as Markdown, so punctuation is kept only inside a word, where it means nothing."""
+    return '"' + re.sub(r"(?<![^\W_])[_.-]|[_.-](?![^\W_])|[^\w .-]", lambda m: f"#{ord(m[0])};", text) + '"'
 
 
 def dot(plan: Plan) -> str:
@@ -100,11 +102,12 @@ def _dot_edge(edge: Outline, ids: dict[str, str], clusters: set[str]) -> str:
     if edge["label"]:
         style.append(f"label={_dot_text(edge['label'])}")
     # An edge cannot end at a cluster: it ends at a node inside and is clipped at the border.
+    clipped = tail != head
     if edge["source"] in clusters:
-        style.append(f"ltail=cluster_{tail}")
+        style += [f"ltail=cluster_{tail}"] * clipped
         tail += "_end"
     if edge["target"] in clusters:
-        style.append(f"lhead=cluster_{head}")
+        style += [f"lhead=cluster_{head}"] * clipped
         head += "_start"
     return f"{tail} -> {head} [{', '.join(style)}];" if style else f"{tail} -> {head};"
 

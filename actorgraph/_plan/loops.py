@@ -10,6 +10,7 @@ to" is a strict order on (node, laps), and joins that wait on it cannot wait on 
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import count
 
 Laps = tuple[int, ...]
 Successors = Mapping[str, Sequence[str]]
@@ -20,7 +21,14 @@ class Loops:
 
     def __init__(self, successors: Successors, inboxes: Collection[str]) -> None:
         self._successors = successors
-        self._within: dict[str, tuple[frozenset[str], ...]] = dict.fromkeys(successors, ())
+        self._predecessors = reverse(successors)
+        self._index = {node: index for index, node in enumerate(successors)}
+        self._within: dict[str, tuple[int, ...]] = dict.fromkeys(successors, ())
+        # For the whole graph and then each loop around a node: a bit for each node that it leads to in there,
+        # without a back edge of that loop.
+        self._ahead: dict[str, list[int]] = {node: [] for node in successors}
+        # The nodes in a loop with several heads, where the way from one node to another may cost several laps.
+        self._tangled: set[str] = set()
         back_edges = self._nest(inboxes)
         self._hops = {
             (a, b): (self._shared(a, b), (a, b) in back_edges, (0,) * (len(self._within[b]) - self._shared(a, b)))
@@ -40,14 +48,30 @@ class Loops:
             return (*laps[: kept - 1], laps[kept - 1] + 1, *zeros)
         return laps[:kept] + zeros
 
+    def only_after(self, source: str, target: str) -> bool:
+        """Whether `target` has nothing to wait for once `source` has nothing, and no turn left on that lap."""
+        return (
+            len(self._predecessors[target]) == 1
+            and self._hops[source, target][0] == len(self._within[source])
+            and source not in self._tangled
+        )
+
     def could_lead(self, source: str, laps: Laps, target: str, target_laps: Laps) -> bool:
         """Whether work at `source` could arrive at `target` with `target_laps` or earlier ones."""
+        shared = self._shared(source, target)
+        if self._ahead[source][shared] >> self._index[target] & 1:
+            soonest = laps[:shared]
+        elif shared:
+            soonest = (*laps[: shared - 1], laps[shared - 1] + 1)
+        else:
+            return False
+        if soonest > target_laps:
+            return False
+        if target not in self._tangled:
+            return True
         if source not in self._soonest:
             self._soonest[source] = self._search(source)
-        path = self._soonest[source].get(target)
-        if path is None:
-            return False
-        kept, gained = path
+        kept, gained = self._soonest[source][target]
         return (*map(int.__add__, laps[:kept], gained), *gained[kept:]) <= target_laps
 
     def _search(self, source: str) -> dict[str, tuple[int, Laps]]:
@@ -67,24 +91,43 @@ class Loops:
         }
 
     def _shared(self, a: str, b: str) -> int:
-        return sum(x is y for x, y in zip(self._within[a], self._within[b], strict=False))
+        x, y = self._within[a], self._within[b]
+        return len(x) if x == y else sum(map(int.__eq__, x, y))
 
     def _nest(self, inboxes: Collection[str]) -> set[tuple[str, str]]:
         """Fill in the loops around each node, and return the back edges."""
-        predecessors = reverse(self._successors)
+        predecessors, numbers = self._predecessors, count()
         back_edges: set[tuple[str, str]] = set()
         regions = [self._successors]
         while regions:
-            for loop in _cycles(regions.pop()):
+            for loop in self._survey(regions.pop()):
                 # An inbox counts as an entrance only where there is no other: a second head would move the
                 # branch behind it a lap ahead of its siblings.
                 heads = {n for n in loop if not loop.issuperset(predecessors[n])} or loop.intersection(inboxes)
+                number = next(numbers)
                 for node in loop:
-                    self._within[node] += (loop,)
+                    self._within[node] += (number,)
+                if len(heads) > 1:
+                    self._tangled |= loop
                 back_edges.update((a, head) for head in heads for a in predecessors[head] if a in loop)
-                inner = loop - heads
-                regions.append({n: [t for t in self._successors[n] if t in inner] for n in inner})
+                regions.append({n: [t for t in self._successors[n] if t in loop and t not in heads] for n in loop})
         return back_edges
+
+    def _survey(self, region: Successors) -> list[set[str]]:
+        """Note what is ahead of each node within a region, and return the region's loops."""
+        ahead: dict[str, int] = {}
+        loops = []
+        for component in reversed(list(_components(region))):
+            bits = 0
+            targets = {target for node in component for target in region[node]}
+            for target in targets:
+                bits |= 1 << self._index[target] | ahead.get(target, 0)
+            for node in component:
+                ahead[node] = bits
+                self._ahead[node].append(bits)
+            if not targets.isdisjoint(component):
+                loops.append(component)
+        return loops
 
 
 def _first_gain(laps: Laps) -> int:
@@ -112,15 +155,14 @@ def reachable(successors: Successors, starts: Iterable[str], avoiding: Collectio
     return found
 
 
-def _cycles(successors: Successors) -> Iterator[frozenset[str]]:
-    """The strongly connected components that hold a cycle (Kosaraju's two passes)."""
+def _components(successors: Successors) -> Iterator[set[str]]:
+    """The strongly connected components, each before those that it leads to (Kosaraju's two passes)."""
     predecessors = reverse(successors)
     taken: set[str] = set()
     for node in reversed(_postorder(successors)):
-        component = reachable(predecessors, [node], taken)
-        taken |= component
-        if len(component) > 1 or (component and node in successors[node]):
-            yield frozenset(component)
+        if component := reachable(predecessors, [node], taken):
+            taken |= component
+            yield component
 
 
 def _postorder(successors: Successors) -> list[str]:
