@@ -53,6 +53,7 @@ class Execution:
     store_error: StoreError | None = None
     status: RunStatus = "running"
     _finished = False
+    _end_announced = False
 
     def __init__(self, program: Program, ledger: Ledger, settings: Settings, writer: "Writer | None" = None) -> None:
         self.id = os.urandom(16).hex()
@@ -69,6 +70,7 @@ class Execution:
         core = Core(program.plan, program.schema, ledger, None if writer is None else writer.log, settings.max_pending)
         self.root = Scope(self, program, core)
         self._open, self._keep_alive = settings.open, settings.keep_alive
+        self._until_left = settings.keep_alive
         self._result: Result | None = None
         self._waiters = trio.lowlevel.ParkingLot()
 
@@ -98,17 +100,24 @@ class Execution:
         self.keeper.stage(self._announce)
         self.keeper.stage(partial(self.keeper.publish, self.root, START, decision))
 
+    @trio.lowlevel.enable_ki_protection
     async def drive(self) -> None:
         """Run to the end. A failure is left for `result`. If this is cancelled, the run is stopped."""
-        with ungrouped():
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self.keeper.serve, name="actorgraph keeper")
-                if self.writer is not None:
-                    nursery.start_soon(self.writer.hold_lease, self._lose_store, name="actorgraph lease")
-                try:
-                    await self.root.serve(None)
-                finally:
-                    self.keeper.mailbox.post("close")
+        try:
+            with ungrouped():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self.keeper.serve, name="actorgraph keeper")
+                    if self.writer is not None:
+                        nursery.start_soon(self.writer.hold_lease, self._lose_store, name="actorgraph lease")
+                    try:
+                        await self.root.serve(None)
+                    finally:
+                        self.keeper.mailbox.post("close")
+        finally:
+            if not self._finished:
+                # The keeper itself died, as when a reducer calls sys.exit. Nobody may wait for it.
+                self.status = "stopped"
+                self._finish(self.root.error)
 
     # What callers outside the run ask for.
 
@@ -116,7 +125,9 @@ class Execution:
         root = self.root
 
         def decide() -> Callable[[], Any]:
-            return partial(self.keeper.publish, root, node, root.core.update(frozen, node))
+            decision = root.core.update(frozen, node)
+            self._result = None
+            return partial(self.keeper.publish, root, node, decision)
 
         await trio.lowlevel.checkpoint_if_cancelled()
         frozen = detach(root.program.schema, update) if isinstance(update, Mapping) else update
@@ -131,7 +142,7 @@ class Execution:
         root = self.root
         root.core.require_node(node)
         payload = freeze(payload, ("payload",), root.program.schema.max_nesting)
-        actor, accepted = root.actor(node), False
+        accepted = False
 
         def decide() -> Callable[[], Any]:
             nonlocal accepted
@@ -142,8 +153,14 @@ class Execution:
             return partial(self.keeper.publish, root, node, decision)
 
         await trio.lowlevel.checkpoint_if_cancelled()
+        if root.stopped:
+            raise self.ended()
+        actor = root.actor(node)
         await actor.promise_room()
         try:
+            if self._until_left and not self._keep_alive:
+                # Otherwise a sender that never pauses would keep the block from ending.
+                raise self.ended()
             await self.keeper.call(decide)
         finally:
             if not accepted:
@@ -195,7 +212,7 @@ class Execution:
 
     def ended(self) -> Error:
         how = "has failed" if self.root.error or self.store_error else "was cancelled" if self.cancelled else "is over"
-        hint = " Pass keep_alive=True to keep an idle run open." if how == "is over" else ""
+        hint = " Pass keep_alive=True to keep an idle run open." if how == "is over" and not self._until_left else ""
         error = RunEnded(f"The run {how}, and takes no more messages.{hint}")
         error.__cause__ = self.store_error or self.root.error
         return error
@@ -247,7 +264,6 @@ class Execution:
 
     async def close(self) -> None:
         """Every turn has ended: settle the status, store it, and let everyone go."""
-        announced = self.status == "paused" and self._result is not None
         if self.cancelled:
             self.root.core.note(Cleared())
         self.status = "cancelled" if self.cancelled else self._resting_status()
@@ -261,14 +277,14 @@ class Execution:
             await self.writer.release()
         if self.store_error is not None:
             self.status, error = "failed", self.store_error
-        self._finish(error, announce=not announced or self.status != "paused")
+        self._finish(error)
 
-    def _finish(self, error: Error | None, announce: bool) -> None:
+    def _finish(self, error: Error | None) -> None:
         self._result = self._make_result(self.status if self.status in ("done", "paused") else "cancelled")
         if isinstance(error, RunError):
             for failure in (error, *error.others):
                 failure.state, failure.report = self.root.state, self._result.report
-        if announce:
+        if not (self._end_announced and self.status == "paused"):
             self._report_end(error)
         self._finished = True
         self.feed.rest(error)
@@ -303,12 +319,14 @@ class Execution:
         self.root.stop()
 
     def _announce(self) -> None:
+        self._end_announced = False
         if self.feed.wants_events:
             self.feed.publish(RunStarted(id=self.feed.last_id + 1, run_id=self.id))
         if self.logged:
             logs.logger(self.root.bindings()).info("run started")
 
     def _report_end(self, error: BaseException | None = None) -> None:
+        self._end_announced = True
         if self.feed.wants_events:
             event = RunFinished(id=self.feed.last_id + 1, run_id=self.id, status=self.status, error=describe(error))
             self.feed.publish(event)

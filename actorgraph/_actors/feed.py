@@ -22,7 +22,8 @@ class Feed:
     """Publishing never waits. Publishers apply back-pressure around it, with `reserve` and `relieve`.
 
     `state` and `seq` are those of the newest published change. The last `replay` events, and apart from them
-    the last `replay` changes, are kept for `since=`. A feed with a `parent` passes everything on to it.
+    the last `replay` changes, are kept for `since=`. `width` counts the turns in hand. A feed with a `parent`
+    passes everything on to it.
     """
 
     def __init__(self, state: Any, seq: int, replay: int, parent: "Feed | None" = None) -> None:
@@ -36,6 +37,7 @@ class Feed:
         self.subscriptions: list[Subscription[Any]] = []
         self.blocking: list[Subscription[Any]] = []
         self.wants_events = self.wants_changes = bool(replay) or parent is not None
+        self.width = 0
         self.pressed = False
         self.resting = False
         self.error: BaseException | None = None
@@ -94,7 +96,7 @@ class Feed:
         """The caller's block is over. A `"block"` subscriber that has stopped reading must not hold the run up."""
         for subscription in self.blocking:
             subscription._stop_blocking()
-        self.blocking = [subscription for subscription in self.blocking if subscription._overflow == "block"]
+        self.blocking = [subscription for subscription in self.blocking if not subscription._demoted]
         self.admit()
 
     def release(self) -> None:
@@ -110,12 +112,13 @@ class Feed:
             return len(self._room) + 1
         return min([subscription._space() for subscription in self.blocking]) - self._reserved
 
-    def end_burst(self) -> None:
-        """What was published since the last call came at once, and no subscriber could have kept up with it."""
+    def end_burst(self, width: int = 0) -> None:
+        """What was published since the last call came at once, from `width` messages or from the turns in hand."""
+        width = max(width, self.width)
         for subscription in self.subscriptions:
-            subscription._end_burst()
+            subscription._end_burst(width)
         if self.parent is not None:
-            self.parent.end_burst()
+            self.parent.end_burst(width)
 
     async def relieve(self) -> None:
         """Give overfull `"error"` subscribers the processor while they keep reading, and drop those that do not.

@@ -2,16 +2,25 @@
 
 from types import TracebackType
 
+import trio
+
 
 class ungrouped:
-    """Around one nursery: re-raise its only error as itself."""
+    """Around one nursery: re-raise its only error as itself.
+
+    Cancellation beside it does not count, since trio raises that again at the next wait. Nor do further requests
+    to exit, as when several turns call `sys.exit`.
+    """
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, group: BaseException | None, traceback: TracebackType | None) -> None:
-        if isinstance(group, BaseExceptionGroup) and len(group.exceptions) == 1:
-            error = group.exceptions[0]
+        if not isinstance(group, BaseExceptionGroup):
+            return
+        errors = [error for error in group.exceptions if not isinstance(error, trio.Cancelled)] or group.exceptions[:1]
+        if len(errors) == 1 or all(isinstance(error, (KeyboardInterrupt, SystemExit)) for error in errors):
+            error = errors[0]
             context = error.__context__
             try:
                 raise error

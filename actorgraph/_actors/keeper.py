@@ -21,7 +21,7 @@ from actorgraph._core.commands import Outcome
 from actorgraph._core.core import Decision
 from actorgraph._core.entries import Recorded
 from actorgraph._core.order import digest
-from actorgraph._errors import Error, RunEnded, RunError
+from actorgraph._errors import RunEnded, RunError
 from actorgraph._state.diff import Edit
 
 if TYPE_CHECKING:
@@ -78,9 +78,10 @@ class Keeper:
         try:
             with trio.CancelScope(shield=True):
                 while not self._closed:
+                    width = len(self._batch)
                     await self._handle_batch()
                     if run.feed.wants_changes:
-                        run.feed.end_burst()
+                        run.feed.end_burst(width)
                         if run.feed.pressed:
                             await run.feed.relieve()
                     if not (run.root.works or self.mailbox.messages or run.root.stopped):
@@ -90,7 +91,7 @@ class Keeper:
                 await run.close()
         finally:
             self._closed = True
-            for message in self.mailbox.messages:
+            for message in (*self._batch, *self.mailbox.messages):
                 if isinstance(message, Call):
                     message.reply.refuse(run.ended())
 
@@ -129,7 +130,7 @@ class Keeper:
         elif not (call.outside and call.reply.abandoned):
             try:
                 finish = call.decide()
-            except Error as error:
+            except Exception as error:
                 call.reply.refuse(error)
             else:
                 self._staged.append(lambda: call.reply.give(finish()))
@@ -196,6 +197,8 @@ class Keeper:
                 feed.publish(change)
                 for middleware, owner in scope.middleware:
                     owner.tell(middleware.on_commit, change)
+            elif scope.owner is None:
+                feed.state, feed.seq = scope.state, scope.seq
         scope.dispatch(decision)
         return change
 

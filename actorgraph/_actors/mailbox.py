@@ -22,6 +22,7 @@ class Mailbox(Generic[T]):
         self.messages: list[T] = []
         self._reader: Task | None = None
 
+    @trio.lowlevel.enable_ki_protection
     def post(self, message: T) -> None:
         self.messages.append(message)
         if self._reader is not None:
@@ -61,8 +62,10 @@ class Reply(Generic[T]):
         self._done.set()
 
     def refuse(self, error: Exception) -> None:
-        self._error = error
-        self._done.set()
+        """Answer with an error, unless there is an answer already."""
+        if not self._done.is_set():
+            self._error = error
+            self._done.set()
 
     async def wait(self) -> T:
         try:

@@ -44,10 +44,12 @@ class NodeActor:
             work.cancel_scope = trio.CancelScope()
         self.mailbox.append(work)
         self._unclaimed += 1
+        self.scope.run.feed.width += 1
         self._start_next()
 
     def settled(self, work: Work) -> None:
         self._active -= 1
+        self.scope.run.feed.width -= 1
         if self._letters:
             self._forget_letter(work)
         if self._unclaimed:
@@ -75,6 +77,10 @@ class NodeActor:
             elif not work.cancel_scope.cancel_called:
                 with work.cancel_scope:
                     await self._take(work)
+        except BaseException:
+            # The scope is being torn down from outside. Unless it says so first, the keeper takes it for idle.
+            scope.stop()
+            raise
         finally:
             work.ended = work.ended or run.clock()
             run.keeper.mailbox.post(work)

@@ -1,4 +1,9 @@
-"""One observer's bounded view of a feed."""
+"""One observer's bounded view of a feed.
+
+Nobody can keep up with a fan-out, whose commits come together. So under `overflow="error"` a subscriber that is
+reading may be behind by its buffer plus a credit in proportion to the widest fan-out since it last caught up. The
+run has held that many turns anyway, so memory stays in proportion too. One that stalls loses the credit.
+"""
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
@@ -15,6 +20,11 @@ E = TypeVar("E", bound=Event)
 
 Overflow = Literal["error", "block", "latest"]
 BUFFER = 1024
+
+# The credit covers this many turns for each branch of a fan-out; a turn makes one change, or three events.
+_TURNS_PER_BRANCH = 4
+_EVENTS_PER_TURN = 3
+_STALL_SECONDS = 5.0
 
 
 class SubscribeOptions(TypedDict, total=False):
@@ -53,7 +63,7 @@ class Subscription(Generic[E]):
             raise ValueError(f"buffer must be a whole number of at least 1, not {buffer!r}.")
         self.state: Any = feed.state
         self._feed, self._all_events, self._buffer, self._overflow = feed, all_events, buffer, overflow
-        self._fields = None if fields is None else [_field_path(name) for name in names(fields)]
+        self._fields = None if fields is None else [path for name in names(fields) for path in _field_paths(name)]
         self._nodes = None if nodes is None else frozenset(names(nodes))
         self._items: deque[Any] = deque()
         self._past: deque[Any] = deque()
@@ -62,13 +72,17 @@ class Subscription(Generic[E]):
         self._gap: Gap | None = None
         self._readers = trio.lowlevel.ParkingLot()
         self._reads = self._burst = self._credit = 0
-        self._entered = self._reading = self._lagged = self._closed = False
+        self._behind_since: float | None = None
+        self._entered = self._demoted = self._reading = self._lagged = self._closed = False
         if since is not None:
             self._rewind(since)
         feed.add(self, blocks=overflow == "block", events=all_events)
 
     async def __aenter__(self) -> Self:
         self._entered = True
+        if self._demoted and not (self._lagged or self._closed):
+            self._demoted, self._overflow = False, "block"
+            self._feed.blocking.append(self)
         try:
             await self._load_past()
         except BaseException:
@@ -93,11 +107,14 @@ class Subscription(Generic[E]):
 
     async def __anext__(self) -> E:
         await trio.lowlevel.checkpoint_if_cancelled()
+        if self._credit and len(self._items) > self._buffer:
+            self._keep_credit()
         self._reading = True
         if self._fetch is not None:
             await self._load_past()
         while not (self._items or self._past):
             self._credit = self._burst = 0
+            self._behind_since = None
             if self._closed:
                 raise StopAsyncIteration
             if self._lagged:
@@ -161,19 +178,39 @@ class Subscription(Generic[E]):
     def _stop_blocking(self) -> None:
         # One that another task has entered is in use, and will be closed when that task is done with it.
         if not self._entered:
-            self._overflow = "error"
+            self._demoted, self._overflow = True, "error"
 
     def _space(self) -> int:
         return self._buffer - len(self._items)
 
-    def _end_burst(self) -> None:
-        if self._reading and self._burst > max(self._credit, 1):
-            self._credit = self._burst
+    def _end_burst(self, width: int) -> None:
+        if self._overflow != "error":
+            return
+        if width > 1:
+            turns = (width - 1) * _TURNS_PER_BRANCH
+            self._credit = max(self._credit, turns * _EVENTS_PER_TURN if self._all_events else turns)
+        if len(self._items) <= self._buffer:
+            self._behind_since = None
+        elif self._behind_since is None or self._burst > self._buffer:
+            # A big burst keeps the event loop busy, and that time is not the reader's.
+            self._behind_since = trio.current_time()
         self._burst = 0
 
+    def _has_stalled(self) -> bool:
+        """Whether it has been over its buffer for a while without reading."""
+        return self._behind_since is not None and trio.current_time() - self._behind_since > _STALL_SECONDS
+
+    def _keep_credit(self) -> None:
+        # While turns run, they may be what held the reader up. The feed judges then, after letting it read.
+        if not self._feed.width and self._has_stalled():
+            self._lag()
+        self._behind_since = trio.current_time()
+
     def _over_allowance(self) -> bool:
-        """A reader may be behind by its buffer plus the biggest burst since it last caught up."""
-        return self._overflow == "error" and len(self._items) > self._buffer + self._credit
+        excess = len(self._items) - self._buffer
+        if self._overflow != "error" or excess <= 0:
+            return False
+        return excess > self._credit or not self._reading or self._has_stalled()
 
     def _lag(self) -> None:
         self._lagged = True
@@ -221,8 +258,9 @@ def names(given: Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def _field_path(name: str) -> tuple[str, ...]:
-    return tuple(name.split("."))
+def _field_paths(name: str) -> set[tuple[str, ...]]:
+    """A dot leads into a channel or a map, but may also be part of a key."""
+    return {(name,), tuple(name.split("."))}
 
 
 def _is_main(event: Event) -> bool:

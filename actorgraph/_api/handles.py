@@ -38,6 +38,7 @@ class Keeper(Generic[S]):
 
         `fields` (dotted for channels) and `nodes` pick changes. When more than `buffer` are unread, `overflow`
         decides: `"error"` drops this subscriber with `Lagged`, `"block"` makes turns wait, `"latest"` merges them.
+        A subscriber that keeps reading is not dropped for a fan-out, however wide.
         """
         return self._subscription(False, options)
 
@@ -59,6 +60,7 @@ class Run(Keeper[S]):
         return self._subscription(True, options)
 
     def statistics(self) -> Statistics:
+        """Counts of the turns, joins and subscribers at this moment."""
         return self._execution.statistics()
 
     def cancel(self) -> None:
@@ -112,6 +114,8 @@ def checked_fields(schema: Schema, options: SubscribeOptions) -> SubscribeOption
         return options
     fields = names(given)
     for dotted in fields:
+        if not isinstance(dotted, str):
+            raise TypeError(f"fields takes names, dotted for channels, not {dotted!r}.")
         level: Schema | None = schema
         for name in dotted.split("."):
             if level is None or level.fields is None:
