@@ -1,0 +1,151 @@
+"""Tools from typed functions."""
+
+import functools
+import inspect
+import math
+import re
+import sys
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import attrs
+import trio
+
+import actorgraph as ag
+from actorgraph.agents._tools import Invocation, Tool, ToolFault, by_name, invalid_arguments
+
+ToolLike = Tool | Callable[..., Any]
+
+
+def tool(
+    fn: Callable[..., Any], *, name: str | None = None, description: str | None = None, timeout: float | None = None
+) -> Tool:
+    """Describe a function to a model, by its name, docstring and annotations. Raises `GraphError` if it cannot be.
+
+    A parameter named `ctx` or annotated `Context` receives the turn's context, and is hidden from the model, as are
+    the keywords that a `functools.partial` has bound. A `def` function runs in a worker thread, and cancellation
+    waits for it, unless it has a `timeout`: then the thread is left to finish alone.
+    """
+    if not callable(fn):
+        raise ag.GraphError(f"{fn!r} is not a tool. Give a function, or what tool() or mcp_tools() returns.")
+    if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
+        raise ag.GraphError(f"A tool's timeout is a number of seconds above 0, not {timeout!r}.")
+    inner = fn.func if isinstance(fn, functools.partial) else fn
+    name = getattr(inner, "__name__", type(inner).__name__) if name is None else name
+    try:
+        contexts, parameters = _parameters(fn, inner)
+        model = _model_of(name, parameters)
+        schema = _schema_of(model)
+    except Exception as error:
+        raise ag.GraphError(f"The function {name!r} cannot be a tool: {error}") from error
+
+    def bind(arguments: Mapping[str, Any]) -> Invocation:
+        values = _checked(model, arguments)
+        return lambda ctx: _invoke(functools.partial(fn, **values, **dict.fromkeys(contexts, ctx)), timeout)
+
+    return Tool(name, inspect.getdoc(inner) or "" if description is None else description, schema, bind)
+
+
+def toolbox(tools: Any) -> dict[str, Tool]:
+    if not isinstance(tools, (list, tuple)):
+        raise ag.GraphError(f"tools must be a list of functions and Tools, not {tools!r}.")
+    return by_name(item if isinstance(item, Tool) else tool(item) for item in tools)
+
+
+def _parameters(fn: Any, inner: Any) -> tuple[list[str], list[inspect.Parameter]]:
+    """The names that take the context, and the parameters that the model fills in."""
+    bound = fn.keywords if isinstance(fn, functools.partial) else {}
+    contexts, shown = [], []
+    for parameter in inspect.signature(fn).parameters.values():
+        if parameter.name in bound:
+            continue
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"a model passes each argument by its name, which {parameter} cannot take.")
+        if _is_context(parameter):
+            contexts.append(parameter.name)
+        elif parameter.annotation is parameter.empty:
+            raise TypeError(f"its parameter {parameter.name!r} has no type. Annotate it.")
+        else:
+            shown.append(parameter.replace(annotation=_resolved(parameter.annotation, inner)))
+    return contexts, shown
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    hint = parameter.annotation
+    if isinstance(hint, str):
+        return re.fullmatch(r"(\w+\.)?Context(\[.*\])?", hint) is not None
+    return (typing.get_origin(hint) or hint) is ag.Context or (parameter.name == "ctx" and hint is parameter.empty)
+
+
+def _resolved(hint: Any, fn: Any) -> Any:
+    """One at a time, because the return type and hidden parameters may name what only a type checker imports."""
+    fn = inspect.unwrap(fn)
+    names = getattr(fn, "__globals__", None) or vars(sys.modules[fn.__module__])
+    holder = type("holder", (), {"__annotations__": {"hint": hint}})
+    return typing.get_type_hints(holder, names, {}, include_extras=True)["hint"]
+
+
+def _model_of(name: str, parameters: list[inspect.Parameter]) -> Any:
+    import pydantic
+
+    # Aliases, because a parameter may be named like an attribute of every pydantic model: `json`, `schema`, `copy`.
+    fields: dict[str, Any] = {
+        f"field {p.name}": (
+            Annotated[p.annotation, pydantic.Field(alias=p.name)],
+            ... if p.default is p.empty else p.default,
+        )
+        for p in parameters
+    }
+    return pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
+
+
+def _schema_of(model: Any) -> dict[str, Any]:
+    schema: dict[str, Any] = model.model_json_schema()
+    # Titles repeat the names, and cost tokens in every request.
+    for part in (schema, *schema["properties"].values()):
+        part.pop("title", None)
+    return schema
+
+
+def _checked(model: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    import pydantic
+    import pydantic_core
+
+    try:
+        # Strict, so that the function gets what the policy saw: a lax check would turn "no" into False.
+        values = model.model_validate_json(pydantic_core.to_json(ag.thaw(arguments)), strict=True)
+    except pydantic.ValidationError as error:
+        raise invalid_arguments((problem["loc"], problem["msg"]) for problem in error.errors()) from None
+    return {field.removeprefix("field "): value for field, value in values}
+
+
+async def _invoke(call: "functools.partial[Any]", timeout: float | None) -> str:
+    with trio.move_on_after(math.inf if timeout is None else timeout):
+        if inspect.iscoroutinefunction(call):
+            result = call()
+        else:
+            result = await trio.to_thread.run_sync(lambda: [call()], abandon_on_cancel=timeout is not None)
+            # In a list, because trio refuses a coroutine from a thread, and a wrapper may return one.
+            result = result[0]
+        return _as_text(await result if inspect.isawaitable(result) else result)
+    raise ToolFault(f"The tool timed out after {timeout:g} seconds. It may have taken effect.")
+
+
+def _as_text(result: Any) -> str:
+    import pydantic_core
+
+    if isinstance(result, str):
+        return result
+    try:
+        return pydantic_core.to_json(result, fallback=_plain).decode()
+    except ValueError as error:
+        raise ToolFault(f"The tool ran, but its result is neither text nor JSON: {error}") from error
+
+
+def _plain(value: Any) -> Any:
+    if attrs.has(type(value)):
+        return attrs.asdict(value, recurse=False)
+    if type(thawed := ag.thaw(value)) is type(value):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return thawed

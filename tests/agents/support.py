@@ -1,0 +1,62 @@
+"""Real clients aimed at the scripted server, and ways to read either format."""
+
+import anthropic
+import openai
+import trio
+
+import actorgraph as ag
+from actorgraph import agents
+
+
+class Provider:
+    def __init__(self, name, server):
+        self.name, self.server = name, server
+        self.sdk = {"openai": openai, "anthropic": anthropic}[name]
+        self.kind = {"openai": agents.OpenAIModel, "anthropic": agents.AnthropicModel}[name]
+
+    def client(self):
+        kind = openai.AsyncOpenAI if self.name == "openai" else anthropic.AsyncAnthropic
+        return kind(base_url=self.server.url, api_key="none")
+
+    def model(self, *script, **options):
+        self.server.script = script[0] if script and callable(script[0]) else script
+        return self.kind(self.client(), "scripted", **options)
+
+    def sent(self, number=-1):
+        return self.server.requests[number]["messages"]
+
+
+def user(text):
+    return {"messages": [{"role": "user", "content": text}]}
+
+
+def results(messages):
+    """The text of each tool result. That of a failure begins with "Error: "."""
+    found = []
+    for message in messages:
+        if message["role"] == "tool":
+            found.append(message["content"])
+        elif isinstance(message["content"], list):
+            blocks = [block for block in message["content"] if block["type"] == "tool_result"]
+            found += ["Error: " * block.get("is_error", False) + block["content"] for block in blocks]
+    return found
+
+
+async def watch(runner, input):
+    """The result of a run, and its events."""
+    async with runner.start(input) as run, run.events() as events:
+        seen = [event async for event in events]
+        return await run.wait(), seen
+
+
+def emitted(events, kind):
+    return [event for event in events if isinstance(event, ag.Emitted) and event.kind == kind]
+
+
+async def happened(event):
+    assert await trio.to_thread.run_sync(event.wait, 60)
+
+
+def add(a: int, b: int = 0) -> int:
+    """Add two numbers."""
+    return a + b
