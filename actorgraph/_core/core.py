@@ -27,6 +27,7 @@ from actorgraph._core.entries import (
     Voided,
     Write,
 )
+from actorgraph._core.frontier import Frontier
 from actorgraph._core.ledger import Epoch, Ledger, Turn
 from actorgraph._core.order import Order
 from actorgraph._core.routing import route
@@ -39,6 +40,9 @@ Log = Callable[[Address, Entry], None]
 """Told of each entry before it is applied. It may refuse one that holds a value, by raising."""
 
 _NO_UPDATE: Sequence[tuple[Mapping[str, Any], None]] = ((FrozenDict(), None),)
+
+# Up to this many spots, looking at each is quicker than keeping an index.
+_CROWD = 32
 
 
 @attrs.define
@@ -61,6 +65,7 @@ class Core:
     ledger: Ledger
     log: Log | None
     max_pending: int
+    _frontiers: dict[int, Frontier] = attrs.field(init=False, factory=dict)
 
     def start(self, update: Mapping[str, Any] | None) -> Decision:
         """Begin a run. `update` is a thread's later input, which is a commit by `START`; the first is in the state."""
@@ -174,6 +179,10 @@ class Core:
             self.log(ledger.address, step)
         epoch, began, joins = ledger.advance(step, state)
         decision = Decision(step.write, ledger.state, ledger.seq, began)
+        if self._frontiers and (frontier := self._frontiers.get(epoch.number)) is not None:
+            frontier.add((node, laps) for node, laps, _, _ in step.routes)
+            if frontier.is_stale():
+                del self._frontiers[epoch.number]
         left = None if turn is None else (turn.node, turn.laps)
         if joins and (turn is None or (len(turn.order) == 4 and left not in epoch.counts)):
             joins = self._fire_followers(step.node, epoch, joins, decision)
@@ -209,11 +218,18 @@ class Core:
                 continue
             if spot[0] in self.plan.racers:
                 joins += self._void_racers(epoch, spot, decision)
-            blocker = next(self._blockers(epoch, spot), None)
+            blocker = self._blocker(epoch, spot)
             if blocker is None:
                 self._fire(epoch, spot, decision)
             else:
                 epoch.watchers.setdefault(blocker, []).append(spot)
+
+    def _blocker(self, epoch: Epoch, spot: Spot) -> Spot | None:
+        if len(epoch.counts) <= _CROWD:
+            return next(self._blockers(epoch, spot), None)
+        if epoch.number not in self._frontiers:
+            self._frontiers[epoch.number] = Frontier(self.plan.loops, epoch.counts)
+        return self._frontiers[epoch.number].blocker(spot)
 
     def _blockers(self, epoch: Epoch, spot: Spot) -> Iterator[Spot]:
         # Newest first: the newest blocker tends to finish last, so the join is tested again least often.

@@ -12,6 +12,10 @@ from typing import Any
 from actorgraph._core.commands import Path
 
 Order = tuple[Any, ...]
+_Key = tuple[tuple[Order, ...], tuple[int, ...]]
+
+# A flat key grows with the depth, so only origins above this one have it.
+_SHALLOW = 32
 
 
 def digest(*parts: object) -> str:
@@ -26,18 +30,33 @@ class Origin:
     per link of a chain of Sends. `order` is None where no other origin can ever meet this one in a comparison.
     """
 
-    __slots__ = ("_before", "name", "order")
+    __slots__ = ("_before", "_key", "name", "order")
 
     def __init__(self, name: str, order: Order | None) -> None:
         self.name = name
         self.order = order
         self._before: dict[str, bool] = {}
+        self._key: _Key | None = None
+
+    def _flat(self) -> _Key:
+        """Sorts as the nested orders would: by the turns on the way up, then by the positions on the way down."""
+        if self._key is None:
+            order = self.order
+            if order is None or len(order) == 4:
+                self._key = (order or (),), ()
+            else:
+                turns, positions = order[4]._flat()
+                self._key = (order[:4], *turns), (*positions, order[5])
+        return self._key
 
     def __lt__(self, other: "Origin") -> bool:
         a, b = self, other
         while (before := a._before.get(b.name)) is None:
             x, y = a.order, b.order
             assert x is not None and y is not None
+            if x[1] < _SHALLOW and y[1] < _SHALLOW:
+                before = a._flat() < b._flat()
+                break
             if x[:4] != y[:4] or len(x) == 4 or len(y) == 4 or x[4] is y[4]:
                 before = x < y
                 break

@@ -17,12 +17,14 @@ Successors = Mapping[str, Sequence[str]]
 
 
 class Loops:
-    """The loops of one graph."""
+    """The loops of one graph. `behind` has, for each node, a bit at the `index` of every node that leads to it."""
 
     def __init__(self, successors: Successors, inboxes: Collection[str]) -> None:
         self._successors = successors
         self._predecessors = reverse(successors)
-        self._index = {node: index for index, node in enumerate(successors)}
+        self.nodes = list(successors)
+        self.index = {node: index for index, node in enumerate(successors)}
+        self.behind = self._survey(self._predecessors)[0]
         self._within: dict[str, tuple[int, ...]] = dict.fromkeys(successors, ())
         # For the whole graph and then each loop around a node: a bit for each node that it leads to in there,
         # without a back edge of that loop.
@@ -59,7 +61,7 @@ class Loops:
     def could_lead(self, source: str, laps: Laps, target: str, target_laps: Laps) -> bool:
         """Whether work at `source` could arrive at `target` with `target_laps` or earlier ones."""
         shared = self._shared(source, target)
-        if self._ahead[source][shared] >> self._index[target] & 1:
+        if self._ahead[source][shared] >> self.index[target] & 1:
             soonest = laps[:shared]
         elif shared:
             soonest = (*laps[: shared - 1], laps[shared - 1] + 1)
@@ -100,7 +102,10 @@ class Loops:
         back_edges: set[tuple[str, str]] = set()
         regions = [self._successors]
         while regions:
-            for loop in self._survey(regions.pop()):
+            ahead, loops = self._survey(regions.pop())
+            for node, bits in ahead.items():
+                self._ahead[node].append(bits)
+            for loop in loops:
                 # An inbox counts as an entrance only where there is no other: a second head would move the
                 # branch behind it a lap ahead of its siblings.
                 heads = {n for n in loop if not loop.issuperset(predecessors[n])} or loop.intersection(inboxes)
@@ -113,21 +118,19 @@ class Loops:
                 regions.append({n: [t for t in self._successors[n] if t in loop and t not in heads] for n in loop})
         return back_edges
 
-    def _survey(self, region: Successors) -> list[set[str]]:
-        """Note what is ahead of each node within a region, and return the region's loops."""
+    def _survey(self, region: Successors) -> tuple[dict[str, int], list[set[str]]]:
+        """The bits of what each node leads to within a region, and the region's loops."""
         ahead: dict[str, int] = {}
         loops = []
         for component in reversed(list(_components(region))):
             bits = 0
             targets = {target for node in component for target in region[node]}
             for target in targets:
-                bits |= 1 << self._index[target] | ahead.get(target, 0)
-            for node in component:
-                ahead[node] = bits
-                self._ahead[node].append(bits)
+                bits |= 1 << self.index[target] | ahead.get(target, 0)
+            ahead.update(dict.fromkeys(component, bits))
             if not targets.isdisjoint(component):
                 loops.append(component)
-        return loops
+        return ahead, loops
 
 
 def _first_gain(laps: Laps) -> int:

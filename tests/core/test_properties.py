@@ -8,6 +8,7 @@ from itertools import combinations, pairwise
 import trio
 
 import actorgraph as ag
+from actorgraph._core import core, order
 from actorgraph._plan.loops import Loops
 from tests.core.support import Board, node
 
@@ -184,13 +185,17 @@ async def test_cyclic_graphs_give_the_same_turns_and_order_on_every_timing(autoj
         assert {result.status for result in results} == {"done"}, seed
 
 
-async def test_skipping_the_join_test_changes_no_start_time(monkeypatch, autojump_clock):
+async def test_shortcuts_change_no_start_time_and_no_order(monkeypatch, autojump_clock):
     for seed in SEEDS:
         quick, thorough = Tangle(seed, 0, actors=0), Tangle(seed, 0, actors=0)
-        await quick.run()
+        with monkeypatch.context() as patch:
+            patch.setattr(core, "_CROWD", 1)
+            gathered = (await quick.run()).state.gathered
         with monkeypatch.context() as patch:
             patch.setattr(Loops, "only_after", lambda *args: False)
-            await thorough.run()
+            patch.setattr(core, "_CROWD", 10**9)
+            patch.setattr(order, "_SHALLOW", seed % 3)
+            assert (await thorough.run()).state.gathered == gathered, seed
         assert quick.starts == thorough.starts, seed
 
 
