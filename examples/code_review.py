@@ -187,3 +187,5 @@ if __name__ == "__main__":
         trio.run(main, parser.parse_args().path)
     except ag.RunError as error:
         sys.exit(f"Cannot review that path: {error.__cause__ or error}")
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
