@@ -136,7 +136,7 @@ def _first_state(work: Work, body: Subgraph) -> Any:
         return child.initial(_convert(body.input, work.scope.state, work))
     # Only an arrival that makes a turn of its own, as a `Send` does, sets the child's fields.
     sent = turn.inputs[0] if len(turn.order) > 4 else None
-    if child.cls is child.state_type and isinstance(sent, child.state_type):
+    if child.cls is not None and type(sent) is child.state_type:
         return child.initial(sent)
     inherited = _inherited(parent, child, work.scope.state)
     if isinstance(sent, Mapping) and sent:
