@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from actorgraph._actors.context import context_of
 from actorgraph._actors.messages import Ask, Work
+from actorgraph._actors.program import Subgraph
 from actorgraph._actors.questions import PLAIN_TYPES, Pause, has_expired, judge
 from actorgraph._actors.scope import Scope
 from actorgraph._actors.subgraph import child_scope
 from actorgraph._actors.turn import timed_call
+from actorgraph._core.commands import Command
 from actorgraph._core.entries import Answered, Asked
 from actorgraph._core.memos import Memos
 from actorgraph._errors import AnswerError, ValidationError
@@ -54,7 +58,7 @@ async def _rules(root: Scope, asked: Asked) -> Ask:
     for turn in asked.address[1:]:
         work = _stand_in(child_scope(work, work.scope.core.ledger.children[work.turn.id]), turn)
     try:
-        await timed_call(work)
+        await _rehearse(work, 0)
     except (Pause, Exception):
         pass
     except BaseExceptionGroup as group:
@@ -66,6 +70,19 @@ async def _rules(root: Scope, asked: Asked) -> Ask:
     ask = work.ask
     same = ask and ask.entry.slot == asked.slot and not diff(ask.entry.question.payload, asked.question.payload)
     return ask if ask and same else Ask(asked, None, None)
+
+
+async def _rehearse(work: Work, index: int) -> Command:
+    """Middleware takes part: the question may be its own, and then the node must not run before the answer."""
+    scope = work.scope
+    if index < len(scope.middleware):
+        call = partial(_rehearse, work, index + 1)
+        answer = await scope.middleware[index][0].around_turn(scope.state, context_of(work), call)
+    elif isinstance(work.actor.node.body, Subgraph):
+        raise Pause
+    else:
+        answer = await timed_call(work)
+    return answer if isinstance(answer, Command) else Command(update=answer)
 
 
 def _stand_in(scope: Scope, turn_id: int) -> Work:
@@ -80,6 +97,7 @@ def _storable(value: Any, expect: Any) -> Any:
     if expect is not None:
         with suppress(ValidationError):
             plain = freeze(to_json(value))
-            if not diff(structure(plain, expect, ()), value):
+            rebuilt = structure(plain, expect, ())
+            if rebuilt == value and not diff(rebuilt, value):
                 return plain
     return value

@@ -187,7 +187,9 @@ class Context(Generic[Deps, Input]):
     async def _remember(self, name: str, slot: str, value: Any) -> Any:
         work = self._work
         value = self._freeze(value, name)
-        await work.scope.run.keeper.remember(work, Recorded(work.address[0], slot, value))
+        # The effect has happened. A retry after a timeout must find its record, however slow the store is.
+        with trio.CancelScope(shield=True):
+            await work.scope.run.keeper.remember(work, Recorded(work.address[0], slot, value))
         return value
 
     def _slot(self, kind: str, name: str) -> str:

@@ -1,5 +1,6 @@
 """Asking a question from inside a turn, and judging an answer."""
 
+import inspect
 import math
 import reprlib
 import time
@@ -44,6 +45,8 @@ def answer_or_pause(
     work: Work, slot: str, name: str, payload: Any, expect: Any, check: Callable[[Any], object] | None, expires: Any
 ) -> Any:
     """Return the answer that this very question has received, or ask it."""
+    if check is not None and (not callable(check) or inspect.iscoroutinefunction(check)):
+        raise TypeError(f"check takes a plain function of the answer, not {check!r}.")
     memo = work.scope.core.ledger.memos.find(work.address, slot)
     if memo is not None and not diff(memo.payload, payload):
         if memo.expired:
@@ -68,9 +71,12 @@ def judge(name: str, value: Any, expect: Any, check: Callable[[Any], object] | N
     except ValidationError as error:
         raise AnswerError(f"{refusal}. {error}") from None
     try:
-        verdict = check and check(value)
+        verdict = None if check is None else check(value)
     except Exception as error:
         raise AnswerError(f"{refusal}: {error}") from error
+    if inspect.iscoroutine(verdict):
+        verdict.close()
+        raise AnswerError(f"{refusal}: its check is async, and must be a plain function.")
     if verdict is not None and not verdict:
         raise AnswerError(f"{refusal}: its check refused the value.")
     return value
@@ -79,9 +85,10 @@ def judge(name: str, value: Any, expect: Any, check: Callable[[Any], object] | N
 def _deadline(expires: Any) -> float | None:
     if expires is None:
         return None
+    asked_at = now()  # The first reading ties the two clocks together, so it must not wait for the answer.
     if isinstance(expires, datetime) and expires.tzinfo is not None:
         return expires.timestamp()
     seconds = expires.total_seconds() if isinstance(expires, timedelta) else expires
     if type(seconds) not in (int, float) or not math.isfinite(seconds):
         raise TypeError(f"expires takes seconds, a timedelta or a datetime with a time zone, not {expires!r}.")
-    return now() + float(seconds)
+    return asked_at + float(seconds)

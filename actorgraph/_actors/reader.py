@@ -1,6 +1,6 @@
 """Reading a thread from a store: its ledger at some commit, or its changes."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,20 +9,22 @@ import trio
 
 from actorgraph._actors.events import Change
 from actorgraph._actors.writer import BIG_BYTES, Place
+from actorgraph._core.entries import Step
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.cut import Cut
 from actorgraph._journal.records import (
     Assembler,
-    Group,
+    Line,
+    SnapshotLine,
     Summary,
     damaged,
-    load_line,
     peek_mark,
-    reading,
+    size_of,
     unpack_summary,
 )
-from actorgraph._journal.replay import Replay, belonging, is_commit
+from actorgraph._journal.replay import Replay
 from actorgraph.stores import Head
 
 T = TypeVar("T")
@@ -30,210 +32,168 @@ T = TypeVar("T")
 _PAGE = 256
 
 
-async def read_head(place: Place) -> tuple[Head, Summary]:
+@attrs.frozen
+class Loaded:
+    """A thread's ledger under today's schemas, and the bytes that it was rebuilt from.
+
+    It is `stale` if any part was stored under another schema, and `past` if the thread has later commits.
+    """
+
+    ledger: Ledger
+    stale: bool
+    past: bool
+    snapshot_bytes: int
+    entry_bytes: int
+
+
+@attrs.frozen
+class View:
+    """A thread as one look at its head found it. Records never change, so all that is read through it agrees."""
+
+    place: Place
+    head: Head
+    summary: Summary
+
+    async def load(self, blueprint: Blueprint | None, at: int | None = None) -> Loaded:
+        """The ledger as it is, or as it was after the commit `at`."""
+        start = self.summary.snapshot if at is None else await self.find_snapshot(self._require_kept(at) - 1)
+        lines, past = await self.lines(start, at)
+        return await _decode(lines, partial(_rebuild, blueprint, past))
+
+    async def lines(self, start: int, at: int | None) -> tuple[list[Line], bool]:
+        """The lines from the snapshot at `start` to the moment after the commit `at`, and whether commits follow."""
+        assembler = Assembler(self.summary.salt, start)
+        if at is None:
+            lines: list[Line] = []
+            while assembler.position < self.head.end:
+                lines += await self.page(assembler)
+            return lines, False
+        cut = Cut(self._require_kept(at))
+        while assembler.position < self.head.end and not cut.reached:
+            await _decode(await self.page(assembler), cut.take)
+        if cut.seq < at:
+            raise ValueError(f"{at} is no seq of this thread, whose last commit is {cut.seq}.")
+        return cut.lines, cut.reached
+
+    async def page(self, assembler: Assembler) -> list[Line]:
+        """The lines that the next few records complete."""
+        start = assembler.position
+        records = await self.place.backend.read(self.place.thread, start, min(_PAGE, self.head.end - start))
+        if not records:
+            raise damaged(f"record {start} is missing")
+        return [line for record in records for line in assembler.add(record)]
+
+    async def find_snapshot(self, seq: int) -> int:
+        """The position of the newest snapshot that holds no commit after `seq`, or else of the oldest."""
+        summary = self.summary
+        position = summary.snapshot
+        while position > summary.base:
+            records = await self.place.backend.read(self.place.thread, position, 1)
+            mark = peek_mark(records[0] if records else b"", summary.salt, position)
+            if mark.seq <= seq:
+                break
+            if mark.back is None or not 0 < mark.back <= position - summary.base:
+                raise damaged(f"the snapshot at record {position} leads nowhere")
+            position -= mark.back
+        return position
+
+    async def changes(self, blueprint: Blueprint | None, since: int, limit: int | None = None) -> "Changes":
+        return Changes(blueprint, Assembler(self.summary.salt, await self.find_snapshot(since)), since, limit)
+
+    def has_same_records(self, other: "View") -> bool:
+        """Whether the thread was neither pruned nor made anew between the two looks."""
+        return (self.summary.salt, self.summary.base) == (other.summary.salt, other.summary.base)
+
+    def _require_kept(self, seq: object) -> int:
+        floor = self.summary.floor
+        if type(seq) is not int or seq < floor:
+            reason = ", as the commits before it were pruned" if floor else ""
+            raise ValueError(f"{seq!r} is no seq of this thread. Give a whole number from {floor}{reason}.")
+        return seq
+
+
+async def look(place: Place) -> View:
     head = await place.backend.head(place.thread)
     # The summary comes with the last record of a thread's first save, so without one it was never made.
     if head is None or not head.summary:
         raise ThreadNotFound(f"The store has no thread {place.thread!r}. Check the id and the store, or run it first.")
-    return head, unpack_summary(head.summary)
+    return View(place, head, unpack_summary(head.summary))
 
 
-async def find_snapshot(place: Place, summary: Summary, seq: int) -> int:
-    """The position of the newest snapshot from before the commit `seq`, or else of the oldest."""
-    position = summary.snapshot
-    while position > summary.base:
-        records = await place.backend.read(place.thread, position, 1)
-        mark = peek_mark(records[0] if records else b"", position)
-        if mark.seq < seq:
-            break
-        if mark.back is None or not 0 < mark.back <= position - summary.base:
-            raise damaged(f"the snapshot at record {position} leads nowhere")
-        position -= mark.back
-    return position
+async def read_unleased(place: Place, read: Callable[[View], Awaitable[T]]) -> T:
+    """Call `read`, and again if a prune or a delete took records from under it."""
+    view = await look(place)
+    while True:
+        try:
+            return await read(view)
+        except StoreError:
+            earlier, view = view, await look(place)
+            if view.has_same_records(earlier):
+                raise
 
 
-class Groups:
-    """A thread's groups, page by page."""
+class Changes:
+    """The changes after the commit `seq`, which moves on as they are read: at most `limit` of them."""
 
-    def __init__(self, place: Place, position: int) -> None:
-        self._place = place
-        self._assembler = Assembler(position)
+    def __init__(self, blueprint: Blueprint | None, assembler: Assembler, seq: int, limit: int | None) -> None:
+        self.seq = seq
+        self._blueprint, self._assembler = blueprint, assembler
+        self._last = None if limit is None else seq + limit
+        self._replay: Replay | None = None
+        self._state: Any = None
 
     @property
     def position(self) -> int:
         return self._assembler.position
 
-    async def page(self, end: int) -> list[Group]:
-        """The groups that the next records before `end` complete."""
-        records = await self._place.backend.read(self._place.thread, self.position, min(_PAGE, end - self.position))
-        if not records:
-            raise StoreError(f"The thread {self._place.thread!r} ends early. It is damaged, or was just deleted.")
-        return [group for record in records if (group := self._assembler.add(record)) is not None]
+    def has_more(self, view: View) -> bool:
+        return self.position < view.head.end and self.seq != self._last
 
-
-async def digest_page(groups: list[Group], take: Callable[[list[Group]], T]) -> T:
-    """Call `take`, in a thread if there is much to decode."""
-    size = sum(len(group.snapshot or b"") + sum(map(len, group.entries)) for group in groups)
-    return await trio.to_thread.run_sync(take, groups) if size > BIG_BYTES else take(groups)
-
-
-class Cursor:
-    """A replay that moves through groups, up to the moment after the commit `stop`.
-
-    `reached` says that it got there and the thread goes on. `on_commit` is called after each commit.
-    """
-
-    def __init__(self, blueprint: Blueprint | None, stop: int | None = None) -> None:
-        self.reached = False
-        self.snapshot_bytes = self.entry_bytes = 0
-        self.taken: list[tuple[Group, int]] | None = None
-        self.on_commit: Callable[[Any], None] | None = None
-        self._blueprint, self._stop = blueprint, stop
-        self._replay: Replay | None = None
-        self._tail: list[tuple[Group, int, Any]] = []
-
-    @property
-    def replay(self) -> Replay:
-        if self._replay is None:
-            raise damaged("it has no snapshot")
-        return self._replay
-
-    def take(self, groups: list[Group]) -> None:
-        for group in groups:
-            if self.reached:
-                return
-            if self._replay is not None and self._replay.seq == self._stop:
-                self._hold(group, 0)
-            else:
-                self._take_group(group)
-
-    def finish(self) -> None:
-        """The records are at an end, so whatever followed the last commit belongs to it."""
-        if not self.reached:
-            self._release(len(self._tail))
-
-    def _take_group(self, group: Group) -> None:
-        self._begin(group)
-        for index, text in enumerate(group.entries):
-            if self.replay.seq == self._stop:
-                self._hold(group, index, begun=True)
-                return
-            self._apply(group, index, _parse(text))
-
-    def _begin(self, group: Group) -> None:
-        if group.mark is not None and group.snapshot is not None:
-            if self._replay is None or group.mark.resets:
-                self._replay = Replay(self._blueprint, group.snapshot)
-            self.snapshot_bytes, self.entry_bytes = len(group.snapshot), 0
-        if self.taken is not None:
-            self.taken.append((group, 0))
-
-    def _apply(self, group: Group, index: int, line: Any) -> None:
-        step = self.replay.apply(line)
-        self.entry_bytes += len(group.entries[index])
-        if self.taken is not None:
-            self.taken[-1] = (group, index + 1)
-        if step is not None and self.on_commit is not None:
-            self.on_commit(step)
-
-    def _hold(self, group: Group, start: int, *, begun: bool = False) -> None:
-        """Look ahead to the next commit, to learn how much of what lies between belongs to the last one."""
-        if not begun:
-            self._tail.append((group, -1, {}))
-        for index in range(start, len(group.entries)):
-            line = _parse(group.entries[index])
-            if is_commit(line):
-                entries = [at for at, (_, index, _) in enumerate(self._tail) if index >= 0]
-                count = belonging([self._tail[at][2] for at in entries])
-                self._release(entries[count - 1] + 1 if count else 0)
-                self.reached = True
-                return
-            self._tail.append((group, index, line))
-
-    def _release(self, count: int) -> None:
-        for group, index, line in self._tail[:count]:
-            if index < 0:
-                self._begin(group)
-            else:
-                self._apply(group, index, line)
-        self._tail = []
-
-
-def _parse(text: bytes) -> Any:
-    with reading("an entry"):
-        return {**load_line(text)}
-
-
-async def run_cursor(place: Place, cursor: Cursor, start: int, end: int) -> None:
-    groups = Groups(place, start)
-    while groups.position < end and not cursor.reached:
-        await digest_page(await groups.page(end), cursor.take)
-    cursor.finish()
-
-
-@attrs.frozen
-class Loaded:
-    """A thread's ledger under today's schemas. It is `stale` if any part was stored under another."""
-
-    ledger: Ledger
-    stale: bool
-    cursor: Cursor
-
-
-async def load(
-    place: Place, blueprint: Blueprint | None, head: Head, summary: Summary, at: int | None = None
-) -> Loaded:
-    cursor = Cursor(blueprint, at)
-    start = summary.snapshot if at is None else await find_snapshot(place, summary, require_kept(summary, at))
-    await run_cursor(place, cursor, start, head.end)
-    require_reached(cursor, at)
-    big = cursor.snapshot_bytes + cursor.entry_bytes > BIG_BYTES
-    finish = cursor.replay.finish
-    return Loaded(*(await trio.to_thread.run_sync(finish) if big else finish()), cursor)
-
-
-def require_kept(summary: Summary, seq: object) -> int:
-    if type(seq) is not int or seq < summary.floor:
-        reason = ", as the commits before it were pruned" if summary.floor else ""
-        raise ValueError(f"{seq!r} is no seq of this thread. Give a whole number from {summary.floor}{reason}.")
-    return seq
-
-
-def require_reached(cursor: Cursor, seq: int | None) -> None:
-    if seq is not None and cursor.replay.seq < seq:
-        raise ValueError(f"{seq} is no seq of this thread, whose last commit is {cursor.replay.seq}.")
-
-
-class Changes:
-    """The changes after the commit `since`, read as they are asked for."""
-
-    def __init__(self, place: Place, blueprint: Blueprint | None, start: int, since: int, stop: int | None) -> None:
-        self.groups = Groups(place, start)
-        self.cursor = Cursor(blueprint, stop)
-        self.cursor.on_commit = self._on_commit
-        self._since = since
-        self._before: Any = None
-        self._found: list[Change] = []
-
-    async def page(self, end: int) -> list[Change]:
-        await digest_page(await self.groups.page(end), self._take)
-        found, self._found = self._found, []
+    async def page(self, view: View) -> list[Change]:
+        """Cancellation loses nothing. After an error, read no more."""
+        lines = await view.page(self._assembler)
+        found: list[Change] = []
+        with trio.CancelScope(shield=True):
+            found += await _decode(lines, self._take)
         return found
 
-    def _take(self, groups: list[Group]) -> None:
-        for group in groups:
-            # The state before the first change may be that of the snapshot itself.
-            if self._before is None and group.mark is not None and group.mark.seq == self._since:
-                self.cursor.take([attrs.evolve(group, entries=())])
-                self._before = self.cursor.replay.state()
-                group = attrs.evolve(group, mark=None, snapshot=None)
-            self.cursor.take([group])
+    def _take(self, lines: Sequence[Line]) -> list[Change]:
+        found = []
+        for line in lines:
+            if self.seq == self._last:
+                break
+            if isinstance(line, SnapshotLine):
+                if self._replay is None or line.resets:
+                    self._replay = Replay(self._blueprint, line.text)
+                continue
+            if (replay := self._replay) is None:
+                raise damaged("it has no snapshot")
+            if self._state is None and replay.seq == self.seq:
+                self._state = replay.state()
+            if (step := replay.apply(line)) is not None and replay.seq > self.seq:
+                found.append(self._change(replay, step))
+        return found
 
-    def _on_commit(self, step: Any) -> None:
-        replay = self.cursor.replay
-        if replay.seq < self._since:
-            return
-        before, self._before = self._before, replay.state()
-        if replay.seq > self._since:
-            make = partial(Change, id=replay.seq, node=step.node, seq=replay.seq, before=before, after=self._before)
-            self._found.append(make(update=replay.update(step.write), effect=step.write.effect))
+    def _change(self, replay: Replay, step: Step) -> Change:
+        assert step.write is not None
+        before, after, seq = self._state, replay.state(), replay.seq
+        self._state, self.seq = after, seq
+        update, effect = replay.update(step.write), step.write.effect
+        return Change(id=seq, node=step.node, seq=seq, before=before, after=after, update=update, effect=effect)
+
+
+def _rebuild(blueprint: Blueprint | None, past: bool, lines: Sequence[Line]) -> Loaded:
+    entries: list[bytes] = []
+    for line in reversed(lines):
+        if isinstance(line, SnapshotLine):
+            replay = Replay(blueprint, line.text)
+            for entry in reversed(entries):
+                replay.apply(entry)
+            return Loaded(*replay.finish(), past, len(line.text), size_of(entries))
+        entries.append(line)
+    raise damaged("it has no snapshot")
+
+
+async def _decode(lines: Sequence[Line], take: Callable[[Sequence[Line]], T]) -> T:
+    """Call `take`, in a thread if there is much to decode."""
+    return await trio.to_thread.run_sync(take, lines) if size_of(lines) > BIG_BYTES else take(lines)

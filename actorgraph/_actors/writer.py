@@ -10,14 +10,14 @@ from typing import Any
 import attrs
 import trio
 
-from actorgraph._core.entries import Address, Entered, Entry, Fired, Step, Voided
+from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, Step, Voided
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import StoreError, ValidationError
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Encoder
 from actorgraph._journal.lines import dump_entry
-from actorgraph._journal.records import Group, Mark, Summary, ThreadStatus, dump_line, pack, pack_summary
+from actorgraph._journal.records import Line, SnapshotLine, Summary, ThreadStatus, dump_line, pack, pack_summary
 from actorgraph._journal.snapshot import dump_snapshot
 from actorgraph._plan.plan import START
 from actorgraph.stores import Backend, Lease
@@ -27,9 +27,6 @@ from actorgraph.stores import Backend, Lease
 _SNAPSHOT_RATIO = 2
 _SNAPSHOT_AFTER_BYTES = 32 * 2**10
 _MOST_UNSAVED_BYTES = 8 * 2**20
-
-_Snapshot = tuple[int, bytes, bool]
-"""Its `seq`, its line, and whether it resets."""
 
 BIG_BYTES = 256 * 2**10
 """Encoding or decoding more than this happens in a thread, to keep the event loop moving."""
@@ -73,29 +70,29 @@ class Pen:
         self.summary = summary
         self._renewing = trio.CancelScope()
 
-    async def append(self, entries: Sequence[bytes], summary: Summary, snapshot: _Snapshot | None = None) -> None:
+    async def append(self, entries: Sequence[bytes], summary: Summary, snapshot: SnapshotLine | None = None) -> None:
         """Write one group, and with its last record the summary, if that has changed."""
         self.summary = await self._write(entries, summary, snapshot, final=True)
 
-    async def copy(self, groups: Iterable[tuple[Group, int]], summary: Summary) -> None:
-        """Make a thread of another's groups, each cut to a number of entries. It exists only once all are written."""
-        spans: list[tuple[_Snapshot, list[bytes]]] = []
-        for group, count in groups:
-            if group.mark is not None and group.snapshot is not None:
-                spans.append(((group.mark.seq, group.snapshot, group.mark.resets), []))
-            spans[-1][1].extend(group.entries[:count])
+    async def copy(self, lines: Iterable[Line], summary: Summary) -> None:
+        """Make a thread of another's lines. It exists only once all are written."""
+        spans: list[tuple[SnapshotLine, list[bytes]]] = []
+        for line in lines:
+            if isinstance(line, SnapshotLine):
+                spans.append((line, []))
+            else:
+                spans[-1][1].append(line)
         for snapshot, entries in spans[:-1]:
             summary = await self._write(entries, summary, snapshot, final=False)
         await self.append(spans[-1][1], summary, spans[-1][0])
 
     async def _write(
-        self, entries: Sequence[bytes], summary: Summary, snapshot: _Snapshot | None, *, final: bool
+        self, entries: Sequence[bytes], summary: Summary, snapshot: SnapshotLine | None, *, final: bool
     ) -> Summary:
-        place, mark = self.place, None
+        place = self.place
+        *parts, last = pack(summary, self.end, snapshot, entries)
         if snapshot is not None:
-            mark = Mark(snapshot[0], self.end - summary.snapshot if summary.base >= 0 else None, snapshot[2])
             summary = attrs.evolve(summary, snapshot=self.end, base=summary.base if summary.base >= 0 else self.end)
-        *parts, last = pack(self.end, mark, snapshot and snapshot[1], entries)
         for record in parts:
             await place.backend.append(place.thread, self.lease, self.end, record, None)
             self.end += 1
@@ -155,13 +152,16 @@ class Writer:
         self.snapshot_bytes = self.entry_bytes = 0
         self._pen, self._blueprint, self._ledger, self._every = pen, blueprint, ledger, every
         self._lines: list[bytes] = []
-        self._first: _Snapshot | None = None
+        self._first: SnapshotLine | None = None
         self._commits = self._unsaved_bytes = 0
         self._urgent = False
 
     def log(self, address: Address, entry: Entry) -> None:
         """Raises `ValidationError`, keeping nothing, if the entry cannot be stored."""
-        line = self._within_limit(dump_line(dump_entry(self._ledger, self._blueprint, address, entry)))
+        line = dump_line(dump_entry(self._ledger, self._blueprint, address, entry))
+        # These hold no value, and follow from a decision that can no longer be refused.
+        if not isinstance(entry, (Fired, Voided, Cleared)):
+            self._require_within_limit(line)
         self._lines.append(line)
         self._unsaved_bytes += len(line)
         every = self._every
@@ -175,8 +175,9 @@ class Writer:
 
     def start_over(self, *, resets: bool) -> None:
         """Begin the next save with the ledger as it is now, in place of the entries so far."""
-        line = self._snapshot()
-        self._first = (self._ledger.seq, line if self.summary.base >= 0 else self._within_limit(line), resets)
+        self._first = self._snapshot(resets)
+        if self.summary.base < 0:
+            self._require_within_limit(self._first.text)
         self._lines, self._unsaved_bytes, self._urgent = [], 0, True
 
     def set_status(self, status: ThreadStatus, error: str | None = None) -> None:
@@ -196,7 +197,7 @@ class Writer:
         if not (lines or first or self.summary is not self._pen.summary):
             return
         if first is not None:
-            self.snapshot_bytes, self.entry_bytes = len(first[1]), 0
+            self.snapshot_bytes, self.entry_bytes = len(first.text), 0
         self.entry_bytes += self._unsaved_bytes
         self._lines, self._first, self._urgent, self.deadline = [], None, False, math.inf
         self._commits = self._unsaved_bytes = 0
@@ -204,28 +205,27 @@ class Writer:
         if self.entry_bytes > max(_SNAPSHOT_RATIO * self.snapshot_bytes, _SNAPSHOT_AFTER_BYTES):
             big = self.entry_bytes > BIG_BYTES
             self.entry_bytes = 0
-            # A snapshot only shortens loads, so a run does not fail for want of one.
-            with suppress(ValidationError):
-                line = await trio.to_thread.run_sync(self._snapshot) if big else self._snapshot()
-                self.snapshot_bytes = len(line)
-                await self._append((), (self._ledger.seq, line, False))
+            # The entries are safe, and a snapshot only shortens loads, so they do not fail for want of one.
+            with suppress(ValidationError, StoreError):
+                snapshot = await trio.to_thread.run_sync(self._snapshot) if big else self._snapshot()
+                self.snapshot_bytes = len(snapshot.text)
+                await self._append((), snapshot)
 
-    async def _append(self, lines: Sequence[bytes], snapshot: _Snapshot | None) -> None:
+    async def _append(self, lines: Sequence[bytes], snapshot: SnapshotLine | None) -> None:
         await self._pen.append(lines, self.summary, snapshot)
         assert self._pen.summary is not None
         self.summary = self._pen.summary
 
-    def _snapshot(self) -> bytes:
-        return dump_line(dump_snapshot(self._ledger, self._blueprint))
+    def _snapshot(self, resets: bool = False) -> SnapshotLine:
+        return SnapshotLine(self._ledger.seq, dump_line(dump_snapshot(self._ledger, self._blueprint)), resets)
 
-    def _within_limit(self, line: bytes) -> bytes:
+    def _require_within_limit(self, line: bytes) -> None:
         limit = self._pen.place.max_update_bytes
         if len(line) > limit:
             raise ValidationError(
                 f"This update takes {len(line):,} bytes to store, and the limit is {limit:,}. Keep large data "
                 "elsewhere and put a reference in the state, or raise max_update_bytes in open_store."
             )
-        return line
 
 
 def _is_urgent(address: Address, entry: Entry) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar, get_args, overload
 
-from actorgraph._actors.reader import load, read_head
+from actorgraph._actors.reader import look
 from actorgraph._actors.writer import Place, Writer, new_summary
 from actorgraph._api.options import is_count, is_number
 from actorgraph._api.runner import frozen_metadata
@@ -81,12 +81,12 @@ class Store:
         """A saved state, migrated to `schema`, or as a mapping. Raises `ThreadNotFound` or `MigrationError`."""
         place = self._place(_SAVED + check_thread_id(ref))
         try:
-            head, summary = await read_head(place)
+            view = await look(place)
         except ThreadNotFound:
             raise ThreadNotFound(f"The store has no saved state {ref!r}. Give what save() returned.") from None
-        typed = schema is not None or summary.graph == schema_for(None).name
+        typed = schema is not None or view.summary.graph == schema_for(None).name
         blueprint = Blueprint(schema_for(schema), None, {}) if typed else None
-        return (await load(place, blueprint, head, summary)).ledger.state
+        return (await view.load(blueprint)).ledger.state
 
     async def saved(self, *, metadata: Mapping[str, Any] | None = None) -> list[str]:
         """The references of the saved states that have at least these metadata entries, oldest first."""

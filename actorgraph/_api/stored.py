@@ -11,24 +11,15 @@ import trio
 
 from actorgraph._actors.events import Change, S
 from actorgraph._actors.groups import ungrouped
-from actorgraph._actors.reader import (
-    Changes,
-    Cursor,
-    find_snapshot,
-    load,
-    read_head,
-    require_kept,
-    require_reached,
-    run_cursor,
-)
+from actorgraph._actors.reader import Changes, View, look, read_unleased
 from actorgraph._actors.writer import Pen, Place, new_summary
 from actorgraph._core.entries import Question
-from actorgraph._errors import StoreError, ThreadNotFound
+from actorgraph._errors import Lagged, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder
 from actorgraph._journal.fit import require_fit
-from actorgraph._journal.records import Summary, ThreadStatus, unpack_summary
+from actorgraph._journal.records import Line, Summary, ThreadStatus, unpack_summary
 from actorgraph.stores import Head
 
 _POLL_SECONDS = 1.0
@@ -126,17 +117,20 @@ class StoredThread(Generic[S]):
 
     async def info(self) -> ThreadInfo:
         """The status and metadata, without reading the state."""
-        return info_of(*await read_head(self._place))
+        view = await look(self._place)
+        return info_of(view.head, view.summary)
 
     async def load(self, at: int | None = None) -> Snapshot[S]:
         """The thread as it is, or as it was after the commit `at`; 0 is the starting state.
 
         Raises `MigrationError` if it does not fit the graph, and `ValueError` if there is no such commit.
         """
-        head, summary = await read_head(self._place)
-        loaded = await load(self._place, self._blueprint, head, summary, at)
-        ledger, info = loaded.ledger, info_of(head, summary)
-        if loaded.cursor.reached:
+        return await read_unleased(self._place, lambda view: self._load(view, at))
+
+    async def _load(self, view: View, at: int | None) -> Snapshot[S]:
+        loaded = await view.load(self._blueprint, at)
+        ledger, info = loaded.ledger, info_of(view.head, view.summary)
+        if loaded.past:
             info = attrs.evolve(info, status=ledger.resting_status(), error=None)
         elif self._blueprint is not None:
             require_fit(ledger, self._blueprint)
@@ -152,17 +146,20 @@ class StoredThread(Generic[S]):
         """The changes after the commit `since`, oldest first, at most `limit` of them. Pruned ones are left out."""
         if type(since) is not int or since < 0 or not (limit is None or (type(limit) is int and limit >= 0)):
             raise ValueError(f"since and limit must be whole numbers, 0 or more, not {since!r} and {limit!r}.")
-        head, summary = await read_head(self._place)
-        since = max(since, summary.floor)
-        start = await find_snapshot(self._place, summary, since + 1)
-        changes = Changes(self._place, self._blueprint, start, since, None if limit is None else since + limit)
-        found: list[Change[S]] = []
-        while changes.groups.position < head.end and not changes.cursor.reached:
-            found += await changes.page(head.end)
-        return found
+
+        async def read(view: View) -> list[Change[S]]:
+            changes = await view.changes(self._blueprint, max(since, view.summary.floor), limit)
+            found: list[Change[S]] = []
+            while changes.has_more(view):
+                found += await changes.page(view)
+            return found
+
+        return await read_unleased(self._place, read)
 
     def follow(self, *, since: int | None = None) -> "Follower[S]":
         """Each stored change after the commit `since`, or from now, whichever process writes it."""
+        if not (since is None or (type(since) is int and since >= 0)):
+            raise ValueError(f"since must be a whole number, 0 or more, not {since!r}.")
         return Follower(self._place, self._blueprint, since)
 
     async def fork(self, id: str, *, at: int | None = None) -> Self:
@@ -171,22 +168,11 @@ class StoredThread(Generic[S]):
         Raises `StoreError` if `id` is taken.
         """
         target = attrs.evolve(self._place, thread=check_thread_id(id))
-        head, summary = await read_head(self._place)
-        cursor = Cursor(None, None if at is None else require_kept(summary, at))
-        cursor.taken = []
-        await run_cursor(self._place, cursor, summary.base, head.end)
-        require_reached(cursor, at)
-        status: ThreadStatus = cursor.replay.finish()[0].resting_status()
-        if not cursor.reached and summary.status != "running":
-            status = summary.status
-        fresh = new_summary(summary.graph, status, {})
-        error = summary.error if status == "failed" else None
+        lines, summary = await read_unleased(self._place, lambda view: _forked(view, at))
         async with writing(target) as pen:
             if pen.summary is not None:
                 raise StoreError(f"The thread {id!r} exists already. Fork to another id, or delete it first.")
-            await pen.copy(
-                cursor.taken, attrs.evolve(fresh, metadata=summary.metadata, floor=summary.floor, error=error)
-            )
+            await pen.copy(lines, summary)
         return self._at(target)
 
     async def prune(self, *, keep: int) -> None:
@@ -198,10 +184,10 @@ class StoredThread(Generic[S]):
             raise ValueError(f"keep must be a whole number, 0 or more, not {keep!r}.")
         async with writing(self._place) as pen:
             seq = await self._before_pruning(pen)
-            assert pen.summary is not None
-            floor = max(pen.summary.floor, seq - keep)
-            base = await find_snapshot(self._place, pen.summary, floor + 1)
-            await pen.append((), attrs.evolve(pen.summary, floor=floor, base=base))
+            view = await look(self._place)
+            floor = max(view.summary.floor, seq - keep)
+            base = await view.find_snapshot(floor)
+            await pen.append((), attrs.evolve(view.summary, floor=floor, base=base))
             await self._place.backend.trim(self.id, pen.lease, base)
 
     async def delete(self) -> None:
@@ -215,7 +201,7 @@ class StoredThread(Generic[S]):
             raise
 
     async def _before_pruning(self, pen: Pen) -> int:
-        return (await load(self._place, None, *await read_head(self._place))).ledger.seq
+        return (await (await look(self._place)).load(None)).ledger.seq
 
     def _at(self, place: Place) -> Self:
         other = copy.copy(self)
@@ -223,29 +209,41 @@ class StoredThread(Generic[S]):
         return other
 
 
+async def _forked(view: View, at: int | None) -> tuple[list[Line], Summary]:
+    """The lines and the summary of a fork."""
+    source, loaded = view.summary, await view.load(None, at)
+    status: ThreadStatus = source.status
+    error = source.error
+    if loaded.past or status == "running":
+        status, error = loaded.ledger.resting_status(), None
+    lines, _ = await view.lines(source.base, at)
+    fresh = new_summary(source.graph, status, {})
+    return lines, attrs.evolve(fresh, metadata=source.metadata, floor=source.floor, error=error)
+
+
 class Follower(Generic[S]):
     """A subscription to a stored thread, for `async with` around `async for`.
 
     It goes on across runs until the caller leaves, and waits for a thread that does not exist yet. It reads only as
     fast as the caller does, so it never lags or slows a run. `state` is the snapshot that it starts from, or None if
-    the thread does not exist yet. Iteration raises `ThreadNotFound` if the thread is deleted. It holds no nursery or
-    cancel scope, and cancelling a wait loses nothing.
+    the thread does not exist yet. Iteration raises `ThreadNotFound` if the thread is deleted, and `Lagged` if
+    changes that it has not read are pruned. It holds no nursery or cancel scope, and cancelling a wait loses nothing.
     """
 
     def __init__(self, place: Place, blueprint: Blueprint | None, since: int | None) -> None:
         self.state: Any = None
-        self._place, self._blueprint, self._since = place, blueprint, since
-        self._changes: Changes | None = None
+        self._place, self._blueprint, self._seq = place, blueprint, since
         self._salt: str | None = None
-        self._end = 0
+        self._changes: Changes | None = None
         self._ready: deque[Change[S]] = deque()
+        self._closed = False
 
     async def __aenter__(self) -> Self:
-        await self._poll()
+        await self._advance()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._changes = None
+        self._changes, self._closed = None, True
         self._ready.clear()
 
     def __aiter__(self) -> Self:
@@ -254,33 +252,48 @@ class Follower(Generic[S]):
     async def __anext__(self) -> Change[S]:
         await trio.lowlevel.checkpoint()
         while not self._ready:
-            if self._changes is None or self._changes.groups.position >= self._end:
-                if not await self._poll():
-                    await self._place.backend.wait(self._place.thread, self._end, _POLL_SECONDS)
-            else:
-                await self._read(self._changes)
+            if self._closed:
+                raise StopAsyncIteration
+            if (position := await self._advance()) is not None and not self._ready:
+                await self._place.backend.wait(self._place.thread, position, _POLL_SECONDS)
         return self._ready.popleft()
 
-    async def _read(self, changes: Changes) -> None:
-        # Once a page has been read it must be digested, or a cancelled wait would skip it.
-        with trio.CancelScope(shield=True):
-            self._ready += await changes.page(self._end)
-
-    async def _poll(self) -> bool:
-        """Look at the thread's head. Returns whether there is more to read."""
+    async def _advance(self) -> int | None:
+        """Read a page. Returns the position to wait for, if there is no more to read."""
         try:
-            head, summary = await read_head(self._place)
+            return await read_unleased(self._place, self._read)
         except ThreadNotFound:
             if self._salt is not None:
                 raise
-            self._since = self._since or 0
-            return False
-        if self._salt not in (None, summary.salt):
-            raise ThreadNotFound(f"The thread {head.thread!r} was deleted and made anew. Follow it from the start.")
-        if self._changes is None:
-            ledger = (await load(self._place, self._blueprint, head, summary, self._since)).ledger
-            start = await find_snapshot(self._place, summary, ledger.seq + 1)
-            self.state, self._salt = ledger.state, summary.salt
-            self._changes = Changes(self._place, self._blueprint, start, ledger.seq, None)
-        self._end = head.end
-        return self._changes.groups.position < head.end
+            self._seq = self._seq or 0
+            # A fork or a big first save may be under way, and have written records already.
+            head = await self._place.backend.head(self._place.thread)
+            return 0 if head is None or head.summary else head.end
+
+    async def _read(self, view: View) -> int | None:
+        if self._salt not in (None, view.summary.salt):
+            raise ThreadNotFound(
+                f"The thread {view.head.thread!r} was deleted and made anew. Follow it from the start."
+            )
+        if self._changes is None or self._changes.position < view.summary.base:
+            self._changes = await self._begin(view)
+        changes = self._changes
+        if changes.has_more(view):
+            try:
+                self._ready += await changes.page(view)
+            except StoreError:
+                self._changes = None
+                raise
+            self._seq = changes.seq
+        return None if changes.has_more(view) else view.head.end
+
+    async def _begin(self, view: View) -> Changes:
+        if self._seq is not None and self._seq < view.summary.floor:
+            raise Lagged(
+                f"The changes after {self._seq} were pruned, up to {view.summary.floor}. Follow without since=, and "
+                "start from .state."
+            )
+        if self._salt is None or self._seq is None:
+            ledger = (await view.load(self._blueprint, self._seq)).ledger
+            self.state, self._seq, self._salt = ledger.state, ledger.seq, view.summary.salt
+        return await view.changes(self._blueprint, self._seq)

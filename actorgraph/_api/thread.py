@@ -9,7 +9,7 @@ import attrs
 from actorgraph._actors.events import Change, S
 from actorgraph._actors.execution import Execution, Settings
 from actorgraph._actors.program import Program
-from actorgraph._actors.reader import load, read_head
+from actorgraph._actors.reader import look
 from actorgraph._actors.report import Result
 from actorgraph._actors.writer import Every, Pen, Place, Writer, dump_metadata, new_summary
 from actorgraph._api.handles import Run, Stream
@@ -143,6 +143,8 @@ class Thread(StoredThread[S], Runner[S]):
         else:
             execution.begin(self._later_input(input))
         if not resuming or unfinished or settings.keep_alive:
+            # Whoever recovers the thread after a crash finds it by the name of the graph that was running.
+            writer.summary = attrs.evolve(writer.summary, graph=self._program.plan.name)
             writer.set_status("running")
         elif writer.summary.status == "cancelled":
             execution.cancel()
@@ -152,11 +154,11 @@ class Thread(StoredThread[S], Runner[S]):
         self, pen: Pen, every: Every | None, *, discard: bool = False, needs_value: bool = False
     ) -> tuple[Writer, Ledger]:
         """Load the thread for writing. What is stored changes only with the writer's first save."""
-        head, summary = await read_head(self._place)
-        loaded = await load(self._place, self._blueprint, head, summary)
+        view = await look(self._place)
+        loaded = await view.load(self._blueprint)
         ledger = loaded.ledger
-        writer = Writer(pen, self._blueprint, ledger, pen.summary or summary, every)
-        writer.snapshot_bytes, writer.entry_bytes = loaded.cursor.snapshot_bytes, loaded.cursor.entry_bytes
+        writer = Writer(pen, self._blueprint, ledger, pen.summary or view.summary, every)
+        writer.snapshot_bytes, writer.entry_bytes = loaded.snapshot_bytes, loaded.entry_bytes
         if discard:
             self._core(ledger, writer).note(Cleared())
         require_fit(ledger, self._blueprint)

@@ -20,10 +20,16 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Encoder
-from actorgraph._journal.pieces import dump_asked, dump_path, dump_updates
+from actorgraph._journal.pieces import dump_asked, dump_effect, dump_path, dump_updates
+from actorgraph._state.compare import edits
 from actorgraph._state.edit import put, with_fields
 from actorgraph._state.freeze import ATOMS
+from actorgraph._state.maps import PMap, PSet
+from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
 from actorgraph._state.records import is_record
+from actorgraph._state.vector import PVector
+
+_COLLECTIONS = (PVector, PMap, PSet, FrozenList, FrozenDict, FrozenSet)
 
 
 def dump_entry(root: Ledger, blueprint: Blueprint, address: Address, entry: Entry) -> dict[str, Any]:
@@ -60,10 +66,7 @@ def _step(step: Step, classes: Classes) -> dict[str, Any]:
 
 def _write(write: Write, encoder: Encoder, line: dict[str, Any]) -> None:
     # The effect comes first, since a load needs nothing else. The update then refers to the same values.
-    line["effect"] = [
-        [op, dump_path(encoder, path), encoder.encode(old if op == "exclude" else new, path)]
-        for op, path, old, new in write.effect
-    ]
+    line["effect"] = dump_effect(encoder, write.effect)
     if write.places:
         line["places"] = [dump_path(encoder, place) for place in write.places]
     if write.gathered:
@@ -74,22 +77,32 @@ def _write(write: Write, encoder: Encoder, line: dict[str, Any]) -> None:
 
 
 def _entered(entry: Entered, parent: Ledger, blueprint: Blueprint, classes: Classes) -> dict[str, Any]:
-    """What the child takes from its parent is stored by name, or each call would store the whole state again."""
+    """What the child takes from its parent is stored by name, or each call would store the whole state again.
+
+    The parent may have moved on since the turn took its snapshot, so `edits` lead from its values to the child's.
+    """
     child = blueprint.children[parent.turns[entry.turn].node]
-    outer = blueprint.schema.values(parent.state)
-    inherited = [
-        name
-        for name, value in child.schema.values(entry.state).items()
-        if type(value) not in ATOMS - {str, bytes} and name in outer and outer[name] is value
-    ]
+    outer, inner = blueprint.schema.values(parent.state), child.schema.values(entry.state)
+    inherited = [name for name, value in inner.items() if name in outer and _inherits(value, outer[name])]
+    effect = [edit for name in inherited for edit in edits(outer[name], inner[name], (name,), exact=True)]
     own = with_values(entry.state, [(name, None) for name in inherited])
     return {
         "entered": entry.turn,
         "seen": entry.seen,
         "schema": child.stamp,
+        "nodes": list(child.rank),
         "state": Encoder(classes).encode_state(own, child.schema),
         "inherits": inherited,
+        "edits": dump_effect(Encoder(classes), effect),
     }
+
+
+def _inherits(value: Any, outer: Any) -> bool:
+    if value is outer:
+        return type(value) not in ATOMS - {str, bytes}
+    return type(value) is type(outer) and (
+        hasattr(value, "__ag_state__") or (type(value) in _COLLECTIONS and 2 * len(value) > len(outer))
+    )
 
 
 def with_values(state: Any, pairs: Iterable[tuple[str, Any]]) -> Any:

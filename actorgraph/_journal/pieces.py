@@ -11,6 +11,7 @@ from actorgraph._errors import MigrationError
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._journal.records import structure
+from actorgraph._state.compare import Edit
 
 Decode = Callable[[Any], Any]
 
@@ -46,6 +47,18 @@ def dump_path(encoder: Encoder, path: Path) -> list[Any]:
 
 def load_path(decode: Decode, data: Iterable[Any]) -> Path:
     return tuple([decode(step) for step in data])
+
+
+def dump_effect(encoder: Encoder, effect: Iterable[Edit]) -> list[Any]:
+    return [
+        [op, dump_path(encoder, path), encoder.encode(old if op == "exclude" else new, path)]
+        for op, path, old, new in effect
+    ]
+
+
+def load_effect(decode: Decode, data: Iterable[Sequence[Any]]) -> list[Edit]:
+    edits = ((op, load_path(decode, steps), decode(value)) for op, steps, value in data)
+    return [(op, path, value, None) if op == "exclude" else (op, path, None, value) for op, path, value in edits]
 
 
 def dump_updates(encoder: Encoder, parts: Iterable[tuple[Any, Any]]) -> list[Any]:

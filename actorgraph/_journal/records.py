@@ -8,7 +8,7 @@ import functools
 import json
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -32,27 +32,25 @@ _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", 
 
 
 @attrs.frozen
-class Mark:
-    """The first line of a group that begins with a snapshot, which is its second line.
+class SnapshotLine:
+    """A whole ledger after the commit `seq`. If it `resets`, the lines before it do not lead to it exactly."""
 
-    `back` is the number of records since the previous such group. A snapshot that `resets` was written under another
-    schema than the lines before it, so a reader may not skip it.
-    """
+    seq: int
+    text: bytes
+    resets: bool
+
+
+Line = bytes | SnapshotLine
+"""An entry, or a snapshot."""
+
+
+@attrs.frozen
+class Mark:
+    """Comes before a snapshot. `back` is the number of records since the previous snapshot began."""
 
     seq: int
     back: int | None
     resets: bool
-
-
-@attrs.frozen
-class Group:
-    """The lines of one save, which lie in the records from `position` up to `end`."""
-
-    position: int
-    end: int
-    mark: Mark | None
-    snapshot: bytes | None
-    entries: Sequence[bytes]
 
 
 @attrs.frozen(kw_only=True)
@@ -60,7 +58,7 @@ class Summary:
     """What is known of a thread without reading it.
 
     `base` and `snapshot` are the positions of its oldest and newest snapshots. History begins after the commit
-    `floor`. `salt` makes its question ids and idempotency keys its own.
+    `floor`. `salt` makes its question ids, idempotency keys and checksums its own.
     """
 
     graph: str
@@ -82,46 +80,53 @@ def load_line(line: bytes) -> Any:
     return json.loads(line.decode("utf-8", "surrogatepass"))
 
 
-def pack(position: int, mark: Mark | None, snapshot: bytes | None, entries: Sequence[bytes]) -> list[bytes]:
-    """The records of one group that starts at `position`."""
-    if mark is not None and snapshot is not None:
-        entries = [dump_line(attrs.asdict(mark)), snapshot, *entries]
+def size_of(lines: Iterable[Line]) -> int:
+    return sum(len(line if isinstance(line, bytes) else line.text) for line in lines)
+
+
+def pack(summary: Summary, position: int, snapshot: SnapshotLine | None, entries: Sequence[bytes]) -> list[bytes]:
+    """The records of one group that starts at `position`, in the thread that `summary` describes so far."""
+    if snapshot is not None:
+        mark = Mark(snapshot.seq, position - summary.snapshot if summary.snapshot >= 0 else None, snapshot.resets)
+        entries = [dump_line(attrs.asdict(mark)), snapshot.text, *entries]
     body = b"\n".join(entries)
     starts = range(0, len(body) or 1, RECORD_BYTES)
     records = []
     for index, start in enumerate(starts):
-        flags = (_FIRST if start == 0 else 0) | (_LAST if start == starts[-1] else 0) | (_SNAPSHOT if mark else 0)
-        records.append(_seal(flags, position + index, body[start : start + RECORD_BYTES]))
+        flags = (_FIRST if start == 0 else 0) | (_LAST if start == starts[-1] else 0) | (_SNAPSHOT if snapshot else 0)
+        records.append(_seal(flags, summary.salt, position + index, body[start : start + RECORD_BYTES]))
     return records
 
 
 class Assembler:
-    """Makes groups of consecutive records. One that its writer never finished is passed over."""
+    """Makes lines of consecutive records. A group that its writer never finished is passed over."""
 
-    def __init__(self, position: int) -> None:
+    def __init__(self, salt: str, position: int) -> None:
         self.position = position
+        self._salt = salt
         self._parts: list[bytes] = []
 
-    def add(self, record: bytes) -> Group | None:
-        flags, body = _unseal(record, self.position)
+    def add(self, record: bytes) -> Sequence[Line]:
+        """The lines of the group that this record completes, if it does."""
+        flags, body = _unseal(record, self._salt, self.position)
         if not (flags & _FIRST or self._parts):
             raise damaged(f"record {self.position} continues nothing")
         self._parts = [body] if flags & _FIRST else [*self._parts, body]
         self.position += 1
         if not flags & _LAST:
-            return None
-        parts, self._parts = self._parts, []
-        text, start = b"".join(parts), self.position - len(parts)
+            return ()
+        text, self._parts = b"".join(self._parts), []
         lines = text.split(b"\n") if text else []
         if not flags & _SNAPSHOT:
-            return Group(start, self.position, None, None, lines)
-        with reading(f"record {start}"):
-            return Group(start, self.position, structure(load_line(lines[0]), Mark), lines[1], lines[2:])
+            return lines
+        with reading(f"record {self.position - 1}"):
+            mark = structure(load_line(lines[0]), Mark)
+            return [SnapshotLine(mark.seq, lines[1], mark.resets), *lines[2:]]
 
 
-def peek_mark(record: bytes, position: int) -> Mark:
+def peek_mark(record: bytes, salt: str, position: int) -> Mark:
     """The mark of the group that starts with this record."""
-    flags, body = _unseal(record, position)
+    flags, body = _unseal(record, salt, position)
     if not (flags & _FIRST and flags & _SNAPSHOT):
         raise damaged(f"record {position} should begin a snapshot")
     with reading(f"record {position}"):
@@ -129,26 +134,26 @@ def peek_mark(record: bytes, position: int) -> Mark:
 
 
 def pack_summary(summary: Summary) -> bytes:
-    return _seal(0, -1, dump_line(attrs.asdict(summary, recurse=False)))
+    return _seal(0, "", -1, dump_line(attrs.asdict(summary, recurse=False)))
 
 
 def unpack_summary(data: bytes) -> Summary:
-    _, body = _unseal(data, -1)
+    _, body = _unseal(data, "", -1)
     with reading("the summary"):
         return structure(load_line(body), Summary)
 
 
-def _seal(flags: int, position: int, body: bytes) -> bytes:
-    return _HEADER.pack(FORMAT, flags, _checksum(FORMAT, flags, position, body)) + body
+def _seal(flags: int, salt: str, position: int, body: bytes) -> bytes:
+    return _HEADER.pack(FORMAT, flags, _checksum(FORMAT, flags, salt, position, body)) + body
 
 
-def _unseal(record: bytes, position: int) -> tuple[int, bytes]:
+def _unseal(record: bytes, salt: str, position: int) -> tuple[int, bytes]:
     what = "the summary" if position < 0 else f"record {position}"
     if len(record) < _HEADER.size:
         raise damaged(f"{what} is cut short")
     version, flags, checksum = _HEADER.unpack_from(record)
     body = record[_HEADER.size :]
-    if checksum != _checksum(version, flags, position, body):
+    if checksum != _checksum(version, flags, salt, position, body):
         raise damaged(f"{what} fails its checksum")
     if version != FORMAT:
         raise StoreError(
@@ -157,9 +162,9 @@ def _unseal(record: bytes, position: int) -> tuple[int, bytes]:
     return flags, body
 
 
-def _checksum(version: int, flags: int, position: int, body: bytes) -> int:
-    # With the position in it, a record that is whole but in the wrong place fails too.
-    return zlib.crc32(body, zlib.crc32(struct.pack(">BBq", version, flags, position)))
+def _checksum(version: int, flags: int, salt: str, position: int, body: bytes) -> int:
+    # A record that is whole, but belongs to another place or another thread, fails too.
+    return zlib.crc32(body, zlib.crc32(struct.pack(">BBq", version, flags, position) + salt.encode()))
 
 
 def damaged(what: str) -> StoreError:

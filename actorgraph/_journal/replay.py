@@ -16,7 +16,7 @@ from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._journal.fit import carry_work_over
 from actorgraph._journal.lines import with_values
 from actorgraph._journal.migrations import restore, upgrade
-from actorgraph._journal.pieces import Decode, lenient, load_asked, load_path, load_updates
+from actorgraph._journal.pieces import Decode, lenient, load_asked, load_effect, load_path, load_updates
 from actorgraph._journal.records import load_line, reading
 from actorgraph._journal.snapshot import Load, load_memos
 from actorgraph._state.diff import Edit
@@ -77,10 +77,10 @@ class Replay:
         """The ledger under today's schemas, and whether any part of it was stored under another."""
         return self._root.ledger, self._finish(self._root)
 
-    def apply(self, line: Any) -> Step | None:
-        """Apply a parsed entry. Returns it if it is a commit of the outermost graph."""
+    def apply(self, text: bytes) -> Step | None:
+        """Apply an entry. Returns it if it is a commit of the outermost graph."""
         with reading("an entry"):
-            track = self._root
+            track, line = self._root, load_line(text)
             for turn in line.get("in", ()):
                 track = track.children[turn]
             if "step" in line:
@@ -107,6 +107,8 @@ class Replay:
         ledger.state = self._state(track)
         if not track.typed and track.blueprint is not None:
             carry_work_over(ledger, track.version, track.blueprint.schema, self._classes)
+        # A subgraph whose first step was refused has no turns either, and must not pass for one that has finished.
+        ledger.children = {turn: child for turn, child in ledger.children.items() if child.last_epoch}
         return any([not track.typed, *(self._finish(track.children[turn]) for turn in ledger.children)])
 
     def _values(self) -> Decode:
@@ -116,7 +118,7 @@ class Replay:
         typed = typed and blueprint is not None and data["schema"] == blueprint.stamp
         schema = blueprint.schema if blueprint is not None and typed else None
         state = self._decoder(blueprint, typed).decode_state(data["state"], schema)
-        rank = {node: i for i, node in enumerate(data.get("nodes", ()))} if blueprint is None else blueprint.rank
+        rank = {node: i for i, node in enumerate(data["nodes"])} if blueprint is None else blueprint.rank
         return _Track(Ledger(state, rank, address, memos), blueprint, int(data["schema"][0]), typed)
 
     def _restore(self, data: Any, blueprint: Blueprint | None, address: Address, memos: Memos) -> _Track:
@@ -139,6 +141,7 @@ class Replay:
             inherited = [(name, decode(encode(value))) for name, value in inherited]
         state = with_values(child.ledger.state, inherited)
         child.ledger = ledger.enter(Entered(turn, state, line["seen"]), child.ledger.rank)
+        child.edits = load_effect(self._decoder(child.blueprint, child.typed).decode, line["edits"])
         track.children[turn] = child
 
     def _step(self, track: _Track, line: Any) -> Step:
@@ -173,30 +176,7 @@ def _inner(track: _Track, turn: int) -> Blueprint | None:
 
 
 def _write(line: Any, decode: Decode) -> Write:
-    effect: list[Edit] = []
-    for op, steps, data in line["effect"]:
-        path, value = load_path(decode, steps), decode(data)
-        effect.append((op, path, value, None) if op == "exclude" else (op, path, None, value))
+    effect = load_effect(decode, line["effect"])
     places = [load_path(decode, place) for place in line.get("places", ())]
     gathered = [(load_path(decode, path), count) for path, count in line.get("gathered", ())]
     return Write(load_updates(decode, line["updates"]), effect, places, gathered, line.get("serial", False))
-
-
-def is_commit(line: Any) -> bool:
-    """Whether a parsed entry is a commit of the outermost graph."""
-    return "effect" in line and "in" not in line
-
-
-def belonging(tail: list[Any]) -> int:
-    """How many of the parsed entries between two commits belong to the moment after the first.
-
-    The joins that it fired do. So does all that led up to a question, until someone outside stepped in.
-    """
-    count = 0
-    for index, line in enumerate(tail):
-        outer = "in" not in line
-        if "answered" in line or "cleared" in line or (outer and "step" in line):
-            break
-        if "asked" in line or (index == count and outer and ("fired" in line or "voided" in line)):
-            count = index + 1
-    return count
