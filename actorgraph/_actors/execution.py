@@ -247,7 +247,7 @@ class Execution:
         """No turn is in hand and no message is waiting."""
         paused = bool(self.root.core.ledger.turns)
         if not (self._keep_alive or (paused and self._open)):
-            self.status = self._resting_status()
+            self.status = self.root.core.ledger.resting_status()
             self.root.stop()
             return
         if paused and self.status == "running":
@@ -266,7 +266,7 @@ class Execution:
         """Every turn has ended: settle the status, store it, and let everyone go."""
         if self.cancelled:
             self.root.core.note(Cleared())
-        self.status = "cancelled" if self.cancelled else self._resting_status()
+        self.status = "cancelled" if self.cancelled else self.root.core.ledger.resting_status()
         self.root.finish("failed" if self.store_error else self.status)
         error: Error | None = self.root.error
         if error is not None and not self.cancelled:
@@ -289,12 +289,6 @@ class Execution:
         self._finished = True
         self.feed.rest(error)
         self._waiters.unpark_all()
-
-    def _resting_status(self) -> RunStatus:
-        ledger = self.root.core.ledger
-        if not ledger.turns:
-            return "done"
-        return "paused" if all(map(ledger.is_paused, ledger.turns.values())) else "stopped"
 
     def _make_result(self, status: Any) -> Result:
         ledger = self.root.core.ledger

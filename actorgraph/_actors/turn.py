@@ -48,6 +48,10 @@ async def take_turn(work: Work) -> Outcome | RunError | Ask | Parked:
     except Pause:
         return work.ask or Parked()
     except BaseExceptionGroup as group:
+        errors, rest = group.split(Exception)
+        if errors is not None and rest is not None and rest.split(trio.Cancelled)[1] is None:
+            # The node's own nursery was cancelled, and a task in it failed while cleaning up.
+            return _failure(work, errors)
         if group.split((Pause, Exception))[1] is not None:
             raise
         return work.ask or Parked()
@@ -143,8 +147,9 @@ def _call(work: Work) -> Awaitable[Any]:
 
 
 async def _in_thread(function: Function, args: tuple[Any, ...], abandon: bool) -> Any:
-    answer = await trio.to_thread.run_sync(function.fn, *args, abandon_on_cancel=abandon)
-    # A lambda around an async function looks like a plain one until it is called.
+    # A lambda around an async function looks like a plain one until it is called, and trio would refuse the bare
+    # coroutine as a thread's result.
+    (answer,) = await trio.to_thread.run_sync(lambda: (function.fn(*args),), abandon_on_cancel=abandon)
     return await answer if inspect.iscoroutine(answer) else answer
 
 

@@ -149,10 +149,7 @@ async def bad_cleanup_in_a_nursery(state):
         await trio.sleep_forever()
 
 
-ESCAPES = pytest.mark.xfail(strict=True, reason="take_turn lets a group of an error and a cancellation escape")
-
-
-@pytest.mark.parametrize("sibling", [bad_cleanup, pytest.param(bad_cleanup_in_a_nursery, marks=ESCAPES)])
+@pytest.mark.parametrize("sibling", [bad_cleanup, bad_cleanup_in_a_nursery])
 async def test_an_error_in_the_cleanup_of_a_cancelled_turn_joins_the_others(sibling):
     with pytest.raises(ag.NodeError) as caught:
         await parallel(a=boom, b=sibling).run()

@@ -114,10 +114,7 @@ class Worker(ag.Actor):
         Callable(),
         Callable().method,
         annotated,
-        pytest.param(
-            lambda state, ctx: with_ctx("", state, ctx),
-            marks=pytest.mark.xfail(strict=True, reason="trio refuses a coroutine as the result of a thread"),
-        ),
+        lambda state, ctx: with_ctx("", state, ctx),
         lambda state, ctx=None: {"got": ctx.node},
         lambda state, context=None: {"got": context.node},
         lambda state, got="a": {"got": got},
