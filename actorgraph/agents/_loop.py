@@ -6,9 +6,10 @@ nested agent, survives a resume, and is nothing that two parallel agents could b
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
+from typing_extensions import TypeVar
 
 import actorgraph as ag
 from actorgraph.agents._calls import Policy, answer
@@ -17,7 +18,7 @@ from actorgraph.agents._model import IncompleteReply, Model, update_of
 from actorgraph.agents._state import AgentState, messages_of
 from actorgraph.agents._tools import Tool, ToolCall
 
-S = TypeVar("S", bound=AgentState)
+S = TypeVar("S", bound=AgentState, default=AgentState)
 
 _RETRY = ag.Retry(attempts=3, on=IncompleteReply)
 
