@@ -1,0 +1,1 @@
+"""The `actorgraph` command. Only it loads click and rich."""

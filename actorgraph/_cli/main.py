@@ -1,0 +1,281 @@
+"""The command line: its commands, their options, and the exit code."""
+
+import io
+import math
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import click
+import trio
+
+import actorgraph as ag
+from actorgraph._cli import places, reading, running, serving
+from actorgraph._cli.ending import Job
+from actorgraph._cli.inputs import read_object
+from actorgraph._cli.problems import DONE, FAILED, INTERRUPTED, PIPE_CLOSED, USAGE, Problem, user_traceback
+from actorgraph._cli.screen import Screen
+from actorgraph._cli.targets import load_app, load_apps
+from actorgraph._cli.text import lines_of, safe
+
+_STATUSES = ["running", "done", "paused", "failed", "stopped", "cancelled"]
+_POSITIVE = click.IntRange(min=1)
+_SECONDS = click.FloatRange(0, math.inf, min_open=True, max_open=True)
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _all(*decorators: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+_store = click.option("--store", metavar="URL", help=f"Default: ${places.STORE_VARIABLE}, or {places.DEFAULT_STORE}.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+_full = click.option("--full", is_flag=True, help="Shorten no value and no diff.")
+_thread = _all(
+    click.argument("named", metavar="THREAD", required=False),
+    click.option("--thread", metavar="ID", help="The thread, in place of the argument."),
+    _store,
+)
+_run_options = _all(
+    click.option("--max-steps", type=_POSITIVE, metavar="N", help="The longest chain of turns. Default: 10,000."),
+    click.option("--quiet", "-q", is_flag=True, help="Print only the end."),
+    _full,
+    _json,
+)
+_service = _all(
+    click.argument("targets", metavar="TARGET...", nargs=-1, required=True),
+    click.option("--lease", type=_SECONDS, metavar="SECONDS", help="When a dead process's hold on a thread lapses."),
+    click.option("--drain", type=click.FloatRange(0), metavar="SECONDS", help="How long turns may go on at SIGTERM."),
+)
+_fleet = _all(
+    click.option("--queue", metavar="NAME", help="Temporal's task queue."),
+    click.option("--namespace", metavar="NAME", help="Temporal's namespace. Default: default."),
+    click.option("--tls", is_flag=True, default=None, help="Reach Temporal over TLS."),
+    click.option("--api-key", envvar="TEMPORAL_API_KEY", metavar="KEY", help="Default: $TEMPORAL_API_KEY."),
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="actorgraph", message="actorgraph %(version)s")
+def command() -> None:
+    """Run, resume, inspect and serve graphs. A TARGET is FILE.py:app or module:app.
+
+    Exit codes: 0 done, 1 failed, 2 bad usage, 3 paused, 130 interrupted.
+    """
+
+
+@command.command()
+@click.argument("target")
+@click.option("--input", "-i", metavar="JSON", help="An object, @file, or - for standard input.")
+@click.option("--thread", metavar="ID", help="Store the run under this name, so that it can be resumed.")
+@_store
+@click.option("--metadata", metavar="JSON", help="Read-only data for nodes, stored with the thread.")
+@click.option("--discard", is_flag=True, help="Void the thread's unfinished work, and take the new input.")
+@_run_options
+def run(input: str | None, metadata: str | None, discard: bool, store: str | None, thread: str | None, **o: Any) -> int:
+    """Run a graph and show each change.
+
+    With no thread and no store, nothing is stored. With only a store, the thread gets a new name.
+    """
+    if discard and thread is None:
+        raise click.UsageError("--discard needs --thread.")
+    if thread is not None or store is not None or os.environ.get(places.STORE_VARIABLE):
+        store, thread = _store_url(store), f"run-{os.urandom(6).hex()}" if thread is None else thread
+    job = Job(store=store, thread=thread, **o)
+
+    def act(screen: Screen) -> int:
+        given = read_object(input, "--input"), read_object(metadata, "--metadata")
+        return _in_trio(running.run, screen, job, load_app(job.target), *given, discard)
+
+    return _on_screen(act)
+
+
+@command.command()
+@click.argument("target")
+@_thread
+@click.option(
+    "--answer", "-a", multiple=True, metavar="QUESTION=VALUE", help="By id or name; JSON or text. Repeatable."
+)
+@_run_options
+def resume(named: str | None, thread: str | None, store: str | None, answer: tuple[str, ...], **options: Any) -> int:
+    """Go on with a paused, failed or stopped thread.
+
+    On a terminal it prompts for the open questions, unless --answer or --json is given.
+    """
+    job = Job(store=_store_url(store), thread=_one_thread(named, thread), **options)
+    return _on_screen(lambda screen: _in_trio(running.resume, screen, job, load_app(job.target), answer))
+
+
+@command.command()
+@click.argument("target")
+@click.option("--format", type=click.Choice(["mermaid", "dot", "json"]), default="mermaid", show_default=True)
+@_json
+def draw(target: str, format: str, as_json: bool) -> int:
+    """Print a graph as Mermaid, DOT or JSON."""
+
+    def act(screen: Screen) -> int:
+        app = load_app(target)
+        if as_json or format == "json":
+            screen.show_json(app.topology())
+        else:
+            screen.show(lines_of((app.dot() if format == "dot" else app.mermaid()).rstrip("\n")))
+        return DONE
+
+    return _on_screen(act)
+
+
+@command.command()
+@_store
+@click.option("--status", type=click.Choice(_STATUSES))
+@click.option("--graph", metavar="NAME", help="Only the threads of this graph.")
+@click.option("--metadata", metavar="JSON", help="Only the threads that have these entries.")
+@click.option("--limit", type=_POSITIVE, metavar="N", help="At most this many.")
+@_json
+def threads(store: str | None, metadata: str | None, as_json: bool, **filters: Any) -> int:
+    """List the threads of a store."""
+
+    def act(screen: Screen) -> int:
+        entries = read_object(metadata, "--metadata")
+        return _in_trio(partial(reading.threads, metadata=entries, **filters), screen, _store_url(store), as_json)
+
+    return _on_screen(act)
+
+
+@command.command()
+@_thread
+@click.option("--at", type=click.IntRange(min=0), metavar="SEQ", help="As it was after this commit; 0 is the start.")
+@_json
+def show(named: str | None, thread: str | None, store: str | None, at: int | None, as_json: bool) -> int:
+    """Print a thread's status, open questions and state."""
+    id = _one_thread(named, thread)
+    return _on_screen(lambda screen: _in_trio(reading.show, screen, _store_url(store), id, at, as_json))
+
+
+@command.command()
+@_thread
+@click.option("--since", type=click.IntRange(min=0), default=0, metavar="SEQ", help="Only the changes after this one.")
+@click.option("--limit", type=_POSITIVE, metavar="N", help="At most this many.")
+@_full
+@_json
+def history(named: str | None, thread: str | None, store: str | None, **options: Any) -> int:
+    """Print a thread's changes, oldest first."""
+    id = _one_thread(named, thread)
+    return _on_screen(lambda screen: _in_trio(partial(reading.history, **options), screen, _store_url(store), id))
+
+
+@command.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="Default: 8000; 0 picks one.")
+@click.option("--host", "bind", default="127.0.0.1", metavar="ADDRESS", help="Any but loopback needs a token.")
+@click.option("--token", envvar="ACTORGRAPH_TOKEN", metavar="TOKEN", help="A bearer token. Default: $ACTORGRAPH_TOKEN.")
+@_store
+@_service
+@click.option("--temporal", metavar="ADDRESS", help="Leave the runs to the workers of this Temporal server.")
+@_fleet
+def serve(targets: tuple[str, ...], store: str | None, lease: float | None, **options: Any) -> int:
+    """Serve graphs over HTTP, with live streams and an inspector page."""
+    url, options = _store_url(store), _given(options)
+    fleet = {key: options.pop(key) for key in ("temporal", "queue", "namespace", "tls", "api_key") if key in options}
+    if "temporal" not in fleet and (stray := sorted(fleet.keys() - {"api_key"})):
+        raise click.UsageError(f"--{stray[0]} needs --temporal.")
+    if "temporal" in fleet and "queue" not in fleet:
+        raise click.UsageError("--temporal needs --queue, the one that the workers serve.")
+
+    def act(screen: Screen) -> int:
+        if "temporal" in fleet:
+            serving.require_shared(url)
+        return _in_trio(
+            serving.serve, screen, load_apps(targets), url, lease or 10, {"temporal": None, **fleet}, options
+        )
+
+    return _on_screen(act)
+
+
+@command.command()
+@click.option("--temporal", metavar="ADDRESS", required=True, help="The Temporal server, as host:port.")
+@click.option("--store", metavar="URL", envvar=places.STORE_VARIABLE, required=True, help="PostgreSQL or Redis.")
+@_fleet
+@click.option("--max-runs", "--concurrency", type=_POSITIVE, metavar="N", help="How many runs it hosts at once.")
+@click.option("--heartbeat", type=_SECONDS, metavar="SECONDS", help="How long a silent worker is taken to be alive.")
+@_service
+def worker(targets: tuple[str, ...], store: str, **options: Any) -> int:
+    """Host the runs that Temporal hands out."""
+    if options["queue"] is None:
+        raise click.UsageError("Missing option '--queue'.")
+
+    def act(screen: Screen) -> int:
+        serving.require_shared(store)
+        return _in_trio(serving.work, screen, load_apps(targets), store, _given(options))
+
+    return _on_screen(act)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """What is left out keeps the default of the function that takes it."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _store_url(given: str | None) -> str:
+    return places.default_store() if given is None else given
+
+
+def _one_thread(named: str | None, option: str | None) -> str:
+    ids = {named, option} - {None}
+    if len(ids) != 1:
+        raise click.UsageError("Name one thread, as an argument or with --thread. `actorgraph threads` lists them.")
+    return str(ids.pop())
+
+
+def _in_trio(action: Callable[..., Awaitable[int | None]], *arguments: Any) -> int:
+    try:
+        return trio.run(action, *arguments) or DONE
+    except ValueError as error:
+        # This is how the library refuses an argument, such as a thread id or a commit's number.
+        raise Problem(str(error)) from None
+    except ag.Error as error:
+        code = USAGE if isinstance(error, ag.ThreadNotFound | ag.AnswerError | ag.GraphError) else FAILED
+        cause = error.__cause__ if isinstance(error, ag.RunError) else None
+        raise Problem(str(error), code=code, cause=cause) from None
+
+
+def _on_screen(act: Callable[[Screen], int]) -> int:
+    screen = Screen()
+    try:
+        code = act(screen)
+    except Problem as problem:
+        if trace := problem.cause and user_traceback(problem.cause):
+            screen.note([*lines_of(trace), []])
+        first, *rest = lines_of(str(problem))
+        screen.note([[("Error: ", "bold red"), *first], *rest])
+        code = problem.code
+    except KeyboardInterrupt:
+        # Without waiting for a reader that may have stalled.
+        screen.release_prints()
+        return INTERRUPTED
+    except BaseException:
+        screen.close()
+        raise
+    screen.close()
+    if screen.broken is None or isinstance(screen.broken, BrokenPipeError):
+        return PIPE_CLOSED if screen.broken and code == DONE else code
+    screen.note([[f"Error: Cannot write the output: {screen.broken.strerror}."]])
+    screen.flush()
+    return FAILED
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(command.main(prog_name="actorgraph", standalone_mode=False))
+    except click.ClickException as error:
+        error.show(shown := io.StringIO())
+        click.echo("\n".join(map(safe, shown.getvalue().split("\n"))), err=True, nl=False)
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(INTERRUPTED)

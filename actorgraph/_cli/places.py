@@ -1,0 +1,101 @@
+"""Where threads are kept, and the commands that lead back to them."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from urllib.parse import unquote
+
+import actorgraph as ag
+from actorgraph._cli.problems import Problem
+
+DEFAULT_STORE = "sqlite:///actorgraph.db"
+STORE_VARIABLE = "ACTORGRAPH_STORE"
+_SCHEMES = ("memory", "file", "sqlite", "redis", "rediss", "postgres", "postgresql")
+
+
+def default_store() -> str:
+    return os.environ.get(STORE_VARIABLE) or DEFAULT_STORE
+
+
+def scheme_of(url: str) -> str:
+    scheme, separator, _ = url.partition("://")
+    if not separator or scheme.lower() not in _SCHEMES:
+        # Anything but a plain path may hold a password.
+        name = url if re.fullmatch(r"[\w./~-]+", url) else "runs.db"
+        raise Problem(f"--store takes a URL: sqlite:///{name}, file:///folder, redis://... or postgresql://...")
+    return scheme.lower()
+
+
+@asynccontextmanager
+async def open_store(url: str, *, create: bool, lease: float = 10) -> AsyncIterator[ag.Store]:
+    """Without `create`, a local store that does not exist is an error, and is not made."""
+    if (path := _local_path(url)) and not create and _is_vacant(path):
+        raise Problem(f"There is no store at {path}. Name the one that the run used, with --store or {STORE_VARIABLE}.")
+    async with ag.open_store(url, lease=lease) as store:
+        yield store
+
+
+def _local_path(url: str) -> str | None:
+    scheme, rest = scheme_of(url), url.partition("://")[2]
+    if scheme == "sqlite" and rest.startswith("/") and rest != "/:memory:":
+        rest = rest[1:]
+    elif scheme == "file" and "@" not in rest.partition("/")[0]:
+        rest = rest.removeprefix("localhost") if rest.startswith("localhost/") else rest
+    else:
+        return None
+    return None if "?" in rest else os.path.expanduser(unquote(rest, errors="surrogateescape"))
+
+
+def _is_vacant(path: str) -> bool:
+    """Opening would make a store of an empty file or folder too."""
+    try:
+        return not (set(os.listdir(path)) - {"lost+found"} if os.path.isdir(path) else os.path.getsize(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except (OSError, ValueError):
+        return False  # the store words these
+
+
+def without_password(url: str) -> str:
+    if scheme_of(url) in ("memory", "file", "sqlite"):
+        return url
+    base, mark, query = url.partition("?")
+    if "@" in query and not re.fullmatch(r"\w+://(?:.*@)?(?:(?:\[.*\]|[^:/,]*)(?::\d+)?,?)*+(?:/.*)?", base):
+        # No host comes before this ?, so it is part of a password.
+        credentials, _, rest = url.rpartition("@")
+        base, mark, query = rest.partition("?")
+        base = f"{credentials}@{base}"
+    base = re.sub(r"(?s)(://[^:@/]*):.*@", r"\1@", base).replace("://@", "://")
+    query = "&".join(pair for pair in query.split("&") if "password" not in unquote(pair.partition("=")[0]).lower())
+    return base + mark + query if query else base
+
+
+def store_arguments(url: str) -> list[str]:
+    """What another command needs in order to find the same store."""
+    return [] if url == default_store() else ["--store", without_password(url)]
+
+
+def hides_password(url: str) -> bool:
+    return url != default_store() and without_password(url) != url
+
+
+def command_line(*arguments: str) -> str:
+    """A line for a shell, that starts this program the way it was started."""
+    program = [sys.argv[0]]
+    if os.path.basename(sys.argv[0]) == "__main__.py":
+        program = [sys.executable, "-m", "actorgraph"]
+    elif (found := shutil.which("actorgraph")) and os.path.realpath(found) == os.path.realpath(sys.argv[0]):
+        program = ["actorgraph"]
+    return " ".join(map(_quote, (*program, *arguments)))
+
+
+def _quote(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    return (
+        "$'" + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\{b:03o}" for b in os.fsencode(word)) + "'"
+    )
