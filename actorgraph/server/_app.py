@@ -1,0 +1,168 @@
+"""The ASGI app, and its life."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+import trio
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+import actorgraph as ag
+from actorgraph.server._guard import Authorize, Guard
+from actorgraph.server._handlers import Call, Service
+from actorgraph.server._hosts import RunHost
+from actorgraph.server._replies import Refusal, refusal_for
+from actorgraph.server._requests import Exchange, bad_request, checked, read_body, read_query, segments_of
+from actorgraph.server._routes import find_route
+from actorgraph.server._served import Apps, by_name
+from actorgraph.server._stream import CLOSING
+
+DRAIN = 20.0
+MAX_RUNS = 10_000
+MAX_BODY_BYTES = 16 * 2**20
+
+_FLUSH_SECONDS = 1.0
+_NEEDS_TRIO = "actorgraph.server runs on trio. Use actorgraph.server.serve, or hypercorn --worker-class trio."
+
+
+class Server:
+    """The ASGI app that `create_app` returns."""
+
+    def __init__(
+        self, service: Service, store: str | ag.Store, drain: float, max_runs: int, max_body_bytes: int
+    ) -> None:
+        self._service, self._store = service, store
+        self._drain, self._max_runs, self._max_body_bytes = drain, max_runs, max_body_bytes
+        self._given_host = service.host
+        self._open = False
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Open the store and the host, and resume stopped threads. Leaving drains the runs and closes the streams.
+
+        An ASGI server does this by itself. A mounted app needs it done: pass this method as the outer app's
+        `lifespan=`, or serve inside `async with server.lifespan():`. Raises `StoreError` if the store cannot be
+        opened. Cancellation stops the runs at once, ready to resume.
+        """
+        if not trio.lowlevel.in_trio_task():
+            raise RuntimeError(_NEEDS_TRIO)
+        if self._open:
+            yield
+            return
+        service = self._service
+        async with AsyncExitStack() as stack:
+            self._open, service.closing = True, False
+            stack.callback(self._close)
+            if self._given_host is None:
+                await self._open_host(stack)
+            yield
+            service.closing = True
+
+    async def _open_host(self, stack: AsyncExitStack) -> None:
+        store = self._store
+        if not isinstance(store, ag.Store):
+            store = await stack.enter_async_context(ag.open_store(store))
+        stack.push_async_callback(self._flush)
+        host = await stack.enter_async_context(
+            ag.open_host(store, max_runs=self._max_runs, drain=self._drain, replay=0)
+        )
+        for graph in self._service.graphs.values():
+            await host.recover(graph.app, **self._service.options)
+        self._service.host = host
+
+    async def _flush(self) -> None:
+        """The host has closed. Let the streams pass on its last events before the store closes under them."""
+        with trio.move_on_after(_FLUSH_SECONDS):
+            for stream in list(self._service.streams):
+                await stream.ended.wait()
+        self._end_streams()
+
+    def _end_streams(self) -> None:
+        for stream in self._service.streams:
+            stream.end(CLOSING)
+
+    def _close(self) -> None:
+        self._open, self._service.closing, self._service.host = False, True, self._given_host
+        self._end_streams()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._live(receive, send)
+        elif scope["type"] != "http":
+            await send({"type": "websocket.close"})
+        elif not trio.lowlevel.in_trio_task():
+            await Refusal(500, "needs_trio", _NEEDS_TRIO).reply()(scope, receive, send)
+        else:
+            exchange = Exchange(receive, send)
+            try:
+                response = await self._handle(Request(scope, exchange.receive))
+            except ClientDisconnect:
+                return
+            except Exception as error:
+                response = refusal_for(error).reply()
+            await response(scope, exchange.receive, exchange.send)
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        stage = "startup"
+        try:
+            async with self.lifespan():
+                await send({"type": "lifespan.startup.complete"})
+                stage = "shutdown"
+                await receive()
+        except Exception as error:
+            await send({"type": f"lifespan.{stage}.failed", "message": str(error)})
+            raise
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _handle(self, request: Request) -> ASGIApp:
+        guard = self._service.guard
+        guard.check_source(request)
+        route, names = find_route(request.method, segments_of(request.scope))
+        if route.action is not None:
+            guard.check_token(request)
+            await guard.check_action(request, names.get("graph"), names.get("thread"), route.action)
+        query = {} if route.query is None else read_query(request, route.query)
+        given = {} if route.body is None else await read_body(request, self._max_body_bytes)
+        body = checked(given, route.body or {}, "field")
+        for name in route.required:
+            if name not in given or (body[name] is None and (route.body or {})[name]):
+                raise bad_request(f"The body needs the field {name!r}.")
+        return await route.handler(Call(self._service, request, names, query, body))
+
+
+def create_app(
+    apps: Apps,
+    *,
+    store: str | ag.Store | None = None,
+    token: str | None = None,
+    authorize: Authorize | None = None,
+    deps: Any = None,
+    host: RunHost | None = None,
+    drain: float = DRAIN,
+    max_runs: int = MAX_RUNS,
+    max_body_bytes: int = MAX_BODY_BYTES,
+    allowed_hosts: Iterable[str] = (),
+    allowed_origins: Iterable[str] = (),
+) -> Server:
+    """An ASGI app, for trio, that serves these graphs. It opens nothing until its lifespan begins.
+
+    `store` is a URL, an open store, or None for memory. In its place `host` may be an open host, which its owner
+    recovers and drains. With neither `token` nor `authorize(request, graph, thread, action)`, only this machine is
+    answered. Raises `ValueError` or `TypeError` for a bad option.
+    """
+    if host is not None and store is not None:
+        raise ValueError("A host has its own store. Give store= or host=, not both.")
+    if deps is not None and not isinstance(host, ag.Host | None):
+        raise ValueError("This host runs graphs elsewhere, where deps cannot follow. Give deps to its workers.")
+    if not isinstance(store, str | ag.Store | None):
+        raise TypeError(f"store is a URL or what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")
+    for name, count in (("max_runs", max_runs), ("max_body_bytes", max_body_bytes)):
+        if type(count) is not int or count < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
+    if type(drain) not in (int, float) or not drain >= 0:
+        raise ValueError(f"drain must be a number of seconds, 0 or more, not {drain!r}.")
+    guard = Guard(token, authorize, allowed_hosts, allowed_origins)
+    service = Service(by_name(apps), guard, {} if deps is None else {"deps": deps}, host)
+    return Server(service, "memory://" if store is None else store, drain, max_runs, max_body_bytes)

@@ -1,0 +1,60 @@
+"""What the server needs of a host."""
+
+from collections.abc import AsyncIterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Literal, Protocol
+
+import actorgraph as ag
+
+
+class RunHandle(Protocol):
+    """A run that a host has accepted."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def thread_id(self) -> str | None: ...
+
+    @property
+    def queued(self) -> bool:
+        """Whether the run still waits for its thread."""
+
+    async def wait(self) -> ag.Result[Any] | ag.Snapshot[Any]:
+        """Wait until the run ends or pauses. Raises `RunError` if it fails. Cancelling the wait leaves it running."""
+
+
+class RunHost(Protocol):
+    """`ag.Host`, or anything else that runs threads on a store. Its calls raise what those of `ag.Host` raise."""
+
+    @property
+    def store(self) -> ag.Store:
+        """Where the threads are. The server reads and deletes them here."""
+
+    async def start(
+        self,
+        app: ag.App[Any],
+        input: Any,
+        /,
+        *,
+        thread: str,
+        on_busy: Literal["reject", "queue", "cancel"],
+        metadata: Mapping[str, Any] | None,
+        discard: bool,
+    ) -> RunHandle:
+        """Start a run from input or from `ag.Resume`."""
+
+    async def answer(self, app: ag.App[Any], thread: str, id: str, value: Any, /) -> RunHandle:
+        """Answer a question, and return the run that goes on with it."""
+
+    async def cancel(self, app: ag.App[Any], thread: str, /) -> None:
+        """Void what the thread has in hand."""
+
+    async def wait(self, app: ag.App[Any], thread: str, /) -> ag.Snapshot[Any]:
+        """Wait until nobody is running the thread."""
+
+    def events(self, thread: str, /) -> AbstractAsyncContextManager[AsyncIterable[ag.Event]]:
+        """The thread's events from now on, across runs, until the host closes. The thread need not exist yet.
+
+        It may leave events out, or raise `Lagged`: the server takes from the journal any change that it lacks.
+        """

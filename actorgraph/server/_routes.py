@@ -1,0 +1,70 @@
+"""The table of routes, from which requests are checked and the OpenAPI document is written."""
+
+from collections.abc import Sequence
+
+from starlette.types import ASGIApp
+
+from actorgraph.server import _handlers as handlers
+from actorgraph.server._handlers import SEQ, Call
+from actorgraph.server._openapi import STATUS, Route, document
+from actorgraph.server._replies import Refusal, reply
+from actorgraph.server._requests import Parameters
+
+_THREAD = "/graphs/{graph}/threads/{thread}"
+_OBJECT = {"type": "object"}
+_FLAG = {"type": "boolean", "default": False}
+_LIMIT = {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100}
+_WAIT = {"wait": _FLAG}
+_RUN = {200: "Outcome", 202: "Accepted"}
+_FILTERS: Parameters = {"status": STATUS, "metadata": _OBJECT, "after": {"type": "string"}, "limit": _LIMIT}
+_PAGE = {"since": {**SEQ, "default": 0}, "limit": _LIMIT}
+_ON_BUSY = {"type": "string", "enum": ["reject", "queue", "cancel"], "default": "reject"}
+_START: Parameters = {"input": _OBJECT, "metadata": _OBJECT, "on_busy": _ON_BUSY, "discard": _FLAG, **_WAIT}
+_RESUME: Parameters = {"answers": _OBJECT, **_WAIT}
+_ANSWER: Parameters = {"id": {"type": "string"}, "value": {}, **_WAIT}
+
+
+async def openapi(call: Call) -> ASGIApp:
+    """This document."""
+    return reply(document(ROUTES, call.request.scope.get("root_path", "")))
+
+
+ROUTES = (
+    Route("GET", "/", handlers.page, None, {200: "text/html"}, query=None),
+    Route("GET", "/healthz", handlers.health, None, {200: "Health"}),
+    Route("GET", "/openapi.json", openapi, None, {200: "application/json"}),
+    Route("GET", "/graphs", handlers.list_graphs, "list", {200: "Graphs"}),
+    Route("GET", "/graphs/{graph}", handlers.show_graph, "read", {200: "Graph"}),
+    Route("GET", "/graphs/{graph}/threads", handlers.list_threads, "list", {200: "Threads"}, _FILTERS),
+    Route("GET", _THREAD, handlers.show_thread, "read", {200: "Snapshot"}, {"at": SEQ}),
+    Route("DELETE", _THREAD, handlers.delete, "delete", {204: None}),
+    Route("GET", f"{_THREAD}/history", handlers.history, "read", {200: "History"}, _PAGE),
+    Route("GET", f"{_THREAD}/events", handlers.events, "read", {200: "text/event-stream"}, {"since": SEQ}),
+    Route("POST", f"{_THREAD}/runs", handlers.start, "run", _RUN, _WAIT, _START),
+    Route("POST", f"{_THREAD}/resume", handlers.resume, "resume", _RUN, _WAIT, _RESUME),
+    Route("POST", f"{_THREAD}/answers", handlers.answer, "answer", _RUN, _WAIT, _ANSWER, ("id", "value")),
+    Route("POST", f"{_THREAD}/cancel", handlers.cancel, "cancel", {200: "Cancelled"}, body={}),
+)
+
+
+def find_route(method: str, segments: Sequence[str]) -> tuple[Route, dict[str, str]]:
+    """The route for a request, and the names in its path."""
+    found = {route.method: (route, names) for route in ROUTES if (names := _match(route, segments or [""])) is not None}
+    if not found:
+        raise Refusal(404, "not_found", "There is no such route. GET /openapi.json lists them.")
+    if "GET" in found:
+        found["HEAD"] = found["GET"]
+    if method not in found:
+        allowed = ", ".join(found)
+        raise Refusal(405, "method_not_allowed", f"This path takes {allowed}.", headers={"Allow": allowed})
+    return found[method]
+
+
+def _match(route: Route, segments: Sequence[str]) -> dict[str, str] | None:
+    parts = route.path.split("/")[1:]
+    if len(parts) != len(segments):
+        return None
+    pairs = list(zip(parts, segments, strict=True))
+    if any(part != segment and not part.startswith("{") for part, segment in pairs):
+        return None
+    return {part[1:-1]: segment for part, segment in pairs if part.startswith("{")}

@@ -1,0 +1,150 @@
+"""Serving alone: Hypercorn's trio worker on our own listeners.
+
+Hypercorn shields its sends from cancellation, so a client that stops reading would keep its connection, and hold up
+shutdown, for ever. Accepting the connections here lets us cut them.
+"""
+
+import signal
+import threading
+from collections.abc import AsyncIterator, Iterable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+
+import actorgraph as ag
+from actorgraph.server._app import DRAIN, MAX_BODY_BYTES, MAX_RUNS, Server, create_app
+from actorgraph.server._guard import Authorize, is_loopback
+from actorgraph.server._hosts import RunHost
+from actorgraph.server._served import Apps
+
+_STALLED_SECONDS = 30.0
+_PARTING_SECONDS = 2.0
+_PIECE_BYTES = 2**16
+
+
+async def serve(
+    apps: Apps,
+    *,
+    store: str | ag.Store | None = None,
+    bind: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    authorize: Authorize | None = None,
+    deps: Any = None,
+    host: RunHost | None = None,
+    drain: float = DRAIN,
+    max_runs: int = MAX_RUNS,
+    max_body_bytes: int = MAX_BODY_BYTES,
+    allowed_hosts: Iterable[str] = (),
+    allowed_origins: Iterable[str] = (),
+    task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Serve `create_app(apps, …)` until SIGTERM or SIGINT. `nursery.start` gives the URL; port 0 picks a free one.
+
+    A signal, which only the main thread can receive, gives the runs `drain` seconds and closes the streams. A second
+    signal, or cancellation, stops the runs at once, ready to resume. Raises `ValueError` for an address other than
+    loopback with neither `token` nor `authorize`, `OSError` if it cannot listen, and `StoreError`.
+    """
+    if not isinstance(bind, str) or type(port) is not int or not 0 <= port < 2**16:
+        raise ValueError(f"bind must be an address and port a number from 0 to 65535, not {bind!r} and {port!r}.")
+    if token is None and authorize is None and not is_loopback(bind):
+        raise ValueError(f"Other machines could reach {bind!r}. Give a token or an authorize hook, or use 127.0.0.1.")
+    access: dict[str, Any] = {"allowed_hosts": allowed_hosts, "allowed_origins": allowed_origins}
+    limits: dict[str, Any] = {"drain": drain, "max_runs": max_runs, "max_body_bytes": max_body_bytes}
+    server = create_app(apps, store=store, token=token, authorize=authorize, deps=deps, host=host, **access, **limits)
+    with ExitStack() as stack:
+        listeners = await _listen(bind, port, stack)
+        signals = None
+        if threading.current_thread() is threading.main_thread():
+            signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
+        try:
+            await _run(server, listeners, signals, task_status)
+        except ExceptionGroup as group:
+            if len(group.exceptions) > 1:
+                raise
+            raise group.exceptions[0] from group.exceptions[0].__cause__
+
+
+async def _listen(bind: str, port: int, stack: ExitStack) -> list[trio.SocketListener]:
+    try:
+        listeners = await trio.open_tcp_listeners(port, host=bind)
+    except OSError as error:
+        message = f"Cannot listen on {bind} port {port}: {error.strerror}. Choose another address or port."
+        raise OSError(error.errno, message) from None
+    for listener in listeners:
+        stack.callback(listener.socket.close)
+    return listeners
+
+
+async def _run(
+    server: Server,
+    listeners: list[trio.SocketListener],
+    signals: AsyncIterator[int] | None,
+    task_status: trio.TaskStatus[str],
+) -> None:
+    config, context = Config(), WorkerContext(None)
+    config.include_server_header = False
+    connect = partial(_connect, ASGIWrapper(server), config, context)  # type: ignore[arg-type]
+    address, port = listeners[0].socket.getsockname()[:2]
+    async with trio.open_nursery() as outer:
+        async with trio.open_nursery() as connections:
+            async with server.lifespan(), trio.open_nursery() as accepting:
+                await accepting.start(partial(trio.serve_listeners, connect, listeners, handler_nursery=connections))
+                task_status.started(f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}")
+                await _signalled(signals)
+                outer.start_soon(_cancel_when_signalled, signals, outer.cancel_scope)
+                accepting.cancel_scope.cancel()
+            await context.terminated.set()
+            connections.cancel_scope.deadline = trio.current_time() + _PARTING_SECONDS
+        outer.cancel_scope.cancel()
+
+
+async def _signalled(signals: AsyncIterator[int] | None) -> None:
+    await (trio.sleep_forever() if signals is None else anext(signals))
+
+
+async def _cancel_when_signalled(signals: AsyncIterator[int] | None, scope: trio.CancelScope) -> None:
+    await _signalled(signals)
+    scope.cancel()
+
+
+async def _connect(app: ASGIWrapper, config: Config, context: WorkerContext, stream: trio.SocketStream) -> None:
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_close_when_cancelled, stream)
+        try:
+            await TCPServer(app, config, context, {}, _Impatient(stream))  # type: ignore[arg-type]
+        except Exception as error:
+            # One connection must not take the server down.
+            if not isinstance(error, ExceptionGroup) or error.split(OSError)[1] is not None:
+                await config.log.exception("A connection failed.")
+        nursery.cancel_scope.cancel()
+
+
+async def _close_when_cancelled(stream: trio.SocketStream) -> None:
+    try:
+        await trio.sleep_forever()
+    finally:
+        stream.socket.close()
+
+
+class _Impatient:
+    """A connection that breaks when its peer takes nothing for too long."""
+
+    def __init__(self, stream: trio.SocketStream) -> None:
+        self._stream = stream
+        self.socket, self.receive_some = stream.socket, stream.receive_some
+        self.send_eof, self.aclose = stream.send_eof, stream.aclose
+
+    async def send_all(self, data: bytes) -> None:
+        for start in range(0, len(data), _PIECE_BYTES):
+            with trio.move_on_after(_STALLED_SECONDS) as patience:
+                await self._stream.send_all(data[start : start + _PIECE_BYTES])
+            if patience.cancelled_caught:
+                self.socket.close()
+                raise trio.BrokenResourceError("The client has stopped reading.")

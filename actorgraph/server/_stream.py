@@ -1,0 +1,287 @@
+"""One client's stream of a thread.
+
+The client is at a `seq`, with a state. A change is sent only if it is the next one and starts from that state;
+where no such change can be had, a new snapshot is. The host's events are the quick source. The journal fills what
+they leave out, and is watched whenever they fall silent, as another process may be writing.
+
+The task that reads the host and the task that watches the journal never work at once: the first cancels the second,
+and each changes the client's position only straight after `_room`, which is where that cancellation lands.
+"""
+
+import math
+import time
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, Self
+
+import attrs
+import trio
+
+import actorgraph as ag
+from actorgraph._state.jsonable import to_json
+from actorgraph.server._hosts import RunHost
+from actorgraph.server._outbox import Outbox
+from actorgraph.server._replies import refusal_for, snapshot_json, status_json
+from actorgraph.server._served import Served
+
+_STALL_SECONDS = 1.0
+_POLL_SECONDS = 1.0
+_TIMED_EVENTS = 256
+_SOON_SECONDS = 0.1
+# While a run in this host holds the thread nobody else can write, so its silence is trusted for longer.
+_TRUST_SECONDS = 2.0
+
+CLOSING = {"type": "closing"}
+DELETED = {"type": "deleted"}
+
+
+class _Stalled(Exception):
+    """The client takes nothing, and must hold on to no more events."""
+
+
+class _Rewritten(Exception):
+    """The thread's changes do not lead on from what the client has."""
+
+
+class _Arrivals:
+    """Events with the time when each came, which reading the store for an earlier one must not put off."""
+
+    def __init__(self) -> None:
+        self._send, self._receive = trio.open_memory_channel[tuple[ag.Event, float]](_TIMED_EVENTS)
+
+    async def fill(self, live: AsyncIterable[ag.Event]) -> None:
+        async for event in live:
+            timed = (event, time.time())
+            try:
+                self._send.send_nowait(timed)
+            except trio.WouldBlock:
+                await self._send.send(timed)
+        self._send.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> tuple[ag.Event, float]:
+        try:
+            # Without yielding, as a node that emits in a tight loop does not yield either.
+            return self._receive.receive_nowait()
+        except (trio.WouldBlock, trio.EndOfChannel):
+            return await anext(self._receive)
+
+
+class Stream:
+    """`run` fills `outbox`, and closes it with an event that says why."""
+
+    def __init__(self, host: RunHost, graph: Served, thread: ag.Thread[Any], since: int | None) -> None:
+        self.outbox = Outbox()
+        self.thread = thread
+        self.ended = trio.Event()
+        self._host, self._graph, self._since = host, graph, since
+        self._seq: int | None = None
+        self._state: Any = None
+        self._status: dict[str, Any] | None = None
+        self._mark: tuple[str, float] | None = None
+        self._quiet_at = 0.0
+        self._running, self._resting, self._watching = trio.CancelScope(), trio.CancelScope(), trio.CancelScope()
+
+    def end(self, last: dict[str, Any]) -> None:
+        self.outbox.close(last)
+        self._running.cancel()
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """It has started once it is listening, so a client that has the headers misses nothing of its next run."""
+        self._starting: trio.TaskStatus[None] | None = task_status
+        try:
+            with self._running:
+                while not await self._listen():
+                    await self.outbox.room()
+                    self.outbox.put({"type": "gap"})
+                    self._status = None
+                self.end(CLOSING)
+        except Exception as error:
+            if self._starting is not None:
+                raise _first(error) from None
+            self.end({"type": "error", **refusal_for(_first(error)).body})
+        finally:
+            self.ended.set()
+        self._started()
+
+    def _started(self) -> None:
+        if self._starting is not None:
+            self._starting.started()
+            self._starting = None
+
+    async def _listen(self) -> bool:
+        """Serve from one subscription. Returns whether the host has closed, and not just left the client behind."""
+        closed = False
+        try:
+            async with self._host.events(self.thread.id) as live, trio.open_nursery() as nursery:
+                arrivals = _Arrivals()
+                nursery.start_soon(arrivals.fill, live)
+                await self._sync()
+                await self._relay(arrivals)
+                closed = True
+        except* (_Stalled, ag.Lagged):
+            pass
+        return closed
+
+    async def _relay(self, live: _Arrivals) -> None:
+        async with trio.open_nursery() as nursery:
+            self._rest_for(_SOON_SECONDS)
+            nursery.start_soon(self._watch_when_quiet)
+            async for event, at in live:
+                self._watching.cancel()
+                self._rest_for(math.inf)
+                await self._take(event, at)
+                self._rest_for(_SOON_SECONDS if isinstance(event, ag.RunFinished) else _TRUST_SECONDS)
+            nursery.cancel_scope.cancel()
+
+    async def _take(self, event: ag.Event, at: float) -> None:
+        if self._seq is None:
+            await self._begin()
+        elif isinstance(event, ag.RunStarted):
+            await self._look()
+        if self._seq is None:
+            return
+        if not isinstance(event, ag.Change) or event.path:
+            await self._room()
+            data = event.to_json()
+            data.pop("id", None)
+            self.outbox.put({**data, "type": "subgraph_change"} if isinstance(event, ag.Change) else data, at=at)
+            return
+        try:
+            await self._catch_up(event.seq - 1)
+            await self._send_change(event, at)
+        except _Rewritten:
+            await self._sync(reset=True)
+
+    def _rest_for(self, seconds: float) -> None:
+        self._resting.deadline = self._quiet_at = trio.current_time() + seconds
+
+    async def _watch_when_quiet(self) -> None:
+        while True:
+            while trio.current_time() < self._quiet_at:
+                with trio.CancelScope(deadline=self._quiet_at) as self._resting:
+                    await trio.sleep_forever()
+            with trio.CancelScope() as self._watching:
+                while self._seq is None:
+                    await trio.sleep(_POLL_SECONDS / 4)
+                    await self._sync()
+                try:
+                    await self._watch()
+                except _Rewritten:
+                    await self._sync(reset=True)
+
+    async def _watch(self) -> None:
+        """Send what others write. A status changes with no commit, so that is polled."""
+        async with self._follow() as changes:
+            poll_at = -math.inf
+            while True:
+                change = None
+                with trio.move_on_at(poll_at):
+                    change = await anext(changes)
+                if change is not None:
+                    await self._send_change(change)
+                    poll_at = min(poll_at, trio.current_time() + _SOON_SECONDS)
+                    continue
+                if (info := await self._look()) is not None and (info.status, info.updated) != self._mark:
+                    await self._sync()
+                poll_at = trio.current_time() + _POLL_SECONDS
+
+    @asynccontextmanager
+    async def _follow(self) -> AsyncIterator[AsyncIterator[ag.Change[Any]]]:
+        try:
+            async with AsyncExitStack() as stack:
+                try:
+                    changes = await stack.enter_async_context(self.thread.follow(since=self._seq))
+                except ValueError:  # the thread is shorter than it was
+                    raise _Rewritten from None
+                if changes.state is None or not self._has(changes.state):
+                    raise _Rewritten
+                yield changes
+        except (ag.Lagged, ag.ThreadNotFound):
+            raise _Rewritten from None
+
+    async def _look(self) -> ag.ThreadInfo | None:
+        """The thread, if it exists. Raises if it is another graph's, and ends the stream if it has gone."""
+        info = await self._graph.find(self.thread)
+        if info is None and self._seq is not None:
+            self.end(DELETED)
+            await trio.lowlevel.checkpoint()
+        return info
+
+    async def _load(self) -> ag.Snapshot[Any] | None:
+        while await self._look() is not None:
+            with suppress(ag.ThreadNotFound):
+                return await self.thread.load()
+        self._since = self._since or 0
+        return None
+
+    async def _begin(self) -> ag.Snapshot[Any] | None:
+        """Send the first snapshot, if the thread exists. Returns the thread as it is now."""
+        if (now := await self._load()) is None:
+            return None
+        try:
+            then = now if self._since in (None, now.seq) else await self.thread.load(at=self._since)
+        except (ValueError, ag.ThreadNotFound):
+            await self._send_snapshot(now, reset=True)
+        else:
+            # A client that stops at a status of rest must not stop before the changes that follow.
+            await self._send_snapshot(then if then is now else attrs.evolve(then, status="running", interrupts=()))
+        return now
+
+    async def _sync(self, *, reset: bool = False) -> None:
+        """Bring the client to where the journal is now, with the status there."""
+        now = await (self._begin() if self._seq is None else self._load())
+        self._started()
+        if now is None:
+            return
+        try:
+            if reset or self._seq is None or now.seq < self._seq:
+                raise _Rewritten
+            await self._catch_up(now.seq)
+        except _Rewritten:
+            await self._send_snapshot(now, reset=True)
+        await self._room()
+        self._mark = (now.status, now.updated)
+        if (status := status_json(now)) != self._status:
+            self._status = status
+            self.outbox.put({"type": "status", **status})
+
+    async def _catch_up(self, seq: int) -> None:
+        if self._seq is not None and self._seq < seq:
+            async with self._follow() as changes:
+                while self._seq < seq:
+                    await self._send_change(await anext(changes))
+
+    async def _send_snapshot(self, snapshot: ag.Snapshot[Any], *, reset: bool = False) -> None:
+        await self._room()
+        self._seq, self._state, self._status = snapshot.seq, snapshot.state, status_json(snapshot)
+        self.outbox.put({"type": "snapshot", **snapshot_json(self._graph.name, snapshot), "reset": reset})
+
+    async def _send_change(self, change: ag.Change[Any], at: float | None = None) -> None:
+        await self._room()
+        if self._seq is None or change.seq <= self._seq:
+            return
+        if change.seq != self._seq + 1 or not self._has(change.before):
+            raise _Rewritten
+        self._seq, self._state = change.seq, change.after
+        data = change.to_json()
+        del data["id"]
+        self.outbox.put(data, seq=change.seq, at=at)
+
+    def _has(self, state: Any) -> bool:
+        """Whether the client has this state. Only a switch between sources costs a comparison."""
+        return state is self._state or bool(to_json(state) == to_json(self._state))
+
+    async def _room(self) -> None:
+        if self.outbox.is_full:
+            with trio.move_on_after(_STALL_SECONDS):
+                await self.outbox.room()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self.outbox.is_full:
+            raise _Stalled
+
+
+def _first(error: Exception) -> Exception:
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
