@@ -3,8 +3,8 @@
     export OPENAI_BASE_URL=... OPENAI_API_KEY=... OPENAI_MODEL=...
     actorgraph serve examples/chat_agent.py:app --port 8000
 
-    curl '127.0.0.1:8000/graphs/chat/threads/ada/runs?wait=true' \\
-        --json '{"input": {"messages": [{"role": "user", "content": "How many days until the new year?"}]}}'
+    curl 127.0.0.1:8000/graphs/chat/threads/ada/runs \\
+        --json '{"input": {"messages": [{"role": "user", "content": "How many days until May?"}]}, "wait": true}'
     curl -N 127.0.0.1:8000/graphs/chat/threads/ada/events    # tokens, tool calls and changes, live
 """
 

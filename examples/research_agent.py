@@ -8,6 +8,8 @@ Kill it at any point and give the same command again: only the turns that had no
 
 import argparse
 import hashlib
+import heapq
+import math
 import os
 import re
 import sys
@@ -50,10 +52,14 @@ def passages(folder: str) -> list[tuple[str, str]]:
 
 
 def search(folder: str, question: str) -> list[tuple[str, str]]:
-    """The three passages that share most words with the question."""
-    words = set(re.findall(r"\w{4,}", question.lower()))
-    scored = [(len(words & set(re.findall(r"\w+", text.lower()))), name, text) for name, text in passages(folder)]
-    return [(name, text[:1500]) for score, name, text in sorted(scored, key=lambda hit: -hit[0])[:3] if score]
+    """The three passages that share most words with the question, allowing for their length."""
+    wanted = set(re.findall(r"\w{4,}", question.lower()))
+
+    def score(passage: tuple[str, str]) -> float:
+        words = re.findall(r"\w+", passage[1].lower())
+        return len(wanted.intersection(words)) / math.sqrt(len(words) + 30)
+
+    return [(name, text[:1500]) for name, text in heapq.nlargest(3, filter(score, passages(folder)), key=score)]
 
 
 async def ask(ctx: ag.Context, system: str, prompt: str) -> agents.Reply:

@@ -91,8 +91,6 @@ class _Loop:
     async def call(self, state: Any, ctx: ag.Context) -> ag.Command:
         call = ToolCall(**ctx.input["call"])
         text, failed = await answer(call, self.tools(ctx.deps), self.policy, ctx)
-        # A lone surrogate, as from a file's name, could be stored but never sent.
-        text = text.encode(errors="backslashreplace").decode()
         await ctx.emit({"id": call.id, "name": call.name, "text": text, "failed": failed}, kind="tool_result")
         return ag.Command(update={"messages": [self.model._result(call.id, text, failed)]}, value=ctx.input["made"])
 

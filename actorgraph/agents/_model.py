@@ -90,7 +90,7 @@ class Model(ABC):
         A string is one user message. `tools` are offered, not run. Raises `IncompleteReply` if the stream breaks off,
         and the client's own errors before it begins. Cancellation closes the connection.
         """
-        history = [{"role": "user", "content": messages}] if isinstance(messages, str) else _plain(messages)
+        history = _plain([{"role": "user", "content": messages}] if isinstance(messages, str) else messages)
         if not history:
             raise ValueError('There is no message to reply to. Give input like {"messages": [{"role": "user", ...}]}.')
         request = self._request(
@@ -171,8 +171,11 @@ def _checked(params: Message) -> Message:
 
 def _plain(value: Any) -> Any:
     """A mutable copy, with the SDKs' response objects as the data that they were made from."""
+    if isinstance(value, str):
+        # A lone surrogate, as from a file's name, cannot be sent, and would fail each later request of its thread.
+        return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
+    if isinstance(value, Sequence) and not isinstance(value, bytes):
         return [_plain(item) for item in value]
     return _plain(value.model_dump(mode="json", exclude_unset=True)) if hasattr(value, "model_dump") else value

@@ -1,11 +1,16 @@
+import contextlib
+import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.agents.scripted import Say
+from tests.agents.support import results, user
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -80,3 +85,35 @@ def test_an_example_names_the_variables_that_are_missing(example, env):
     del env["OPENAI_MODEL"], env["OPENAI_API_KEY"]
     done = subprocess.run([sys.executable, EXAMPLES / example], env=env, capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.startswith("Set OPENAI_API_KEY, OPENAI_MODEL.")
+
+
+@contextlib.contextmanager
+def serving(env, folder):
+    command = [sys.executable, "-m", "actorgraph", "serve", f"{EXAMPLES / 'chat_agent.py'}:app", "--port", "0"]
+    with subprocess.Popen(command, cwd=folder, env=env, text=True, stdout=subprocess.PIPE) as process:
+        try:
+            [url] = re.findall(r"http://127\.0\.0\.1:\d+", process.stdout.readline())
+            with httpx.Client(base_url=f"{url}/graphs/chat/threads", trust_env=False, timeout=60) as client:
+                yield client
+        finally:
+            process.terminate()
+
+
+def test_the_chat_agent_streams_over_http_and_remembers_across_a_restart(server, env, tmp_path):
+    calls = [("days_between", {"start": "2024-02-01", "end": "2024-03-01"}), ("current_time", {"zone": "Mars/Base"})]
+    server.script = [Say(calls=calls), Say("29 days."), Say("You are welcome.")]
+    with serving(env, tmp_path) as client:
+        reply = client.post("/ada/runs", json={"input": user("How long was it?"), "wait": True}).json()
+    assert (reply["status"], reply["value"]) == ("done", {"text": "29 days.", "stop": "done"})
+
+    tokens = []
+    with serving(env, tmp_path) as client, client.stream("GET", "/ada/events") as stream:
+        events = (json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:"))
+        assert len(next(events)["state"]["messages"]) == 5
+        client.post("/ada/runs", json={"input": user("Thanks.")}).raise_for_status()
+        while (event := next(events)).get("type") != "run_finished":
+            tokens += [event["data"]] if event.get("kind") == "token" else []
+    assert (len(tokens), "".join(tokens)) == (6, "You are welcome.")
+    sent = server.requests[-1]["messages"]
+    assert [message["role"] for message in sent] == ["system", "user", "assistant", "tool", "tool", "assistant", "user"]
+    assert results(sent)[0] == "29" and results(sent)[1].startswith("Error: ZoneInfoNotFoundError")

@@ -179,3 +179,9 @@ async def test_a_message_that_arrives_during_a_call_is_sent_after_the_results(pr
         stuck.free.set()
     assert results(provider.sent()) == ["freed", "1"]
     assert provider.sent()[-1] == {"role": "user", "content": "hurry"}
+
+
+async def test_text_that_cannot_be_encoded_does_not_spoil_a_thread(provider, sqlite_url):
+    async with ag.open_store(sqlite_url) as store:
+        await agents.create_agent(provider.model(Say("ok"))).thread("t", store).run(user("é😀\ud800"))
+    assert provider.sent() == user("é😀\ufffd")["messages"]

@@ -145,7 +145,7 @@ async def test_errors_timeouts_and_unsendable_results_go_back_to_the_model(provi
     told = await outcomes(provider, tools, ("fail", {}), ("odd", {}), ("names", {}), ("hang", {}))
     assert told[0] == "Error: KeyError: 'city'"
     assert told[1].startswith("Error: The tool ran, but its result is neither text nor JSON")
-    assert told[2:] == ["a\\udcff", "Error: The tool timed out after 0.01 seconds. It may have taken effect."]
+    assert told[2:] == ["a\ufffd", "Error: The tool timed out after 0.01 seconds. It may have taken effect."]
 
 
 @pytest.fixture
