@@ -68,7 +68,7 @@ class Pen:
         self.lease = lease
         self.end = end
         self.summary = summary
-        self._renewing = trio.CancelScope()
+        self._released = trio.Event()
 
     async def append(self, entries: Sequence[bytes], summary: Summary, snapshot: SnapshotLine | None = None) -> None:
         """Write one group, and with its last record the summary, if that has changed."""
@@ -104,19 +104,20 @@ class Pen:
     async def hold_lease(self, on_lost: Callable[[StoreError], None]) -> None:
         """Renew the lease until it is released."""
         place = self.place
-        with self._renewing:
-            while True:
-                await trio.sleep(place.lease_seconds / 3)
-                try:
-                    await place.backend.renew(place.thread, self.lease, place.lease_seconds)
-                except StoreError as error:
-                    if not self._renewing.cancel_called:
-                        on_lost(error)
-                    return
+        while True:
+            with trio.move_on_after(place.lease_seconds / 3):
+                await self._released.wait()
+                return
+            try:
+                await place.backend.renew(place.thread, self.lease, place.lease_seconds)
+            except StoreError as error:
+                if not self._released.is_set():
+                    on_lost(error)
+                return
 
     async def release(self) -> None:
         """Never fails: a lease that cannot be released lapses."""
-        self._renewing.cancel()
+        self._released.set()
         with trio.CancelScope(shield=True), suppress(StoreError):
             await self.place.backend.release(self.place.thread, self.lease)
 

@@ -85,16 +85,23 @@ async def take_pen(place: Place) -> Pen:
 
 
 @asynccontextmanager
-async def writing(place: Place) -> AsyncIterator[Pen]:
-    pen = await take_pen(place)
+async def renewing(pen: Pen) -> AsyncIterator[None]:
+    """Keep the lease from lapsing. If it is lost all the same, that shows at the next write."""
     with ungrouped():
         async with trio.open_nursery() as nursery:
-            # A lost lease shows at the next write.
             nursery.start_soon(pen.hold_lease, lambda _: None)
-            try:
-                yield pen
-            finally:
-                await pen.release()
+            yield
+            nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def writing(place: Place) -> AsyncIterator[Pen]:
+    pen = await take_pen(place)
+    try:
+        async with renewing(pen):
+            yield pen
+    finally:
+        await pen.release()
 
 
 class StoredThread(Generic[S]):

@@ -14,7 +14,7 @@ from actorgraph._actors.report import Result
 from actorgraph._actors.writer import Every, Pen, Place, Writer, dump_metadata, new_summary
 from actorgraph._api.handles import Run, Stream
 from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, first_ledger
-from actorgraph._api.stored import StoredThread, metadata_of, take_pen, writing
+from actorgraph._api.stored import StoredThread, metadata_of, renewing, take_pen, writing
 from actorgraph._core.core import Core
 from actorgraph._core.entries import Cleared
 from actorgraph._core.ledger import Ledger
@@ -101,7 +101,9 @@ class Thread(StoredThread[S], Runner[S]):
             if pen.summary is None and not isinstance(input, Resume):
                 execution = self._create(pen, input, settings, every)
             else:
-                execution = await self._go_on(pen, input, settings, every, options)
+                # Loading, and judging answers, may take longer than the lease.
+                async with renewing(pen):
+                    execution = await self._go_on(pen, input, settings, every, options)
         except BaseException:
             await pen.release()
             raise

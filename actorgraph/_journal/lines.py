@@ -27,6 +27,7 @@ from actorgraph._state.freeze import ATOMS
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
 from actorgraph._state.records import is_record
+from actorgraph._state.schema import Schema
 from actorgraph._state.vector import PVector
 
 _COLLECTIONS = (PVector, PMap, PSet, FrozenList, FrozenDict, FrozenSet)
@@ -85,7 +86,7 @@ def _entered(entry: Entered, parent: Ledger, blueprint: Blueprint, classes: Clas
     outer, inner = blueprint.schema.values(parent.state), child.schema.values(entry.state)
     inherited = [name for name, value in inner.items() if name in outer and _inherits(value, outer[name])]
     effect = [edit for name in inherited for edit in edits(outer[name], inner[name], (name,), exact=True)]
-    own = with_values(entry.state, [(name, None) for name in inherited])
+    own = _hollow(entry.state, child.schema, inherited)
     return {
         "entered": entry.turn,
         "seen": entry.seen,
@@ -95,6 +96,15 @@ def _entered(entry: Entered, parent: Ledger, blueprint: Blueprint, classes: Clas
         "inherits": inherited,
         "edits": dump_effect(Encoder(classes), effect),
     }
+
+
+def _hollow(state: Any, schema: Schema, names: Iterable[str]) -> Any:
+    """The state with None in these fields. A channel keeps its shape, since the codec finds it by position."""
+    values, pairs = schema.values(state), []
+    for name in names:
+        channel = schema.field(name).channel
+        pairs.append((name, None if channel is None else _hollow(values[name], channel, channel.values(values[name]))))
+    return with_values(state, pairs)
 
 
 def _inherits(value: Any, outer: Any) -> bool:

@@ -142,6 +142,46 @@ async def test_a_paused_subgraph_is_upgraded_too(store):
         await app(New, writes(), report).thread("u", store).resume()
 
 
+async def test_a_channel_that_a_paused_subgraph_inherited_is_upgraded_once(store):
+    def thread(**declared):
+        @ag.state(**declared)
+        class Money:
+            amount: int = 0
+
+        @ag.state
+        class Outer:
+            money: Money = ag.channel()
+            copy: int = 0
+
+        async def ask(state, ctx):
+            await ctx.interrupt("ok")
+            return {"copy": state.money.amount}
+
+        return chain(Outer, sub=chain(Outer, ask=ask)).thread("t", store)
+
+    await thread().run({"money": {"amount": 2}})
+    result = await finish(thread(version=2, migrations={1: [ag.transform_field("amount", lambda n: n * 100)]}))
+    assert (result.state.copy, result.state.money.amount) == (200, 200)
+
+
+@pytest.mark.parametrize("changed", ["parent", "child"])
+async def test_a_subgraph_and_its_parent_may_change_apart(changed, store):
+    @ag.state(version=2, migrations={1: [ag.add_field("extra", default=1)]})
+    class Grown(Old):
+        extra: int = 0
+
+    async def ask(state, ctx):
+        await ctx.interrupt("ok")
+        return {"name": "+".join(state.log)}
+
+    def thread(parent, child):
+        return chain(parent, a=says("a"), sub=chain(child, x=says("x"), ask=ask)).thread("t", store)
+
+    await thread(Old, Old).run()
+    result = await finish(thread(Grown, Old) if changed == "parent" else thread(Old, Grown))
+    assert (result.state.name, result.state.log) == ("a+x", ["a", "x"])
+
+
 def holder(*fields, **declared):
     item = dataclasses.make_dataclass("Item", fields)
     namespace = {"__annotations__": {"item": item | None}, "item": None}

@@ -181,6 +181,21 @@ async def test_judging_an_answer_repeats_no_effect_and_shows_no_event(store):
     assert effects == [1]
 
 
+async def test_the_thread_stays_busy_while_a_slow_turn_judges_an_answer(store, autojump_clock):
+    async def slow(state, ctx):
+        await trio.sleep(60)
+        await ctx.interrupt("ok", check=bool)
+
+    thread = chain(slow=slow).thread("t", store)
+    paused = await thread.run()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(thread.resume, answering(paused))
+        await trio.sleep(45)
+        with pytest.raises(ag.ThreadBusy):
+            await thread.resume()
+    assert (await thread.info()).status == "done"
+
+
 @pytest.mark.parametrize("subgraph", [False, True])
 async def test_a_node_does_not_run_while_the_answer_to_its_middleware_is_judged(subgraph, store):
     class Gate(ag.Middleware):

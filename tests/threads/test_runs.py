@@ -115,6 +115,16 @@ async def test_a_dead_writers_thread_is_stopped_once_its_lease_lapses(store, bac
     assert (await thread.resume()).state.n == 10
 
 
+async def test_a_run_stops_when_it_finds_its_lease_taken(store, backend, autojump_clock):
+    async with chain(a=says("a", 100)).thread("t", store).start() as run:
+        await trio.sleep(1)
+        await backend.revive()
+        await chain(a=says("other")).thread("t", store).resume()
+        with trio.fail_after(5), pytest.raises(ag.StoreError, match="lease"):
+            await run.wait()
+    assert (await store.thread("t").load()).state["log"] == ["other"]
+
+
 async def test_a_missing_thread_is_not_found_and_is_not_made_by_asking(store):
     thread = chain(a=says("a")).thread("t", store)
     calls = [thread.load, thread.history, thread.resume, thread.info, thread.cancel, lambda: thread.update({})]
