@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m benchmarks --help` lists them, and docs/performance.md gives the method."""

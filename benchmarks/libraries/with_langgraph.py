@@ -1,0 +1,190 @@
+"""LangGraph: TypedDict state, and no saver unless the task is durable."""
+
+import asyncio
+import operator
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
+from typing import Annotated, Any, TypedDict
+
+from langgraph.channels.delta import DeltaChannel
+from langgraph.graph import END, START, StateGraph
+from langgraph.types import Command, Send
+
+from benchmarks.job import BRANCHES, CHAIN, THREAD_STEPS, Job
+
+LIMIT: Any = {"recursion_limit": 1_000_000}
+
+
+def run_async(fn: Callable[[Job], Any], job: Job) -> Any:
+    return asyncio.run(fn(job))
+
+
+def extend(old: list[Any], writes: Sequence[list[Any]]) -> list[Any]:
+    return [*old, *chain.from_iterable(writes)]
+
+
+class Counter(TypedDict):
+    count: int
+
+
+class Chat(Counter):
+    messages: Annotated[list[Any], operator.add]
+
+
+class DeltaChat(Counter):
+    messages: Annotated[list[Any], DeltaChannel(extend)]
+
+
+class SparseDeltaChat(Counter):
+    messages: Annotated[list[Any], DeltaChannel(extend, snapshot_frequency=1000)]
+
+
+class Batch(TypedDict):
+    items: Annotated[list[int], operator.add]
+
+
+def in_form(fn: Callable[[Any], Any], asynchronous: bool) -> Any:
+    # Under ainvoke, a plain def node or router would be sent to a worker thread.
+    async def coroutine(state: Any) -> Any:
+        return fn(state)
+
+    return coroutine if asynchronous else fn
+
+
+def looping(steps: int, asynchronous: bool, router: bool, messages: Sequence[Any] = (), schema: Any = Chat) -> Any:
+    def step(state: Any) -> Any:
+        count = state["count"] + 1
+        update = {"count": count, "messages": [messages[count - 1]]} if messages else {"count": count}
+        return update if router else Command(update=update, goto="step" if count < steps else END)
+
+    graph: Any = StateGraph(schema if messages else Counter)
+    graph.add_node("step", in_form(step, asynchronous))
+    graph.add_edge(START, "step")
+    if router:
+        graph.add_conditional_edges("step", in_form(lambda s: "step" if s["count"] < steps else END, asynchronous))
+    return graph
+
+
+async def invoke(job: Job, graph: Any, input: Any, asynchronous: bool) -> Any:
+    app = graph.compile()
+    with job.timed():
+        return await app.ainvoke(input, LIMIT) if asynchronous else app.invoke(input, LIMIT)
+
+
+async def loop(job: Job, asynchronous: bool, router: bool) -> Any:
+    return (await invoke(job, looping(job.size, asynchronous, router), {"count": 0}, asynchronous))["count"]
+
+
+async def messages(job: Job, asynchronous: bool, router: bool) -> Any:
+    graph = looping(job.size, asynchronous, router, job.messages)
+    return (await invoke(job, graph, {"count": 0}, asynchronous))["messages"]
+
+
+async def stream(job: Job, asynchronous: bool, router: bool) -> Any:
+    app = looping(job.size, asynchronous, router).compile()
+    with job.timed():
+        if asynchronous:
+            return [part["step"]["count"] async for part in app.astream({"count": 0}, LIMIT, stream_mode="updates")]
+        return [part["step"]["count"] for part in app.stream({"count": 0}, LIMIT, stream_mode="updates")]
+
+
+async def fanout(job: Job, asynchronous: bool) -> Any:
+    graph: Any = StateGraph(Batch)
+    graph.add_node("double", in_form(lambda item: {"items": [2 * item]}, asynchronous))
+    graph.add_conditional_edges(START, in_form(lambda _: [Send("double", n) for n in range(job.size)], asynchronous))
+    return (await invoke(job, graph, {"items": []}, asynchronous))["items"]
+
+
+async def concurrent(job: Job) -> Any:
+    async def step(state: Counter) -> Counter:
+        await asyncio.sleep(0)
+        return {"count": state["count"] + 1}
+
+    graph: Any = StateGraph(Counter)
+    app = graph.add_sequence([(name, step) for name in CHAIN]).add_edge(START, CHAIN[0]).compile()
+    with job.timed():
+        states = await asyncio.gather(*(app.ainvoke({"count": start}) for start in range(job.size)))
+    return [state["count"] for state in states]
+
+
+async def uneven(job: Job, subgraphs: bool) -> Any:
+    def waiting(branch: str, delay: float) -> Any:
+        async def step(state: Any) -> Any:
+            await asyncio.sleep(delay)
+            return {branch: state[branch] + 1}
+
+        return step
+
+    def keyed(*keys: str) -> Any:
+        return StateGraph(TypedDict("Branches", dict.fromkeys(keys, int)))  # type: ignore[operator]
+
+    graph, ends = keyed(*BRANCHES), []
+    for branch, delays in BRANCHES.items():
+        nodes = [(f"{branch}{index}", waiting(branch, delay)) for index, delay in enumerate(delays)]
+        if subgraphs:
+            nodes = [(f"{branch}_graph", keyed(branch).add_sequence(nodes).add_edge(START, nodes[0][0]).compile())]
+        graph.add_sequence(nodes).add_edge(START, nodes[0][0])
+        ends.append(nodes[-1][0])
+    graph.add_node("join", in_form(lambda _: None, True)).add_edge(ends, "join")
+    return await invoke(job, graph, dict.fromkeys(BRANCHES, 0), True)
+
+
+async def write_threads(job: Job, ids: Sequence[str], steps: int, asynchronous: bool, schema: Any) -> Any:
+    # Imported here to keep them out of the memory that other tasks are charged with.
+    from langgraph.checkpoint.sqlite import SqliteSaver
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+    graph, path = looping(steps, asynchronous, False, job.blobs[:steps], schema), str(job.folder / "runs.db")
+    configs = [{**LIMIT, "configurable": {"thread_id": id}} for id in ids]
+    if asynchronous:
+        async with AsyncSqliteSaver.from_conn_string(path) as async_saver:
+            await async_saver.setup()
+            await async_saver.conn.execute("PRAGMA synchronous = FULL")
+            app = graph.compile(checkpointer=async_saver)
+            with job.timed():
+                await asyncio.gather(*(app.ainvoke({"count": 0}, config, durability="sync") for config in configs))
+    else:
+        with SqliteSaver.from_conn_string(path) as saver, ThreadPoolExecutor() as pool:
+            saver.setup()
+            saver.conn.execute("PRAGMA synchronous = FULL")
+            app = graph.compile(checkpointer=saver)
+            with job.timed():
+                list(pool.map(lambda config: app.invoke({"count": 0}, config, durability="sync"), configs))
+    with SqliteSaver.from_conn_string(path) as saver:
+        app = graph.compile(checkpointer=saver)
+        return [app.get_state(config).values["messages"] for config in configs]
+
+
+async def durable(job: Job, asynchronous: bool, schema: Any) -> Any:
+    return (await write_threads(job, ["t"], job.size, asynchronous, schema))[0]
+
+
+async def threads(job: Job, asynchronous: bool, schema: Any) -> Any:
+    return await write_threads(job, job.threads, THREAD_STEPS, asynchronous, schema)
+
+
+def forms(fn: Callable[..., Any], note: str = "", **options: Any) -> dict[str, Any]:
+    return {f"{name}{note}": partial(fn, asynchronous=name == "async", **options) for name in ("sync", "async")}
+
+
+def loop_forms(fn: Callable[..., Any]) -> dict[str, Any]:
+    return forms(fn, ", Command", router=False) | forms(fn, ", router", router=True)
+
+
+TASKS = {
+    "loop": loop_forms(loop),
+    "stream": loop_forms(stream),
+    "messages": loop_forms(messages),
+    "fanout": forms(fanout),
+    "concurrent": {"async": concurrent},
+    "uneven": {"async": partial(uneven, subgraphs=False)},
+    "uneven/subgraphs": {"async": partial(uneven, subgraphs=True)},
+    "durable": forms(durable, schema=Chat),
+    "durable/DeltaChannel": forms(durable, schema=DeltaChat)
+    | forms(durable, ", snapshot_frequency=1000", schema=SparseDeltaChat),
+    "threads": forms(threads, schema=Chat),
+    "threads/DeltaChannel": forms(threads, schema=DeltaChat),
+    "import": {"langgraph.graph": lambda job: job.time_import("langgraph.graph")},
+}

@@ -1,0 +1,71 @@
+"""The benchmark harness, on our own workloads at tiny sizes."""
+
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import chart, report
+from benchmarks.job import WrongResult, sample
+from benchmarks.libraries import with_actorgraph, with_floor
+from benchmarks.runner import Failed, Samples, measure
+from benchmarks.workloads import BURR, FLOOR, LANGGRAPH, OURS, WORKLOADS, Workload, capped, scaling, versus
+
+LIBRARIES = {OURS: with_actorgraph, FLOOR: with_floor}
+ENTRIES = [entry for workload in WORKLOADS for entry in workload.entries if entry.library in LIBRARIES]
+
+
+def library(task, fn):
+    return SimpleNamespace(__name__="faulty", TASKS={task: {"only": fn}})
+
+
+@pytest.mark.parametrize(("name", "task"), sorted({(entry.library, entry.task) for entry in ENTRIES}))
+def test_each_task_gives_the_expected_result_and_a_figure(name, task, tmp_path):
+    [setup] = LIBRARIES[name].TASKS[task]
+    assert "time" in sample(LIBRARIES[name], task, setup, 40, tmp_path)
+
+
+def test_a_wrong_result_is_an_error(tmp_path):
+    with pytest.raises(WrongResult, match="gave 39, not 40"):
+        sample(library("loop", lambda job: job.size - 1), "loop", "only", 40, tmp_path)
+
+
+def test_a_weaker_fsync_setting_is_an_error(tmp_path):
+    def relaxed(job):
+        with closing(sqlite3.connect(job.folder / "x.db")) as db:
+            db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; CREATE TABLE t (x)")
+            db.execute("INSERT INTO t VALUES (1)")
+            db.commit()
+        return job.blobs
+
+    with pytest.raises(WrongResult, match="not WAL and FULL"):
+        sample(library("durable", relaxed), "durable", "only", 1, tmp_path)
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_workers_sample_every_entry_and_leave_no_files(fresh, tmp_path):
+    workload = Workload("tiny", "Tiny", scaling("loop", 2, 20, 16), fresh=fresh)
+    samples = measure(workload, 2, tmp_path)
+    assert [len(samples[entry].of("time")) for entry in workload.entries] == [2, 2]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_worker_that_fails_stops_the_run(tmp_path):
+    with pytest.raises(Failed, match="actorgraph failed on unknown"):
+        measure(Workload("tiny", "Tiny", versus("unknown", 1, {})), 1, tmp_path)
+
+
+def test_medians_are_judged_against_targets_and_written_between_the_marks():
+    workload = Workload("loop", "A & B", capped(1, versus("loop", 10, {LANGGRAPH: 10, BURR: 1.2})))
+    times = [(1, 2, 9), (30, 20, 10), (2, 2, 2)]
+    samples = [Samples("sync", [{"time": time} for time in each]) for each in times]
+    outcome = report.Outcome(workload, dict(zip(workload.entries, samples, strict=True)))
+    assert [outcome.ratio(row) for row in workload.rows] == [None, 10, 1]
+    assert [outcome.verdict(row) for row in workload.rows] == ["MISSED", "met", "MISSED"]
+
+    page = report.with_results(f"above\n{report.BEGIN}\nstale\n{report.END}\nbelow", [outcome], "hardware")
+    assert page.startswith("above\n") and page.endswith("\nbelow") and "stale" not in page
+    assert "| LangGraph (sync) | 20,000.0 ms |" in page
+    assert {"A & B", "20,000 ms"} <= set(ElementTree.fromstring(chart.draw([outcome])).itertext())
