@@ -1,60 +1,32 @@
 """A host: runs that outlive the request that started them."""
 
-import math
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
-import attrs
 import trio
 
-from actorgraph._actors import logs
 from actorgraph._actors.events import Event, S
-from actorgraph._actors.execution import Execution, Settings
 from actorgraph._actors.groups import ungrouped
 from actorgraph._actors.subscription import SubscribeOptions, Subscription
 from actorgraph._api.app import App
-from actorgraph._api.hosted import HostedRun, Line, Lines
+from actorgraph._api.hosted import POLL_SECONDS, HostedRun, Line, Lines, Watching
+from actorgraph._api.jobs import BusyHere, Job, OnBusy, log_failure, own_info
 from actorgraph._api.options import is_count, is_number
 from actorgraph._api.runner import Resume
 from actorgraph._api.store import Store, open_store
-from actorgraph._api.stored import Snapshot, ThreadInfo, check_thread_id
-from actorgraph._api.thread import Thread, ThreadOptions
+from actorgraph._api.stored import Snapshot, check_thread_id
+from actorgraph._api.thread import ThreadOptions
 from actorgraph._errors import (
     Error,
-    GraphError,
     MigrationError,
     RunEnded,
     StoreError,
     ThreadBusy,
     ThreadNotFound,
-    ThreadUnfinished,
 )
 from actorgraph._state.detach import detach
-
-OnBusy = Literal["reject", "queue", "cancel"]
-
-_POLL_SECONDS = 0.5
-_MOST_QUEUED = 1000
-
-
-class _ThreadPaused(ThreadBusy, ThreadUnfinished):
-    """To a host a paused thread is busy."""
-
-
-@attrs.define(eq=False)
-class _Job:
-    """A call of `start`, on its way to being a run."""
-
-    run: HostedRun[Any]
-    app: App[Any]
-    thread: Thread[Any] | None
-    line: Line
-    input: Any
-    settings: Settings
-    options: Mapping[str, Any]
-    on_busy: OnBusy
 
 
 class Host:
@@ -65,7 +37,7 @@ class Host:
         self._nursery, self._own_store, self._replay = nursery, own_store, replay
         self._slots = trio.CapacityLimiter(max_runs)
         self._lines = Lines(replay)
-        self._jobs: set[_Job] = set()
+        self._jobs: set[Job] = set()
         self._recovering: dict[str, tuple[trio.CancelScope, Mapping[str, Any]]] = {}
         self._closing = False
 
@@ -99,7 +71,7 @@ class Host:
         if isinstance(input, Mapping):
             input = detach(app._program.schema, input)
         line = Line(0, 0) if thread is None else self._lines.use(thread)
-        job = _Job(HostedRun(thread), app, stored, line, input, settings, options, on_busy)
+        job = Job(HostedRun(thread), app, stored, line, input, settings, options, on_busy, self._slots)
         self._jobs.add(job)
         self._nursery.start_soon(self._serve, job, name="actorgraph hosted run")
         try:
@@ -126,16 +98,13 @@ class Host:
         """
         line = self._lines.use(check_thread_id(thread))
         try:
-            await self._info(app, app.thread(thread, self.store))
+            await own_info(app, app.thread(thread, self.store))
             while True:
-                if (run := await _answer_live(line, id, value)) is not None:
+                if (run := await line.answer(id, value)) is not None:
                     return run
                 remembered = line.options or self._recovering.get(app.name, (None, {}))[1]
-                try:
+                with suppress(BusyHere):
                     return await self.start(app, Resume({id: value}), thread=thread, **{**remembered, **options})
-                except ThreadBusy:
-                    if line.holder is None:
-                        raise
         finally:
             self._lines.done_with(thread)
 
@@ -146,9 +115,10 @@ class Host:
         """
         stored, line = app.thread(thread, self.store), self._lines.use(thread)
         try:
-            await self._info(app, stored)
-            await _clear(line, None)
-            await stored.cancel()
+            await own_info(app, stored)
+            async with line.cancelling:
+                await line.clear()
+                await stored.cancel()
             line.options = {}
         finally:
             self._lines.done_with(thread)
@@ -163,7 +133,7 @@ class Host:
                 if (snapshot := await stored.load()).status != "running":
                     return snapshot
             elif self.get(thread) is None:
-                await trio.sleep(_POLL_SECONDS)
+                await trio.sleep(POLL_SECONDS)
 
     def events(self, thread: str, **options: Unpack[SubscribeOptions]) -> Subscription[Event]:
         """The events of a thread's runs in this host, from now or after the event id `since`, until the host closes.
@@ -174,7 +144,7 @@ class Host:
             raise ValueError('A host lets no subscriber slow a run. Choose overflow="error" or "latest".')
         line = self._lines.use(check_thread_id(thread))
         try:
-            return _Watching(line.feed, lambda: self._lines.done_with(thread), options)
+            return Watching(line.feed, lambda: self._lines.done_with(thread), options)
         except BaseException:
             self._lines.done_with(thread)
             raise
@@ -185,6 +155,7 @@ class Host:
         Until the host closes it goes on looking, twice per lease, for threads whose writer has died. One that does
         not fit the graph is logged and left alone.
         """
+        app.thread("any", self.store)._settings(options)  # a bad option must not wait for a thread to stop
         unfit: set[str] = set()
         runs = await self._sweep(app, options, unfit)
         if app.name in self._recovering:
@@ -214,180 +185,30 @@ class Host:
             except Error as error:
                 if isinstance(error, MigrationError):
                     unfit.add(info.id)
-                if logs.is_configured():
-                    log = logs.logger({"graph": app.name, "thread_id": info.id})
-                    log.error("thread not recovered", error=type(error).__name__)
+                log_failure("thread not recovered", app, info.id, error)
         return runs
 
-    async def _serve(self, job: _Job) -> None:
-        run, line = job.run, job.line
+    async def _serve(self, job: Job) -> None:
         try:
-            with run._admission:
-                run._begun = await self._admit(job)
-            if run._begun is not None:
-                await self._drive(job, run._begun)
-        except Exception as error:
-            if not run.queued:
-                raise
-            run._refusal = error
+            await job.serve()
         finally:
-            if run.queued:
-                failure = run._begun and run._begun.store_error
-                run._refusal = run._refusal or failure or RunEnded("The run was withdrawn before it began.")
-            self._let_go(job)
-            if run in line.queue:
-                line.queue.remove(run)
-            if run.thread_id is not None:
-                self._lines.done_with(run.thread_id)
             self._jobs.remove(job)
-            line.notify()
-            run._accept()
-            run._over.set()
-
-    async def _drive(self, job: _Job, execution: Execution) -> None:
-        execution.id = job.run.id
-        job.line.feed.state, job.line.feed.seq = execution.feed.state, execution.feed.seq
-        execution.keeper.stage(job.run._accept)
-        if self._closing:
-            execution.leave()
-        await execution.drive()
-        carried = {key: value for key, value in job.options.items() if key not in ("metadata", "discard")}
-        job.line.options = carried if execution.status == "paused" else {}
-
-    async def _admit(self, job: _Job) -> Execution:
-        """Wait for the thread and for a slot, as `on_busy` allows, and prepare the run."""
-        run, line = job.run, job.line
-        if job.on_busy == "cancel" and job.thread is not None and await self._is_busy(job):
-            await _try_input(job)
-            await _clear(line, run)
-        if job.on_busy == "queue" and not isinstance(job.input, Resume):
-            if len(line.queue) >= _MOST_QUEUED:
-                raise ThreadBusy(f"{_MOST_QUEUED} runs are queued on this thread. Try again later.", retry_after=1.0)
-            line.queue.append(run)
-        while True:
-            changed = line.changed
-            try:
-                return await self._begin(job)
-            except ThreadBusy:
-                self._let_go(job)
-                if job.on_busy != "queue":
-                    raise
-            if not run._waiting:
-                await _try_input(job)
-                run._waiting = True
-                run._answered.set()
-            if self._closing and line.holder is None and (run not in line.queue or line.queue[0] is run):
-                raise RunEnded("The host closed while this run was queued, and its input was not stored.")
-            # Another process gives no signal when it is done with the thread.
-            with trio.move_on_after(_POLL_SECONDS if line.holder is None else math.inf):
-                await changed.wait()
-
-    async def _begin(self, job: _Job) -> Execution:
-        run, line, options = job.run, job.line, job.options
-        resuming = isinstance(job.input, Resume)
-        if job.on_busy == "cancel" and not resuming:
-            options = {**options, "discard": True}
-        info = None if job.thread is None else await self._info(job.app, job.thread)
-        if line.holder is not None or (not resuming and line.queue and line.queue[0] is not run):
-            raise ThreadBusy(f"The thread {run.thread_id!r} has a run in hand. {_BUSY_REMEDY}", retry_after=1.0)
-        if info is not None and info.status == "paused" and not (resuming or options.get("discard")):
-            raise _ThreadPaused(f"The thread {info.id!r} waits for an answer. {_BUSY_REMEDY}", retry_after=1.0)
-        line.holder = run
-        await self._slots.acquire_on_behalf_of(job)
-        settings = attrs.evolve(job.settings, upstream=line.feed)
-        execution = await (job.thread or job.app)._prepare(job.input, settings, options)
-        if run in line.queue:
-            line.queue.remove(run)
-        return execution
-
-    def _let_go(self, job: _Job) -> None:
-        if job.line.holder is job.run:
-            job.line.holder = None
-            with suppress(RuntimeError):  # it may have been cancelled while it waited for the slot
-                self._slots.release_on_behalf_of(job)
-
-    async def _is_busy(self, job: _Job) -> bool:
-        assert job.thread is not None
-        await self._info(job.app, job.thread)
-        return not isinstance(job.input, Resume) and (job.line.holder is not None or bool(job.line.queue))
-
-    async def _info(self, app: App[Any], thread: Thread[Any]) -> ThreadInfo | None:
-        try:
-            info = await thread.info()
-        except ThreadNotFound:
-            return None
-        if info.graph != app.name:
-            raise GraphError(
-                f"The thread {info.id!r} belongs to the graph {info.graph!r}, not {app.name!r}. Use another thread id."
-            )
-        return info
+            if job.run.thread_id is not None:
+                self._lines.done_with(job.run.thread_id)
 
     async def _drain(self, seconds: float) -> None:
         self._closing = True
         for scope, _ in self._recovering.values():
             scope.cancel()
         for job in self._jobs:
-            job.line.notify()
-            if job.run._begun is not None:
-                job.run._begun.leave()
+            job.leave()
         with trio.move_on_after(seconds):
             while self._jobs:
                 await next(iter(self._jobs)).run._over.wait()
 
     def _close(self) -> None:
         self._closing = True
-        for line in self._lines.all.values():
-            line.feed.rest()
-
-
-_BUSY_REMEDY = 'Wait for it, or pass on_busy="queue" or "cancel".'
-
-
-class _Watching(Subscription[Event]):
-    """Keeps its thread's line in memory until it is closed."""
-
-    def __init__(self, feed: Any, on_close: Any, options: SubscribeOptions) -> None:
-        super().__init__(feed, True, **options)
-        self._on_close = on_close
-
-    def close(self) -> None:
-        super().close()
-        on_close, self._on_close = self._on_close, lambda: None
-        on_close()
-
-
-async def _answer_live(line: Line, id: str, value: Any) -> HostedRun[Any] | None:
-    """Give the answer to the run that holds the thread. Returns None once nobody in this host does."""
-    while (run := line.holder) is not None:
-        # A holder that has not started may also go back to its queue, which sets no event.
-        with trio.move_on_after(_POLL_SECONDS):
-            await run._started.wait()
-        if not run.queued:
-            if run._refusal is None:
-                with suppress(RunEnded):
-                    await run.answer(id, value)
-                    return run
-            await run._over.wait()
-    return None
-
-
-async def _clear(line: Line, sparing: HostedRun[Any] | None) -> None:
-    while runs := [run for run in (*line.queue, line.holder) if run is not None and run is not sparing]:
-        for run in runs:
-            run.cancel()
-        with trio.move_on_after(_POLL_SECONDS):
-            await runs[-1]._over.wait()
-
-
-async def _try_input(job: _Job) -> None:
-    """Refuse bad input now, before it waits in a queue or costs another run its life."""
-    if job.thread is None or isinstance(job.input, Resume):
-        return
-    schema, holder = job.app._program.schema, job.line.holder
-    update = schema.structure(job.input)
-    with suppress(ThreadNotFound):
-        live = holder is not None and holder._begun is not None
-        schema.apply(holder.state if holder is not None and live else (await job.thread.load()).state, update)
+        self._lines.close()
 
 
 @asynccontextmanager

@@ -2,17 +2,21 @@
 
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import trio
 
-from actorgraph._actors.events import Change, S
+from actorgraph._actors.events import Change, Event, S
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.feed import Feed
 from actorgraph._actors.report import Result
+from actorgraph._actors.subscription import SubscribeOptions, Subscription
 from actorgraph._api.handles import Run
-from actorgraph._errors import Error
+from actorgraph._errors import Error, RunEnded
+
+POLL_SECONDS = 0.5
 
 
 class HostedRun(Run[S]):
@@ -28,7 +32,7 @@ class HostedRun(Run[S]):
         self._begun: Execution | None = None
         self._refusal: Exception | None = None
         self._admission = trio.CancelScope()
-        self._waiting = False
+        self._cancelled = False
         self._answered = trio.Event()
         self._started = trio.Event()
         self._over = trio.Event()
@@ -54,19 +58,25 @@ class HostedRun(Run[S]):
 
     def cancel(self) -> None:
         """Cancel the run, or take it out of the queue. Does not block."""
+        self._cancelled = True
         if self._begun is None:
             self._admission.cancel()
         else:
             self._begun.cancel()
 
     async def wait(self) -> Result[S]:
+        """As `Run.wait`. Raises `RunEnded` if the host closed and stopped the run."""
         await self.started()
         try:
-            return await super().wait()
+            result = await super().wait()
         finally:
             # So that the caller can start the thread's next run at once.
-            if self._execution.root.stopped:
+            if self._execution.root.stopped or self._execution.status == "stopped":
                 await self._over.wait()
+        self._raise_refusal()
+        if self._execution.status == "stopped":
+            raise RunEnded("The host closed before the run had ended. A stored thread is stopped, and can be resumed.")
+        return result
 
     async def update(self, update: Mapping[str, Any], *, node: str = "outside") -> Change[S]:
         await self._until_started()
@@ -107,10 +117,45 @@ class Line:
         self.options: Mapping[str, Any] = {}
         self.users = 0
         self.changed = trio.Event()
+        self.cancelling = trio.Lock()
 
     def notify(self) -> None:
         self.changed.set()
         self.changed = trio.Event()
+
+    async def answer(self, id: str, value: Any) -> HostedRun[Any] | None:
+        """Give the answer to the run that holds the thread. Returns None once nobody in this host does."""
+        while (run := self.holder) is not None:
+            # A holder that has not started may also go back to its queue, which sets no event.
+            with trio.move_on_after(POLL_SECONDS):
+                await run._started.wait()
+            if not run.queued:
+                if run._refusal is None:
+                    with suppress(RunEnded):
+                        await run.answer(id, value)
+                        return run
+                await run._over.wait()
+        return None
+
+    async def clear(self) -> None:
+        """Cancel the holder and the queue, and wait until they have gone."""
+        while runs := [run for run in (*self.queue, self.holder) if run is not None]:
+            for run in runs:
+                run.cancel()
+            await runs[-1]._over.wait()
+
+
+class Watching(Subscription[Event]):
+    """Keeps its thread's line in memory until it is closed."""
+
+    def __init__(self, feed: Feed, on_close: Callable[[], None], options: SubscribeOptions) -> None:
+        super().__init__(feed, True, **options)
+        self._on_close = on_close
+
+    def close(self) -> None:
+        super().close()
+        on_close, self._on_close = self._on_close, lambda: None
+        on_close()
 
 
 class Lines:
@@ -121,6 +166,7 @@ class Lines:
     def __init__(self, replay: int) -> None:
         self.all: dict[str, Line] = {}
         self._replay = replay
+        self._closed = False
         self._idle: dict[str, None] = {}
         self._numbered: dict[str, tuple[int, Mapping[str, Any]]] = {}
 
@@ -129,9 +175,17 @@ class Lines:
             last_id, options = self._numbered.pop(thread, (0, {}))
             self.all[thread] = Line(self._replay, last_id)
             self.all[thread].options = options
+        if self._closed:
+            self.all[thread].feed.rest()
         self._idle.pop(thread, None)
         self.all[thread].users += 1
         return self.all[thread]
+
+    def close(self) -> None:
+        """End every subscription, and those yet to come."""
+        self._closed = True
+        for line in self.all.values():
+            line.feed.rest()
 
     def done_with(self, thread: str) -> None:
         line = self.all[thread]

@@ -1,6 +1,7 @@
 import gc
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pytest
 import trio
@@ -245,3 +246,59 @@ async def test_with_no_store_named_threads_last_and_unnamed_runs_leave_nothing(a
         gc.collect()
         assert state() is None
         assert [info.id for info in await host.store.threads()] == ["t"]
+
+
+async def test_a_run_that_the_host_stopped_is_not_reported_as_cancelled(store, autojump_clock):
+    async with ag.open_host(store, drain=1) as host:
+        run = await host.start(APP, {}, thread="t")
+    with pytest.raises(ag.RunEnded, match="stopped"):
+        await run.wait()
+
+
+async def test_events_of_a_closed_host_end_at_once(store):
+    async with ag.open_host(store) as host:
+        pass
+    assert [event async for event in host.events("t")] == []
+
+
+async def test_recover_refuses_a_bad_option_before_any_thread_has_stopped(host):
+    with pytest.raises(TypeError, match="dep"):
+        await host.recover(APP, dep=1)
+
+
+async def test_two_cancels_at_once_both_succeed(host, autojump_clock):
+    await host.start(APP, {}, thread="t")
+    async with trio.open_nursery() as nursery:
+        for _ in range(2):
+            nursery.start_soon(host.cancel, APP, "t")
+    assert (await host.wait(APP, "t")).status == "cancelled"
+
+
+async def test_starts_that_cancel_each_other_are_never_told_that_the_thread_is_busy(host, autojump_clock):
+    async def start(name):
+        with suppress(ag.RunEnded):
+            await host.start(APP, {"log": [name]}, thread="t", on_busy="cancel")
+
+    async with trio.open_nursery() as nursery:
+        for name in "abcd":
+            nursery.start_soon(start, name)
+    done = await host.wait(APP, "t")
+    assert (done.status, done.state.log.count("reply")) == ("done", 1)
+
+
+async def test_a_queue_waits_for_a_run_elsewhere_and_for_its_question(host, store, autojump_clock):
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(APP.thread("t", store).run, {"mode": "ask"})
+        await trio.sleep(1)
+        queued = [await host.start(APP, {"log": [name]}, thread="t", on_busy="queue") for name in "ab"]
+    await trio.sleep(30)
+    (question,) = (await store.thread("t").load()).interrupts
+    await host.answer(APP, "t", question.id, False)
+    assert (await queued[1].wait()).state.log == ["False None", "a", "reply", "b", "reply"]
+
+
+async def test_a_run_queued_behind_one_that_fails_is_refused(host, autojump_clock):
+    await host.start(APP, {"mode": "fail"}, thread="t")
+    queued = await host.start(APP, {}, thread="t", on_busy="queue")
+    with pytest.raises(ag.ThreadUnfinished, match="failed"):
+        await queued.wait()
