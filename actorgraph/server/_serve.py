@@ -21,6 +21,7 @@ import actorgraph as ag
 from actorgraph.server._app import DRAIN, MAX_BODY_BYTES, MAX_RUNS, Server, create_app
 from actorgraph.server._guard import Authorize, is_loopback
 from actorgraph.server._hosts import RunHost
+from actorgraph.server._replies import first_error
 from actorgraph.server._served import Apps
 
 _STALLED_SECONDS = 30.0
@@ -66,9 +67,8 @@ async def serve(
         try:
             await _run(server, listeners, signals, task_status)
         except ExceptionGroup as group:
-            if len(group.exceptions) > 1:
-                raise
-            raise group.exceptions[0] from group.exceptions[0].__cause__
+            error = first_error(group)
+            raise error from error.__cause__
 
 
 async def _listen(bind: str, port: int, stack: ExitStack) -> list[trio.SocketListener]:

@@ -21,7 +21,7 @@ import actorgraph as ag
 from actorgraph._state.jsonable import to_json
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._outbox import Outbox
-from actorgraph.server._replies import refusal_for, snapshot_json, status_json
+from actorgraph.server._replies import first_error, refusal_for, snapshot_json, status_json
 from actorgraph.server._served import Served
 
 _STALL_SECONDS = 1.0
@@ -100,8 +100,8 @@ class Stream:
                 self.end(CLOSING)
         except Exception as error:
             if self._starting is not None:
-                raise _first(error) from None
-            self.end({"type": "error", **refusal_for(_first(error)).body})
+                raise first_error(error) from None
+            self.end({"type": "error", **refusal_for(first_error(error)).body})
         finally:
             self.ended.set()
         self._started()
@@ -281,7 +281,3 @@ class Stream:
         await trio.lowlevel.checkpoint_if_cancelled()
         if self.outbox.is_full:
             raise _Stalled
-
-
-def _first(error: Exception) -> Exception:
-    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

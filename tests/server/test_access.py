@@ -1,0 +1,105 @@
+import httpx
+import pytest
+import trio
+
+import actorgraph as ag
+from actorgraph.server import create_app, serve
+from tests.server.support import APP, T, run, serving, work
+
+
+async def test_another_address_is_refused_before_listening(monkeypatch):
+    monkeypatch.setattr(trio, "open_tcp_listeners", lambda *args, **options: pytest.fail("It tried to listen."))
+    for bind in ("0.0.0.0", "::", "", "site.invalid"):
+        with pytest.raises(ValueError, match="token"):
+            await serve([APP], bind=bind, port=0)
+
+
+async def test_a_web_page_cannot_drive_a_local_server():
+    async with serving() as client:
+        for headers, error in [
+            ({"Host": "site.invalid"}, "bad_host"),
+            ({"Host": "localhost.site.invalid"}, "bad_host"),
+            ({"Host": "site.invalid@localhost"}, "bad_host"),
+            ({"Origin": "http://site.invalid"}, "bad_origin"),
+            ({"Origin": "http://127.0.0.1:1"}, "bad_origin"),
+            ({"Origin": "null"}, "bad_origin"),
+            ({"X-Forwarded-For": "192.0.2.1"}, "forbidden"),
+        ]:
+            reply = await client.post(f"{T}/runs", headers=headers)
+            assert (reply.status_code, reply.json()["error"]) == (403, error)
+        assert (await client.get(T)).status_code == 404
+        own = {"Host": "[::1]:80", "Origin": "http://[::1]:80"}
+        assert (await client.post(f"{T}/runs", headers=own)).status_code == 202
+
+
+@pytest.mark.parametrize(("token", "status"), [(None, 403), ("secret", 200)])
+async def test_a_peer_on_another_machine_needs_a_token_or_hook(token, status):
+    # The peer is only a field of the ASGI scope: no socket is involved.
+    transport = httpx.ASGITransport(create_app([APP], token=token), client=("192.0.2.1", 1))
+    async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+        assert (await client.get("/graphs", headers={"Authorization": "Bearer secret"})).status_code == status
+
+
+async def test_a_token_guards_all_but_the_page_health_and_document():
+    async with serving(token="secret") as client:
+        for path, operations in (await client.get("/openapi.json")).json()["paths"].items():
+            for method in operations:
+                reply = await client.request(method, path.format(graph="work", thread="t"))
+                assert reply.status_code == (401 if path.startswith("/graphs") else 200)
+        for given in (b"Bearer secre", b"Basic secret", b"Bearer \xe9"):
+            assert (await client.get("/graphs", headers={"Authorization": given})).status_code == 401
+        client.headers.update({"Authorization": "bearer secret", "Host": "site.invalid"})
+        assert (await run(client))["status"] == "done"
+
+
+async def test_the_hook_sees_graph_thread_and_every_action_that_a_request_amounts_to():
+    seen = []
+
+    async def authorize(request, graph, thread, action):
+        seen.append((request.headers["user"], graph, thread, action))
+        return action != "cancel"
+
+    async with serving(authorize=authorize) as client:
+        client.headers["user"] = "ada"
+        await client.get("/graphs")
+        await run(client, mode="ask")
+        assert seen == [("ada", None, None, "list"), ("ada", "work", "t", "run"), ("ada", "work", "t", "read")]
+        for route, body in [("cancel", {}), ("runs", {"on_busy": "cancel"}), ("runs", {"discard": True})]:
+            assert (await client.post(f"{T}/{route}", json=body)).status_code == 403
+        await client.post(f"{T}/resume", json={"answers": {"x": 1}})
+        assert [entry[3] for entry in seen[-2:]] == ["resume", "answer"]
+        assert (await client.get(T)).json()["status"] == "paused"
+        assert (await client.get(T, headers={"Host": "site.invalid"})).json()["error"] == "bad_host"
+
+
+async def test_a_hook_that_breaks_lets_nobody_in_and_tells_only_the_log(caplog):
+    async with serving(authorize=lambda *_: {}["private"]) as client:
+        reply = await client.get("/graphs")
+    assert reply.status_code == 500 and "private" not in reply.text and "private" in caplog.text
+
+
+async def test_named_hosts_and_origins_are_let_in():
+    options = {"allowed_hosts": ["Site.invalid"], "allowed_origins": ["https://page.invalid"]}
+    async with serving(authorize=lambda *_: True, **options) as client:
+        headers = {"Host": "site.invalid:443", "Origin": "https://page.invalid"}
+        assert (await client.get("/graphs", headers=headers)).status_code == 200
+        assert (await client.get("/graphs", headers={"Host": "other.invalid"})).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("apps", "options", "cause"),
+    [
+        (APP, {}, "list"),
+        ([], {}, "no graph"),
+        ([ag.Graph()], {}, "compile"),
+        ({"a": APP, "b": work()}, {}, "each other's threads"),
+        ([APP], {"token": ""}, "empty"),
+        ([APP], {"allowed_hosts": ["site.invalid"]}, "token"),
+        ([APP], {"store": "memory://", "host": object()}, "not both"),
+        ([APP], {"deps": 1, "host": object()}, "workers"),
+        ([APP], {"drain": -1}, "drain"),
+    ],
+)
+def test_bad_options_are_refused(apps, options, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        create_app(apps, **options)
