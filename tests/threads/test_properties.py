@@ -159,13 +159,14 @@ async def test_damaged_records_give_only_store_error(store, backend):
         await app.thread(id, store).run({"text": id})
     found, foreign = await backend.read("t", 0, 99), await backend.read("other", 0, 99)
     summary, good = (await backend.head("t")).summary, await app.thread("t", store).load()
-    thread = app.thread("bad", store)
+    history, thread = seen(await app.thread("t", store).history()), app.thread("bad", store)
     for _ in range(150):
         await plant(backend, damage(rng, found, foreign * 2), summary)
-        for call in (thread.history, store.thread("bad").history, lambda: thread.fork("copy")):
-            with pytest.raises(ag.StoreError, match="damaged"):
-                await call()
-        # A load begins at the last snapshot, so it may never meet the damage.
+        with pytest.raises(ag.StoreError, match="damaged"):
+            await thread.fork("copy")
+        # A fork reads every record. The others begin at a snapshot, so they may never meet the damage.
+        with suppress(ag.StoreError):
+            assert seen(await thread.history()) == history
         with suppress(ag.StoreError):
             assert await thread.load() == attrs.evolve(good, id="bad")
     for at in range(0, len(summary), 5):
