@@ -66,10 +66,10 @@ def can_prompt() -> bool:
     return os.isatty(0) and os.isatty(2)
 
 
-async def prompt(screen: Screen, run: ag.Run[Any], questions: Sequence[ag.Question]) -> bool:
+async def prompt(screen: Screen, run: ag.Run[Any], questions: Sequence[ag.Question], *, spaced: bool) -> bool:
     """Ask the first question that is still open, until an answer is accepted. False if none is given."""
     for question in filter(_is_open, questions):
-        screen.note([[], *question_lines(question)])
+        screen.note([[], *question_lines(question)] if spaced else question_lines(question))
         while _is_open(question):
             text = await _ask(screen, question)
             if text is None:
@@ -95,6 +95,8 @@ def _typed_value(text: str, question: ag.Question) -> Any:
     if (question.name == BREAKPOINT) == bool(text.strip()):
         how = "Press Enter to go on" if question.name == BREAKPOINT else 'Type an answer ("" is empty text)'
         raise Problem(f"{how}, or press Ctrl-D to leave the question open.")
+    if question.expects == "bool" and text.strip().lower() not in _TRUTH:
+        raise Problem("Type y or n.")
     return None if question.name == BREAKPOINT else value_of(text, question)
 
 

@@ -103,6 +103,8 @@ def _failure(error: BaseException) -> list[Line]:
     lines: list[Line] = [[]]
     if trace := user_traceback((error.__cause__ or error) if isinstance(error, ag.Error) else error):
         lines += [*lines_of(trace), []]
+    if not isinstance(error, ag.Error):
+        return [*lines, [(f"The graph's code ended the run with {error!r}.", "red")]]
     for failure in (error, *others[:5]):
         lines += lines_of(f"{type(failure).__name__}: {failure}", "red")
     if len(others) > 5:

@@ -17,6 +17,7 @@ _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+"?)(\s*+:)?|[\[\]{}]|-?(?:NaN|Infinity
 _HINTS = {
     "'": "JSON takes double quotes.",
     "\u201c": "JSON takes straight double quotes.",
+    "`": "Take away the Markdown fence around the JSON.",
     "/": "JSON has no comments.",
     "#": "JSON has no comments.",
 }

@@ -175,6 +175,10 @@ def history(named: str | None, thread: str | None, store: str | None, **options:
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="Default: 8000; 0 picks one.")
 @click.option("--host", "bind", default="127.0.0.1", metavar="ADDRESS", help="Any but loopback needs a token.")
 @click.option("--token", envvar="ACTORGRAPH_TOKEN", metavar="TOKEN", help="A bearer token. Default: $ACTORGRAPH_TOKEN.")
+@click.option("--allow-host", "allowed_hosts", multiple=True, metavar="NAME", help="Accept this Host header too.")
+@click.option("--allow-origin", "allowed_origins", multiple=True, metavar="URL", help="Accept pages from this origin.")
+@click.option("--max-runs", type=_POSITIVE, metavar="N", help="How many runs it hosts at once.")
+@click.option("--max-body-bytes", type=_POSITIVE, metavar="N", help="The largest request. Default: 16 MiB.")
 @_store
 @_service
 @click.option("--temporal", metavar="ADDRESS", help="Leave the runs to the workers of this Temporal server.")
@@ -187,13 +191,13 @@ def serve(targets: tuple[str, ...], store: str | None, lease: float | None, **op
         raise click.UsageError(f"--{stray[0]} needs --temporal.")
     if "temporal" in fleet and "queue" not in fleet:
         raise click.UsageError("--temporal needs --queue, the one that the workers serve.")
+    if "temporal" in fleet and "max_runs" in options:
+        raise click.UsageError("With --temporal the workers host the runs, so give --max-runs to them.")
 
     def act(screen: Screen) -> int:
         if "temporal" in fleet:
             serving.require_shared(url)
-        return _in_trio(
-            serving.serve, screen, load_apps(targets), url, lease or 10, {"temporal": None, **fleet}, options
-        )
+        return _in_trio(serving.serve, screen, load_apps(targets), url, lease or 10, fleet, options)
 
     return _on_screen(act)
 

@@ -63,15 +63,9 @@ def _is_vacant(path: str) -> bool:
 def without_password(url: str) -> str:
     if scheme_of(url) in ("memory", "file", "sqlite"):
         return url
-    base, mark, query = url.partition("?")
-    if "@" in query and not re.fullmatch(r"\w+://(?:.*@)?(?:(?:\[.*\]|[^:/,]*)(?::\d+)?,?)*+(?:/.*)?", base):
-        # No host comes before this ?, so it is part of a password.
-        credentials, _, rest = url.rpartition("@")
-        base, mark, query = rest.partition("?")
-        base = f"{credentials}@{base}"
-    base = re.sub(r"(?s)(://[^:@/]*):.*@", r"\1@", base).replace("://@", "://")
-    query = "&".join(pair for pair in query.split("&") if "password" not in unquote(pair.partition("=")[0]).lower())
-    return base + mark + query if query else base
+    url = re.sub(r"(?i)(?<=[?&])\w*password=[^&]*&?", "", url).rstrip("?&")
+    # Up to the last @, which one in the password must not end early. After a port, an @ is part of the options.
+    return re.sub(r"(?s)(://[^:/]*):(?!\d+/[^@]*\?).*@", r"\1@", url, count=1).replace("://@", "://")
 
 
 def store_arguments(url: str) -> list[str]:

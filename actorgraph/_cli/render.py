@@ -12,7 +12,7 @@ from actorgraph._state.jsonable import to_json
 
 BREAKPOINT = "interrupt_before"
 STATUS_STYLES = {"done": "green", "running": "cyan", "paused": "yellow", "failed": "red", "stopped": "magenta"}
-_MOST_DIFFERENCES, _MOST_ITEMS, _BRIEF, _INLINE = 6, 5, 200, 100
+_MOST_DIFFERENCES, _MOST_ITEMS, _BRIEF, _INLINE = 6, 5, 200, 96
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 

@@ -99,19 +99,21 @@ class _Driver:
             if self._run is not None:
                 return Ending(status="failed", state=self._run.state, error=error)
             if isinstance(error, ag.ValidationError):
-                raise Problem(f"The input is refused. {error.args[0]}") from None
+                refusal = "No --input was given." if input is None else "The input is refused."
+                raise Problem(f"{refusal} {error.args[0]}") from None
             raise
         return None if self._run is None else Ending(status="stopped", state=self._run.state)
 
     async def _converse(self, run: ag.Run[Any], events: ag.Subscription[ag.Event]) -> ag.Result[Any]:
         while True:
+            changes = self._progress.changes
             self._progress.go_on()
             await self._show(events)
             result = await run.wait()
             self._progress.rest()
             if not (result.status == "paused" and self._prompts):
                 return result
-            if not await answers.prompt(self._screen, run, result.interrupts):
+            if not await answers.prompt(self._screen, run, result.interrupts, spaced=self._progress.changes > changes):
                 return result
 
     async def _show(self, events: ag.Subscription[ag.Event]) -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import ipaddress
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
@@ -43,27 +44,40 @@ async def serve(
     screen: Screen, apps: Mapping[str, ag.App], url: str, lease: float, fleet: dict[str, Any], options: dict[str, Any]
 ) -> None:
     server = require("server", "serve")
+    distributed = require("distributed", "--temporal") if "temporal" in fleet else None
+    if not (options.get("token") or _is_loopback(options["bind"])):
+        # The server refuses this too, but in its own terms, and only once the store has been made.
+        raise Problem(f"Other machines could reach {options['bind']!r}. Set --token or ACTORGRAPH_TOKEN.")
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(places.open_store(url, create=True, lease=lease))
-        if fleet["temporal"] is not None:
-            client = require("distributed", "--temporal").open_client(store=store, **fleet)
-            options = {**options, "host": await stack.enter_async_context(client)}
+        if distributed:
+            options = {
+                **options,
+                "host": await stack.enter_async_context(distributed.open_client(store=store, **fleet)),
+            }
+        else:
+            options = {**options, "store": store}
 
         def ready(address: Any) -> None:
             screen.show([[f"Serving {', '.join(apps)} at ", (str(address), "bold cyan")]])
             screen.note([[(f"Threads are kept in {places.without_password(url)}. Ctrl-C stops.", "dim")]])
 
         try:
-            await _announced(partial(server.serve, apps, store=store, **options), ready)
+            await _announced(partial(server.serve, apps, **options), ready)
         except OSError as error:
-            place = f"{options['bind']}, port {options['port']}"
-            problem = f"Cannot serve on {place}: {error.strerror or error}. Choose another --host or --port."
-            raise Problem(problem, code=FAILED) from None
+            raise Problem(f"{error.strerror or error} (--host and --port set them.)", code=FAILED) from None
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address.strip("[]")).is_loopback
+    except ValueError:
+        return address.lower() == "localhost"
 
 
 async def work(screen: Screen, apps: Mapping[str, ag.App], url: str, options: dict[str, Any]) -> None:
     line: Line = [f"Worker ready: {', '.join(apps)} on the queue {options['queue']} at {options['temporal']}"]
-    worker = partial(require("distributed", "worker").run_worker, apps, store=url, **options)
+    worker = partial(require("distributed", "worker").run_worker, list(apps.values()), store=url, **options)
     await _announced(worker, lambda _: screen.show([line]))
 
 

@@ -1,0 +1,62 @@
+import json
+import os
+import signal
+import socket
+import urllib.error
+import urllib.request
+
+import pytest
+
+from tests.cli.support import PATIENCE, cli, records, started
+
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def post(url, body, token):
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
+    with DIRECT.open(urllib.request.Request(url, json.dumps(body).encode(), headers), timeout=PATIENCE) as reply:
+        return json.load(reply)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_serve_keeps_its_threads_in_the_default_store_and_ends_at_a_signal(stop):
+    env = {"ACTORGRAPH_TOKEN": "a-long-enough-token"}
+    with started("serve", "flows.py:order", "flows.py:echo", "--port", "0", "--lease", "5", env=env) as server:
+        line = server.stdout.readline().decode()
+        assert line.startswith("Serving order, echo at http://127.0.0.1:"), server.stderr.read()
+        runs = line.split()[-1].rstrip("/") + "/graphs/order/threads/t/runs"
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            post(runs, {"input": {"amount": 5}}, "wrong")
+        post(runs, {"input": {"amount": 5}}, env["ACTORGRAPH_TOKEN"])
+        while records("show", "t")[0]["status"] == "running":
+            pass
+        server.send_signal(stop)
+        assert server.wait(PATIENCE) == 0
+        assert b"Traceback" not in server.stderr.read()
+    assert records("resume", "flows.py:order", "t", "-a", "approve=y", code=3)[-1]["interrupts"][0]["name"] == "note"
+
+
+def test_a_port_that_is_taken_is_explained():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        refused = cli("serve", "flows.py:order", "--port", str(taken.getsockname()[1]), code=1)
+    assert "--port" in refused.stderr and "Traceback" not in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("serve flows.py:order --host 0.0.0.0 --port 0", "--token"),
+        ("serve flows.py:order --queue q", "needs --temporal"),
+        ("serve flows.py:order --temporal address", "needs --queue"),
+        ("serve flows.py:order --temporal address --queue q", "postgresql://"),
+        ("serve flows.py:order --store runs.db", "sqlite:///runs.db"),
+        ("worker flows.py:order --store memory:// --queue q", "--temporal"),
+        ("worker flows.py:order --temporal address --queue q", "--store"),
+        ("worker flows.py:order --temporal address --store memory://", "--queue"),
+        ("worker flows.py:order --temporal address --store sqlite:///a.db --queue q", "postgresql://"),
+        ("worker flows.py:order --temporal address --store memory:// --queue q --max-runs 0", "--max-runs"),
+    ],
+)
+def test_bad_usage_of_a_service_starts_nothing(arguments, message):
+    assert message in cli(*arguments.split(), code=2).stderr
+    assert os.listdir() == ["flows.py"]
