@@ -12,7 +12,8 @@ venv = $(or $(VENV),.venv-$(1))
 .PHONY: demo test check simulate bench
 
 demo: $(call venv,demo)/.installed-demo
-	$(<D)/bin/python examples/code_review.py $(or $(ARGS),actorgraph)
+	$(<D)/bin/python -c 'import json, sys; print(json.dumps({"path": sys.argv[1]}))' $(or $(ARGS),actorgraph) \
+		| $(<D)/bin/actorgraph run examples/code_review.py:app --input -
 
 test: $(call venv,test)/.installed-test
 	$(<D)/bin/python -m pytest $(ARGS)
