@@ -1,0 +1,251 @@
+"""A host whose runs happen on workers. It keeps nothing, so any number of them can serve the same threads."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import Any, Generic, Literal, TypeVar
+
+import attrs
+import trio
+from temporalio.service import TLSConfig
+
+import actorgraph as ag
+from actorgraph.distributed import _runtime as runtime
+from actorgraph.distributed import _wire as wire
+from actorgraph.distributed._events import Events
+from actorgraph.distributed._logs import Inbox, Note, Notes, NoteWriter, Request, dump, first_of
+from actorgraph.distributed._steward import busy
+from actorgraph.distributed._temporal import FleetError, Link
+
+S = TypeVar("S")
+
+# After this much silence, a waiter asks Temporal whether anybody will ever speak.
+_SILENCE_SECONDS = 2.0
+_WORKER_PATIENCE_SECONDS = 5.0
+
+
+class Client:
+    """As `ag.Host`, with the same errors, and `FleetError` if Temporal cannot be reached.
+
+    A call stores a request and waits for a worker's reply. A stored request takes effect exactly once, even if the
+    call is cancelled or this process dies.
+    """
+
+    def __init__(self, link: Link, store: ag.Store, nursery: trio.Nursery) -> None:
+        self.store = store
+        self._link, self._nursery, self._backend = link, nursery, runtime.backend_of(store)
+        self._closed = trio.Event()
+
+    async def start(
+        self,
+        app: ag.App[S],
+        input: Any = None,
+        *,
+        thread: str | None = None,
+        on_busy: Literal["reject", "queue", "cancel"] = "reject",
+        **options: Any,
+    ) -> "RemoteRun[S]":
+        """Start a run from input or `ag.Resume`, and return once a worker has stored or queued it.
+
+        Waits while every worker is full. Queued input is stored. `options` are those of `Thread.run`, except `deps`.
+        """
+        if on_busy not in ("reject", "queue", "cancel"):
+            raise ValueError(f'on_busy must be "reject", "queue" or "cancel", not {on_busy!r}.')
+        thread = os.urandom(16).hex() if thread is None else thread
+        request = _request(app, "input", on_busy=on_busy, options=wire.dump_options(app, options))
+        if isinstance(input, ag.Resume):
+            request = attrs.evolve(request, kind="resume", body=_encode_answers(app, input.answers))
+        else:
+            request = attrs.evolve(request, body=runtime.encode_input(app, input))
+        with suppress(ag.ThreadNotFound):
+            info = await self.store.thread(thread).info()
+            if on_busy == "reject" and (info.status, info.graph) == ("running", app.name):
+                raise busy(thread)
+        return await self._send(app, thread, request)
+
+    async def answer(self, app: ag.App[S], thread: str, id: str, value: Any, **options: Any) -> "RemoteRun[S]":
+        """Answer a question of a running or paused thread, and return the run that goes on with it."""
+        request = _request(app, "answer", options=wire.dump_options(app, options))
+        return await self._send(app, thread, attrs.evolve(request, body=_encode_answers(app, {id: value})))
+
+    async def cancel(self, app: ag.App[Any], thread: str) -> None:
+        """Cancel a thread's run and queue, void its turns and questions, and wait until that is stored."""
+        await self._send(app, thread, _request(app, "cancel"))
+
+    async def wait(self, app: ag.App[S], thread: str) -> ag.Snapshot[S]:
+        """Wait until the thread has no run in hand, through any takeover, and load it. Raises `ThreadNotFound`."""
+        stored, notes = app.thread(thread, self.store), Notes(self._backend, thread)
+        await notes.seek()
+        abandoned = False
+        while True:
+            cursor = notes.cursor
+            if abandoned or not (cursor.run or cursor.intent):
+                snapshot = await stored.load()
+                if snapshot.status != "running" and (abandoned or snapshot.status == "paused" or not cursor.queue):
+                    return snapshot
+            abandoned = not await self._listen(thread, notes)
+            notes.unread.clear()
+
+    def events(self, thread: str) -> Events:
+        """Changes (with plain states), questions, and the start and finish of runs. Other events stay on the worker."""
+        return Events(self.store.thread(thread), Notes(self._backend, thread), self._closed)
+
+    async def delete(self, thread: str) -> None:
+        """Delete the thread, and the results and errors kept beside it. Raises `ThreadBusy` while it runs."""
+        await self.store.thread(thread).delete()
+        await NoteWriter(self._backend, thread).erase()
+
+    async def _send(self, app: ag.App[S], thread: str, request: Request) -> "RemoteRun[S]":
+        stored, record = app.thread(thread, self.store), dump(attrs.asdict(request, recurse=False))
+        if len(record) > (limit := runtime.update_limit(self.store)):
+            raise ag.ValidationError(
+                f"This takes {len(record):,} bytes to store, and the limit is {limit:,}. Keep large data elsewhere "
+                "and send a reference, or raise max_update_bytes."
+            )
+        self._require_open()
+        await self._link.require_workers(_WORKER_PATIENCE_SECONDS)
+        notes = Notes(self._backend, thread)
+        notes.position = await notes.end()
+        await Inbox(self._backend, thread).post(record, partial(self._link.wake, thread))
+        run = RemoteRun(self, app, stored, request.id, notes)
+        if not await run._read_until(lambda: run._replied):
+            raise FleetError(
+                f"The workflow of the thread {thread!r} ended with no reply: the workers of {self._link.queue!r} use "
+                "another store, or it was terminated. The request is stored, and is served with the thread's next."
+            )
+        run._raise_refusal()
+        return run
+
+    async def _listen(self, thread: str, notes: Notes) -> bool:
+        """Wait a while for notes. Returns False if there are none, and no workflow that could write any."""
+        silent_until = trio.current_time() + _SILENCE_SECONDS
+        while (left := silent_until - trio.current_time()) > 0:
+            await first_of(self._closed.wait, partial(notes.wait, notes.position, left))
+            self._require_open()
+            if await notes.read():
+                return True
+        return not await self._link.has_ended(thread) or await notes.read()
+
+    def _require_open(self) -> None:
+        if self._closed.is_set():
+            raise ag.RunEnded("The client is closed. Its runs go on, and another client can wait for them.")
+
+    async def _withdraw(self, app: ag.App[Any], thread: str, run: "RemoteRun[Any]") -> None:
+        try:
+            await self._send(app, thread, _request(app, "withdraw", body=run.id))
+        except ag.Error as error:
+            run._not_cancelled = error
+
+
+class RemoteRun(Generic[S]):
+    """A run on the fleet. `id` is that of its events in `Client.events`; `queued` is as of the last call."""
+
+    def __init__(self, client: Client, app: ag.App[S], thread: ag.Thread[S], id: str, notes: Notes) -> None:
+        self.id, self.thread_id, self.queued = id, thread.id, True
+        self._client, self._app, self._thread, self._notes = client, app, thread, notes
+        self._replied = False
+        self._refusal: Note | None = None
+        self._end: Note | None = None
+        self._not_cancelled: ag.Error | None = None
+        self._reading = trio.Lock()
+
+    async def started(self) -> None:
+        """Wait until the run has its thread and its input is stored, or raise why it never will."""
+        # While it waits for a paused thread, there is rightly no workflow.
+        while not await self._read_until(lambda: not self.queued):
+            pass
+        self._raise_refusal()
+
+    def cancel(self) -> None:
+        """Cancel the run, or take it out of the queue. Does not block; if it cannot be done, `wait` raises why."""
+        self._client._require_open()
+        self._client._nursery.start_soon(self._client._withdraw, self._app, self.thread_id, self)
+
+    async def wait(self) -> ag.Result[S]:
+        """Wait until the run ends or pauses, through any takeover. Cancelling the wait leaves it running.
+
+        Raises its `RunError` if it failed. The `report` is empty, and an error has no `__cause__`.
+        """
+        await self.started()
+        if not await self._read_until(lambda: self._end is not None):
+            raise ag.RunEnded(f"The workflow of {self.thread_id!r} was ended in Temporal. Resume or cancel the thread.")
+        assert self._end is not None
+        end, report = self._end, ag.Report((), 0, 0.0)
+        state = (await self._thread.load(at=end["seq"])).state
+        if "error" in end:
+            error = wire.load_error(end["error"])
+            if isinstance(error, ag.RunError):
+                error.state, error.report = state, report
+            raise error
+        interrupts = tuple(wire.load_question(self._app, question) for question in end["questions"])
+        value = runtime.decode(self._app, end.get("value"))
+        return ag.Result(state=state, status=end["status"], value=value, interrupts=interrupts, report=report)
+
+    async def _read_until(self, reached: Callable[[], bool]) -> bool:
+        while not reached():
+            async with self._reading:
+                if (error := self._not_cancelled) is not None:
+                    self._not_cancelled = None
+                    raise error
+                if not (reached() or await self._client._listen(self.thread_id, self._notes)):
+                    return False
+                while self._notes.unread:
+                    self._hear(self._notes.unread.popleft())
+        return True
+
+    def _hear(self, note: Note) -> None:
+        if note.get("request") == self.id and self.queued:
+            self._replied, self.queued = True, note["type"] == "queued"
+            self._refusal = note if note["type"] == "refused" else None
+            self.id = note.get("run", self.id)  # an answer joins the run that is going on
+        elif note["type"] == "finished" and note["run"] == self.id:
+            self._end = note
+
+    def _raise_refusal(self) -> None:
+        if self._refusal is not None:
+            raise wire.load_error(self._refusal["error"])
+
+
+def _request(app: ag.App[Any], kind: Any, **details: Any) -> Request:
+    if not isinstance(app, ag.App):
+        raise TypeError(f"Give what graph.compile() returns, not a {type(app).__name__}.")
+    return Request(id=os.urandom(16).hex(), kind=kind, graph=app.name, **details)
+
+
+def _encode_answers(app: ag.App[Any], answers: Mapping[str, Any] | None) -> Any:
+    if not isinstance(answers, Mapping | None):
+        raise TypeError("answers maps question ids to values, as in {result.interrupts[0].id: True}.")
+    try:
+        return runtime.encode(app, None if answers is None else dict(answers), "answers")
+    except ag.ValidationError as error:
+        raise ag.AnswerError(f"The answer cannot be sent, so the question is still open. {error}") from None
+
+
+@asynccontextmanager
+async def open_client(
+    temporal: str,
+    *,
+    store: str | ag.Store,
+    queue: str,
+    namespace: str = "default",
+    tls: bool | TLSConfig | None = None,
+    api_key: str | None = None,
+) -> AsyncIterator[Client]:
+    """Connect to Temporal at `host:port`, and to the store of the workers that serve `queue`.
+
+    Raises `StoreError` for a store that cannot be opened or shared, and `FleetError` if Temporal cannot be reached.
+    Leaving the block stops no run.
+    """
+    runtime.require_shared(store)
+    link = Link(temporal, namespace, queue)
+    async with AsyncExitStack() as stack:
+        opened = store if isinstance(store, ag.Store) else await stack.enter_async_context(ag.open_store(store))
+        await link.connect(tls, api_key)
+        with runtime.ungrouped():
+            async with trio.open_nursery() as nursery:
+                client = Client(link, opened, nursery)
+                stack.callback(client._closed.set)
+                yield client
+                # A cancel that has been asked for gets the time to be stored.
+                nursery.cancel_scope.deadline = trio.current_time() + _WORKER_PATIENCE_SECONDS

@@ -1,0 +1,90 @@
+"""A thread's events, from any process: its journal's changes and its workers' notes, merged by `seq`."""
+
+import math
+from functools import partial
+from typing import Any, Self
+
+import attrs
+import trio
+
+import actorgraph as ag
+from actorgraph.distributed import _wire as wire
+from actorgraph.distributed._logs import Note, Notes, first_of
+
+_WAIT_SECONDS = 30.0
+
+
+class Events:
+    """Use it as `async with` around `async for`. It starts at `async with`, and ends when the client closes.
+
+    It reads only as fast as the caller does, holds no nursery or cancel scope, and cancelling a wait loses nothing.
+    """
+
+    def __init__(self, thread: ag.StoredThread[Any], notes: Notes, closed: trio.Event) -> None:
+        self._thread, self._notes, self._closed = thread, notes, closed
+        self._change: ag.Change[Any] | None = None
+        self._cleared = False
+        self._id = self._seq = 0
+
+    async def __aenter__(self) -> Self:
+        await self._notes.seek()
+        try:
+            self._seq = (await self._thread.load()).seq
+        except ag.ThreadNotFound:
+            self._seq = 0
+        self._changes = await self._thread.follow(since=self._seq).__aenter__()
+        self.state = self._changes.state
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._changes.__aexit__()
+        self._closed = trio.Event()
+        self._closed.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> ag.Event:
+        await trio.lowlevel.checkpoint()
+        notes = self._notes
+        while not self._closed.is_set():
+            if (event := self._take()) is not None:
+                self._id += 1
+                return attrs.evolve(event, id=self._id)
+            if self._change is not None and not self._cleared:
+                # The notes that come before a change were written before it, or there is an intent.
+                self._cleared = not await notes.read()
+                continue
+            waits = [self._closed.wait] if self._change is not None else [self._closed.wait, self._pull]
+            await first_of(*waits, partial(notes.wait, notes.position, _WAIT_SECONDS))
+            if self._change is None or self._cleared:
+                await notes.read()
+        raise StopAsyncIteration
+
+    async def _pull(self) -> None:
+        self._change, self._cleared = await anext(self._changes), False
+
+    def _take(self) -> ag.Event | None:
+        unread, change = self._notes.unread, self._change
+        while unread and unread[0].get("seq", 0) <= self._seq:
+            if (event := _event_of(unread.popleft())) is not None:
+                return event
+        intent = self._notes.cursor.intent
+        known_until = math.inf if intent is None else intent["seq"] or 0
+        if change is None or not (unread or (self._cleared and change.seq <= known_until)):
+            return None
+        self._change, self._seq = None, change.seq
+        return change
+
+
+def _event_of(note: Note) -> ag.Event | None:
+    if note["type"] == "started":
+        return ag.RunStarted(run_id=note["run"])
+    if note["type"] == "question":
+        question = wire.load_question(None, note["question"])
+        return ag.Interrupted(node=question.node, path=question.path, question=question)
+    if note["type"] != "finished":
+        return None
+    error = wire.load_error(note["error"]) if "error" in note else None
+    text = None if error is None else f"{type(error).__name__}: {error}"
+    return ag.RunFinished(run_id=note["run"], status=note["status"], error=text)

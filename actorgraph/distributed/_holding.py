@@ -1,0 +1,81 @@
+"""A worker's hold on one thread: one lease across all its runs, so that nothing comes between a check and an act."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import attrs
+import trio
+
+import actorgraph as ag
+from actorgraph.distributed._logs import Inbox, NoteWriter, give_up, take
+from actorgraph.distributed._runtime import ungrouped
+from actorgraph.distributed._steward import Steward
+from actorgraph.stores import Backend, Lease
+
+
+@attrs.frozen
+class Site:
+    """What one worker gives to all its threads."""
+
+    apps: Mapping[str, ag.App[Any]]
+    backend: Backend
+    deps: Any
+    lease: float
+    max_update_bytes: int
+    draining: trio.Event
+
+
+class _Leased:
+    """A backend on which every run gets the one lease that the worker holds."""
+
+    def __init__(self, backend: Backend, lease: Lease) -> None:
+        self._backend, self._lease = backend, lease
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    async def acquire(self, thread: str, seconds: float) -> Lease:
+        return self._lease
+
+    async def renew(self, thread: str, lease: Lease, seconds: float) -> None:
+        pass
+
+    async def release(self, thread: str, lease: Lease) -> None:
+        pass
+
+
+async def host_thread(site: Site, thread: str) -> None:
+    """Return once the thread has no work and no request. After any error, another attempt can take over."""
+    inbox = Inbox(site.backend, thread)
+    while True:
+        notes = NoteWriter(site.backend, thread)
+        lease = await take(site.backend, thread, site.lease)
+        try:
+            await notes.open()
+            # Fails if this process slept since it took the lease, and the cursor is somebody else's.
+            await site.backend.renew(thread, lease, site.lease)
+            await _serve(site, thread, lease, inbox, notes)
+        finally:
+            await give_up(site.backend, thread, lease)
+        # Only now, so that whoever hears that the run is over finds the thread free.
+        await notes.flush()
+        if await inbox.close(notes.cursor):
+            return
+
+
+async def _serve(site: Site, thread: str, lease: Lease, inbox: Inbox, notes: NoteWriter) -> None:
+    async def keep_lease() -> None:
+        while True:
+            await trio.sleep(site.lease / 3)
+            await site.backend.renew(thread, lease, site.lease)
+
+    leased = cast(Backend, _Leased(site.backend, lease))
+    with ungrouped():
+        async with (
+            ag.open_store(leased, max_update_bytes=site.max_update_bytes) as store,
+            ag.open_host(store, replay=0) as host,
+            trio.open_nursery() as nursery,
+        ):
+            nursery.start_soon(keep_lease)
+            await Steward(site.apps, site.deps, host, thread, inbox, notes).serve(nursery, site.draining)
+            nursery.cancel_scope.cancel()

@@ -1,0 +1,222 @@
+"""The two logs that stand beside each thread in the store, so that Temporal carries nothing but a thread's id.
+
+Clients append requests to the **inbox**. The worker that holds the thread appends **notes**: what became of each
+request and run, together with its cursor, from which any other worker can go on. Neither log has a summary, so
+`Store.threads` lists neither.
+
+Three rules make a request take effect exactly once:
+
+1. A client wakes the workflow and then appends, both under the inbox's lease, and a worker takes that lease before
+   it leaves. So a stored request is served even if its client dies.
+2. A worker takes the thread's lease, then that of the notes, and only then reads the cursor. So one that was frozen
+   can write to neither.
+3. Before it applies a request, a worker notes an intent with how the thread stands. Whoever finds an intent compares
+   the thread with it, to tell whether the request took effect.
+"""
+
+import hashlib
+import json
+import random
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Literal
+
+import attrs
+import trio
+
+import actorgraph as ag
+from actorgraph.distributed._runtime import ungrouped
+from actorgraph.stores import Backend, Lease
+
+Note = dict[str, Any]
+
+_INBOX_LEASE_SECONDS = 5.0
+# The lease on the notes only fences, so it may lapse at once.
+_NOTES_LEASE_SECONDS = 0.005
+_NOTES_KEPT = 4096
+_TRIM_EVERY = 256
+_PAGE = 64
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    """What a client asks for. `body` is the encoded input or answers, or for `withdraw` the id of a run."""
+
+    id: str
+    kind: Literal["input", "resume", "answer", "cancel", "withdraw"]
+    graph: str
+    body: Any = None
+    on_busy: str = "reject"
+    options: dict[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.define(kw_only=True)
+class Cursor:
+    """How far the fleet has come with a thread.
+
+    `seen` is the position of the first request with no reply, and `queue` has the position and id of those that wait.
+    `run` is the id of the run in hand; `graph` and `options` are those of the last one. `asked` has the questions
+    that notes have announced.
+    """
+
+    seen: int = 0
+    queue: list[list[Any]] = attrs.field(factory=list)
+    intent: dict[str, Any] | None = None
+    run: str | None = None
+    graph: str = ""
+    options: dict[str, Any] = attrs.field(factory=dict)
+    asked: list[str] = attrs.field(factory=list)
+
+
+def dump(data: Any) -> bytes:
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "surrogatepass")
+
+
+def _load(record: bytes) -> Any:
+    return json.loads(record.decode("utf-8", "surrogatepass"))
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:40]
+
+
+async def take(backend: Backend, key: str, seconds: float) -> Lease:
+    """Wait for a lease."""
+    pause = 0.004
+    while True:
+        with suppress(ag.ThreadBusy):
+            return await backend.acquire(key, seconds)
+        await trio.sleep(pause * random.uniform(0.5, 1))
+        pause = min(2 * pause, 0.2)
+
+
+async def give_up(backend: Backend, key: str, lease: Lease) -> None:
+    """Never fails: a lease that cannot be released lapses."""
+    with trio.CancelScope(shield=True), suppress(ag.StoreError):
+        await backend.release(key, lease)
+
+
+async def first_of(*waits: Callable[[], Awaitable[object]]) -> None:
+    """Wait until one returns, and cancel the others. Of several errors, one comes out."""
+    errors: list[Exception] = []
+
+    async def wait_for(wait: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await wait()
+        except Exception as error:
+            errors.append(error)
+        nursery.cancel_scope.cancel()
+
+    with ungrouped():
+        async with trio.open_nursery() as nursery:
+            for wait in waits:
+                nursery.start_soon(wait_for, wait)
+    if errors:
+        raise errors[0]
+
+
+class _Log:
+    _name: str
+
+    def __init__(self, backend: Backend, thread: str) -> None:
+        # No thread id may hold a control character, so a log never meets a thread.
+        self._backend, self._key = backend, f"\x1e{self._name}:{digest(thread)}"
+
+    async def end(self) -> int:
+        head = await self._backend.head(self._key)
+        return 0 if head is None else head.end
+
+    async def wait(self, position: int, seconds: float) -> None:
+        await self._backend.wait(self._key, position, seconds)
+
+
+class Inbox(_Log):
+    _name = "inbox"
+
+    async def post(self, record: bytes, wake: Callable[[], Awaitable[None]]) -> None:
+        async with self._locked() as lease:
+            await wake()
+            await self._backend.append(self._key, lease, await self.end(), record, None)
+
+    async def read(self, position: int) -> Request | None:
+        records = await self._backend.read(self._key, position, 1)
+        return Request(**_load(records[0])) if records else None
+
+    async def close(self, cursor: Cursor) -> bool:
+        """Whether every request has its reply. If so, those that are done with are dropped."""
+        async with self._locked() as lease:
+            if await self.end() > cursor.seen:
+                return False
+            if cursor.seen:
+                await self._backend.trim(self._key, lease, min([cursor.seen, *(at for at, _ in cursor.queue)]))
+            return True
+
+    @asynccontextmanager
+    async def _locked(self) -> AsyncIterator[Lease]:
+        lease = await take(self._backend, self._key, _INBOX_LEASE_SECONDS)
+        try:
+            yield lease
+        finally:
+            await give_up(self._backend, self._key, lease)
+
+
+class Notes(_Log):
+    """Reads on from where `seek` left it. `cursor` is that of the last record read."""
+
+    _name = "notes"
+
+    def __init__(self, backend: Backend, thread: str) -> None:
+        super().__init__(backend, thread)
+        self.position, self.cursor = 0, Cursor()
+        self.unread: deque[Note] = deque()
+
+    async def seek(self) -> None:
+        """Go to the end."""
+        if end := await self.end():
+            self.position = end - 1
+            await self.read()
+        self.unread.clear()
+
+    async def read(self) -> bool:
+        """Add the next notes to `unread`, and say whether there was any record."""
+        try:
+            records = await self._backend.read(self._key, self.position, _PAGE)
+        except ag.StoreError:
+            if (head := await self._backend.head(self._key)) is None or head.first <= self.position:
+                raise
+            raise ag.Lagged("The thread was deleted, or has had too many runs since. Load it instead.") from None
+        for record in map(_load, records):
+            self.cursor = Cursor(**record["cursor"])
+            self.unread += record["notes"]
+        self.position += len(records)
+        return bool(records)
+
+
+class NoteWriter(Notes):
+    """Collects notes, and writes them in one record with the cursor as it then is."""
+
+    async def open(self) -> None:
+        self._lease = await take(self._backend, self._key, _NOTES_LEASE_SECONDS)
+        self._unsent: list[Note] = []
+        await self.seek()
+
+    def add(self, type: str, **details: Any) -> None:
+        self._unsent.append({"type": type, **details})
+
+    async def flush(self, *, force: bool = False) -> None:
+        if not (self._unsent or force):
+            return
+        record = dump({"cursor": attrs.asdict(self.cursor, recurse=False), "notes": self._unsent})
+        await self._backend.append(self._key, self._lease, self.position, record, None)
+        self._unsent = []
+        self.position += 1
+        if self.position > _NOTES_KEPT and self.position % _TRIM_EVERY == 0:
+            await self._backend.trim(self._key, self._lease, self.position - _NOTES_KEPT)
+
+    async def erase(self) -> None:
+        """Keep only the cursor, and none of the user's data."""
+        await self.open()
+        if self.position:
+            await self.flush(force=True)
+            await self._backend.trim(self._key, self._lease, self.position - 1)

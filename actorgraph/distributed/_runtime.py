@@ -1,0 +1,62 @@
+"""All that this package takes from below the public API: the journal's codec, input checks, and a store's backend."""
+
+import re
+from typing import Any
+
+import actorgraph as ag
+from actorgraph._actors.groups import ungrouped
+from actorgraph._actors.logs import is_configured, logger
+from actorgraph._journal.classes import Classes
+from actorgraph._journal.codec import Decoder, Encoder
+from actorgraph._state.detach import detach
+from actorgraph._state.jsonable import to_json
+from actorgraph.stores import Backend
+
+__all__ = ["to_json", "ungrouped"]
+
+
+def encode(app: ag.App[Any], value: Any, name: str) -> Any:
+    """JSON that gives the value back with its types. Raises `ValidationError` for what a thread could not store."""
+    return Encoder(app._blueprint.classes).encode(value, (name,))
+
+
+def encode_input(app: ag.App[Any], input: Any) -> Any:
+    try:
+        return encode(app, detach(app._program.schema, input) if isinstance(input, dict) else input, "input")
+    except ag.ValidationError as error:
+        error.node = ag.START
+        raise
+
+
+def decode(app: ag.App[Any] | None, data: Any) -> Any:
+    """With no graph, it gives plain data."""
+    return (Decoder(Classes(()), True) if app is None else Decoder(app._blueprint.classes)).decode(data)
+
+
+def try_input(app: ag.App[Any], state: Any, input: Any) -> None:
+    """Raise the `ValidationError` that this later input would meet."""
+    schema = app._program.schema
+    schema.apply(state, schema.structure(input))
+
+
+def backend_of(store: ag.Store) -> Backend:
+    return store._backend
+
+
+def update_limit(store: ag.Store) -> int:
+    return store._max_update_bytes
+
+
+def require_shared(store: str | ag.Store) -> None:
+    described = repr(store._backend) if isinstance(store, ag.Store) else str(store)
+    if local := re.match(
+        r"(?:<Backend |<[\w.]*\.(?=MemoryBackend))?(memory|file|sqlite)(?:://|Backend)", described, re.I
+    ):
+        raise ag.StoreError(
+            f"A {local[1].lower()}:// store cannot be shared between machines. Use postgresql://… or redis://…."
+        )
+
+
+def warn(event: str, **details: Any) -> None:
+    if is_configured():
+        logger(details).warning(event)

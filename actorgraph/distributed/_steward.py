@@ -1,0 +1,292 @@
+"""Applies a thread's requests in order, hosts its runs, and notes what becomes of them. `_logs` has the rules."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import trio
+
+import actorgraph as ag
+from actorgraph.distributed import _wire as wire
+from actorgraph.distributed._logs import Inbox, NoteWriter, Request, first_of
+from actorgraph.distributed._runtime import decode, encode, try_input
+
+_MOST_QUEUED = 1000
+_EVENT_BUFFER = 100_000
+_WAIT_SECONDS = 30.0
+
+
+class Handover(Exception):
+    """The thread has work that another worker must take."""
+
+
+class _Unreadable(Exception):
+    """Its cause is a `StoreError` from before anything was tried, so a refusal is true."""
+
+
+def busy(thread: str) -> ag.ThreadBusy:
+    return ag.ThreadBusy(
+        f'The thread {thread!r} has a run in hand. Wait for it, or pass on_busy="queue" or "cancel".', retry_after=1.0
+    )
+
+
+class Steward:
+    """`cursor.run` is the run in hand. It is `_live` here, except between a takeover and its resumption."""
+
+    def __init__(
+        self, apps: Mapping[str, ag.App[Any]], deps: Any, host: ag.Host, thread: str, inbox: Inbox, notes: NoteWriter
+    ) -> None:
+        self._apps, self._deps, self._host, self._thread = apps, deps, host, thread
+        self._inbox, self._notes, self._cursor = inbox, notes, notes.cursor
+        self._live: ag.HostedRun[Any] | None = None
+        self._ended: ag.HostedRun[Any] | None = None
+        self._questions: list[tuple[ag.Question, int]] = []
+        self._stirred = trio.Event()
+
+    async def serve(self, nursery: trio.Nursery, draining: trio.Event) -> None:
+        """Return once there is nothing to do. The last notes are left for the caller to write."""
+        self._nursery, cursor = nursery, self._cursor
+        nursery.start_soon(self._collect, self._host.events(self._thread, overflow="latest", buffer=_EVENT_BUFFER))
+        await self._take_over()
+        while True:
+            self._stirred = trio.Event()
+            self._announce()
+            if self._live is not None and self._live is self._ended:
+                await self._finish_live()
+            request = await self._inbox.read(cursor.seen)
+            queued = None if request or cursor.run else await self._next_queued()
+            if not (request or queued or cursor.run):
+                return
+            await self._notes.flush()
+            if self._live is None and draining.is_set():
+                raise Handover("The worker is draining.")
+            if request is not None:
+                await self._handle(request, cursor.seen)
+            elif queued is not None:
+                await self._handle(queued, cursor.queue[0][0])
+            elif self._live is None:
+                await self._resume()
+            else:
+                await first_of(self._stirred.wait, partial(self._inbox.wait, cursor.seen, _WAIT_SECONDS))
+
+    # After another attempt.
+
+    async def _take_over(self) -> None:
+        cursor = self._cursor
+        if cursor.intent is None and cursor.run is None:
+            return
+        now = await self._load()
+        if (intent := cursor.intent) is not None:
+            request, cursor.intent = await self._inbox.read(intent["at"]), None
+            assert request is not None
+            if await self._took_effect(request, intent, now):
+                self._accept(request, intent["at"], intent["seq"])
+            await self._notes.flush(force=True)
+        if cursor.run is None:
+            return
+        if now is None:
+            self._finish("failed", 0, error=wire.dump_error(ag.ThreadNotFound("The thread was deleted in mid-run.")))
+        elif now.status == "failed":
+            self._finish("failed", now.seq, error=wire.stored_error(now.error))
+        elif now.status == "paused":
+            self._finish("paused", now.seq, questions=(await self._typed(self._app_in_hand()).load()).interrupts)
+        elif now.status in ("done", "cancelled"):
+            await self._resume()  # which runs nothing, and gives the result as it stands
+            await self._finish_live()
+
+    async def _took_effect(self, request: Request, intent: Mapping[str, Any], now: ag.Snapshot[Any] | None) -> bool:
+        if now is None or intent["seq"] is None:
+            return now is not None
+        if request.kind == "input":
+            changes = await self._host.store.thread(self._thread).history(since=intent["seq"], limit=1)
+            return bool(changes) and changes[0].node == ag.START
+        before, after = set(intent["open"]), {question.id for question in now.interrupts}
+        if answered := set(decode(None, request.body) or ()):
+            return answered <= before - after
+        return now.updated != intent["updated"] or before != after
+
+    async def _resume(self) -> None:
+        app = self._app_in_hand()
+        options = wire.load_options(app, self._cursor.options)
+        self._watch(await self._host.start(app, ag.Resume({}), thread=self._thread, deps=self._deps, **options))
+
+    def _app_in_hand(self) -> ag.App[Any]:
+        if self._cursor.graph not in self._apps:
+            raise Handover(f"This worker lacks the graph {self._cursor.graph!r}.")
+        return self._apps[self._cursor.graph]
+
+    # Requests.
+
+    async def _next_queued(self) -> Request | None:
+        if not self._cursor.queue:
+            return None
+        request = await self._inbox.read(self._cursor.queue[0][0])
+        assert request is not None
+        return None if self._is_blocked(request, await self._load()) else request
+
+    def _is_blocked(self, request: Request, now: ag.Snapshot[Any] | None) -> bool:
+        paused = now is not None and now.status == "paused"
+        return paused and request.kind == "input" and not request.options.get("discard")
+
+    async def _handle(self, request: Request, at: int) -> None:
+        try:
+            await self._apply(request, at)
+        except Exception as error:
+            # After such an error nobody knows what was stored. The next attempt finds out.
+            if isinstance(error, (ag.StoreError, Handover)) and not isinstance(error, ag.MigrationError):
+                raise
+            cause = error.__cause__ if isinstance(error, _Unreadable) else None
+            self._reply(request, at, "refused", error=wire.dump_error(cause if isinstance(cause, Exception) else error))
+
+    async def _apply(self, request: Request, at: int) -> None:
+        if (app := self._apps.get(request.graph)) is None:
+            raise ag.GraphError(
+                f"The worker has no graph {request.graph!r}, only {', '.join(map(repr, self._apps))}. Give every "
+                "worker of a queue the same graphs."
+            )
+        try:
+            now = await self._load()
+        except ag.StoreError as error:
+            raise _Unreadable from error
+        if now is not None and now.graph != app.name:
+            raise ag.GraphError(
+                f"The thread {now.id!r} belongs to the graph {now.graph!r}, not {app.name!r}. Use another thread id."
+            )
+        if request.kind in ("cancel", "withdraw"):
+            await self._cancel(app, only=request.body)
+            self._reply(request, at, "done")
+        elif request.kind == "answer" or at != self._cursor.seen:
+            await self._launch(app, request, at, now)
+        else:
+            await self._admit(app, request, at, now)
+
+    async def _admit(self, app: ag.App[Any], request: Request, at: int, now: ag.Snapshot[Any] | None) -> None:
+        cursor, is_input = self._cursor, request.kind == "input"
+        # A Resume joins a run that was taken over, and has not been resumed yet.
+        occupied = bool(cursor.run or cursor.queue) if is_input else self._live is not None
+        if request.on_busy == "reject" or not (occupied or self._is_blocked(request, now)):
+            if occupied:
+                raise busy(self._thread)
+            return await self._launch(app, request, at, now)
+        if is_input and now is not None:
+            # Refuse bad input now, before it waits in a queue or costs another run its life.
+            try_input(app, (await self._typed(app).load()).state, decode(app, request.body))
+        if request.on_busy == "queue" and len(cursor.queue) < _MOST_QUEUED:
+            self._reply(request, at, "queued")
+            # What waits for a paused thread must not hold up the Resume that it waits for.
+            return cursor.queue.insert(len(cursor.queue) if is_input else 0, [at, request.id])
+        if request.on_busy == "queue" or not is_input:
+            raise busy(self._thread)
+        await self._cancel(app, only=None)
+        return await self._launch(app, request, at, await self._load())
+
+    async def _launch(self, app: ag.App[Any], request: Request, at: int, now: ag.Snapshot[Any] | None) -> None:
+        body = decode(app, request.body)
+        options = {**wire.load_options(app, self._options_for(request)), "deps": self._deps}
+        if request.on_busy == "cancel" and request.kind == "input":
+            options["discard"] = True
+        self._cursor.intent = {"at": at, "seq": None}
+        if now is not None:
+            self._cursor.intent |= {"seq": now.seq, "updated": now.updated, "open": [q.id for q in now.interrupts]}
+        await self._notes.flush(force=True)
+        if request.kind == "answer":
+            ((id, value),) = body.items()
+            run = await self._host.answer(app, self._thread, id, value, **options)
+        else:
+            input = body if request.kind == "input" else ag.Resume(body)
+            run = await self._host.start(app, input, thread=self._thread, **options)
+        if run is not self._live:
+            await self._finish_live()  # it paused just before the answer came
+            self._watch(run)
+        self._accept(request, at, self._cursor.intent["seq"])
+
+    def _options_for(self, request: Request) -> dict[str, Any]:
+        return {**self._cursor.options, **request.options} if request.kind == "answer" else request.options
+
+    def _accept(self, request: Request, at: int, seq: int | None) -> None:
+        cursor = self._cursor
+        if cursor.run is None:
+            cursor.run, cursor.graph = request.id, request.graph
+            cursor.options = wire.lasting(self._options_for(request))
+            self._notes.add("started", run=cursor.run, seq=seq or 0)
+        self._reply(request, at, "accepted", run=cursor.run)
+
+    def _reply(self, request: Request, at: int, type: str, **details: Any) -> None:
+        cursor = self._cursor
+        cursor.seen, cursor.intent = max(cursor.seen, at + 1), None
+        cursor.queue = [entry for entry in cursor.queue if entry[0] != at]
+        self._notes.add(type, request=request.id, **details)
+
+    async def _cancel(self, app: ag.App[Any], *, only: str | None) -> None:
+        """Void everything, or `only` one run. It needs no intent, since to repeat it changes nothing."""
+        cursor = self._cursor
+        if only in (None, cursor.run):
+            await self._host.cancel(app, self._thread)
+            await self._finish_live()
+            if cursor.run is not None:
+                self._finish("cancelled", (await self._host.store.thread(self._thread).load()).seq)
+        withdrawn = wire.dump_error(ag.RunEnded("The run was withdrawn before it began."))
+        for entry in [entry for entry in cursor.queue if only in (None, entry[1])]:
+            cursor.queue.remove(entry)
+            self._notes.add("refused", request=entry[1], error=withdrawn)
+
+    # The run in hand.
+
+    def _watch(self, run: ag.HostedRun[Any]) -> None:
+        async def watch() -> None:
+            with suppress(ag.Error):  # `_finish_live` meets it again
+                await run.wait()
+            if run is self._live:
+                self._ended = run
+                self._stirred.set()
+
+        self._live = run
+        self._nursery.start_soon(watch)
+
+    async def _collect(self, events: ag.Subscription[ag.Event]) -> None:
+        seq = 0
+        async with events:
+            async for event in events:
+                if isinstance(event, ag.Change) and not event.path:
+                    seq = event.seq
+                elif isinstance(event, ag.Interrupted):
+                    self._questions.append((event.question, seq))
+                    self._stirred.set()
+
+    def _announce(self) -> None:
+        questions, self._questions = self._questions, []
+        for question, seq in questions:
+            if self._cursor.run is not None and question.id not in self._cursor.asked:
+                self._cursor.asked.append(question.id)
+                self._notes.add("question", question=wire.dump_question(self._app_in_hand(), question), seq=seq)
+
+    async def _finish_live(self) -> None:
+        if (run := self._live) is None:
+            return
+        try:
+            result = await run.wait()
+        except ag.RunError as error:
+            self._finish("failed", run.statistics().seq, error=wire.dump_error(error))
+        else:
+            value = encode(self._app_in_hand(), result.value, "value")
+            self._finish(result.status, run.statistics().seq, value=value, questions=result.interrupts)
+
+    def _finish(self, status: str, seq: int, questions: tuple[ag.Question, ...] = (), **details: Any) -> None:
+        cursor = self._cursor
+        # A question may have been stored by a worker that died before it could announce it.
+        self._questions += [(question, seq) for question in questions]
+        self._announce()
+        dumped = [wire.dump_question(self._app_in_hand(), question) for question in questions]
+        self._notes.add("finished", run=cursor.run, status=status, seq=seq, questions=dumped, **details)
+        self._live = cursor.run = None
+        cursor.asked = [question.id for question in questions]
+
+    def _typed(self, app: ag.App[Any]) -> ag.Thread[Any]:
+        return app.thread(self._thread, self._host.store)
+
+    async def _load(self) -> ag.Snapshot[Any] | None:
+        try:
+            return await self._host.store.thread(self._thread).load()
+        except ag.ThreadNotFound:
+            return None

@@ -1,0 +1,90 @@
+"""Options, questions and errors as JSON, between a client and a worker."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import attrs
+
+import actorgraph as ag
+from actorgraph.distributed._runtime import decode, encode, to_json
+
+LIMITS = ("max_steps", "max_pending", "report_size")
+_BUILT_IN = {"TypeError": TypeError, "ValueError": ValueError}
+_DETAILS = ("node", "within", "path", "value", "field", "nodes", "problems", "retry_after")
+
+
+def dump_options(app: ag.App[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in sorted(given.keys() - {*LIMITS, "metadata", "discard", "save"}):
+        remedy = " Give it to run_worker." if name == "deps" else ""
+        raise TypeError(f"A run on a fleet has no option {name!r}.{remedy}")
+    if "save" in given:
+        if not isinstance(given["save"], ag.Every):
+            raise TypeError(f"save takes ag.Every(commits=, seconds=), not {given['save']!r}.")
+        given["save"] = attrs.asdict(given["save"])
+    return {name: encode(app, value, name) for name, value in given.items()}
+
+
+def load_options(app: ag.App[Any], data: Mapping[str, Any]) -> dict[str, Any]:
+    options = {name: decode(app, value) for name, value in data.items()}
+    if "save" in options:
+        options["save"] = ag.Every(**options["save"])
+    return options
+
+
+def lasting(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that hold for a run after a takeover or an answer. The thread itself keeps the metadata."""
+    return {name: value for name, value in options.items() if name not in ("metadata", "discard")}
+
+
+def dump_question(app: ag.App[Any], question: ag.Question) -> dict[str, Any]:
+    return {**attrs.asdict(question, recurse=False), "payload": encode(app, question.payload, "payload")}
+
+
+def load_question(app: ag.App[Any] | None, data: Mapping[str, Any]) -> ag.Question:
+    return ag.Question(**{**data, "payload": decode(app, data["payload"]), "path": tuple(data["path"])})
+
+
+def dump_error(error: Exception) -> dict[str, Any]:
+    known = [cls for cls in type(error).__mro__ if _class_named(cls.__name__) is cls]
+    details = {name: getattr(error, name) for name in _DETAILS if hasattr(error, name)} if known else {}
+    try:
+        details = to_json(details)
+    except ValueError:
+        details = to_json({**details, "value": None})
+    return {
+        "classes": [cls.__name__ for cls in known if not any(cls in other.__mro__[1:] for other in known)],
+        "message": Exception.__str__(error) if known else f"{type(error).__name__}: {error}",
+        "details": details,
+    }
+
+
+def stored_error(text: str | None) -> dict[str, Any]:
+    """All that a failed thread keeps of its error is one line of text."""
+    name, _, message = (text or "").partition(": ")
+    return {"classes": [name if _class_named(name) else "RunError"], "message": message, "details": {}}
+
+
+def load_error(data: Mapping[str, Any]) -> Exception:
+    cls = _joined(tuple(data["classes"]))
+    error = cls.__new__(cls, data["message"])
+    if isinstance(error, ag.RunError):
+        ag.RunError.__init__(error, data["message"])
+        vars(error).update(dict.fromkeys(("path", "nodes"), ()), value=None, field=None)
+    for name in data["details"].keys() & _DETAILS:
+        value = data["details"][name]
+        setattr(error, name, tuple(value) if isinstance(value, list) and name != "value" else value)
+    return error
+
+
+def _class_named(name: str) -> type[Exception] | None:
+    cls = _BUILT_IN.get(name) or getattr(ag, name, None)
+    return cls if isinstance(cls, type) and issubclass(cls, Exception) else None
+
+
+@cache
+def _joined(names: tuple[str, ...]) -> type[Exception]:
+    """To a host, a paused thread is both busy and unfinished."""
+    bases = tuple(filter(None, map(_class_named, names))) or (ag.Error,)
+    return bases[0] if len(bases) == 1 else type(bases[0].__name__, bases, {})
