@@ -1,5 +1,8 @@
 """An actor runtime for stateful agent graphs, on trio."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from actorgraph._actors.actor import Actor
 from actorgraph._actors.context import Context
 from actorgraph._actors.events import (
@@ -17,16 +20,10 @@ from actorgraph._actors.middleware import Middleware, RunInfo
 from actorgraph._actors.program import Retry
 from actorgraph._actors.report import Report, Result
 from actorgraph._actors.subscription import Subscription
-from actorgraph._actors.writer import Every
 from actorgraph._api.app import App, open_keeper
 from actorgraph._api.graph import Graph
 from actorgraph._api.handles import Keeper, Run
-from actorgraph._api.host import Host, open_host
-from actorgraph._api.hosted import HostedRun
 from actorgraph._api.runner import Resume
-from actorgraph._api.store import Store, open_store
-from actorgraph._api.stored import Snapshot, StoredThread, ThreadInfo
-from actorgraph._api.thread import Thread
 from actorgraph._core.commands import Command, Send
 from actorgraph._core.entries import Question
 from actorgraph._errors import (
@@ -48,8 +45,6 @@ from actorgraph._errors import (
     ThreadUnfinished,
     ValidationError,
 )
-from actorgraph._journal.classes import register
-from actorgraph._journal.migrations import add_field, drop_field, rename_field, transform_field
 from actorgraph._plan.plan import END, START
 from actorgraph._state.declare import channel, field, in_range, state
 from actorgraph._state.diff import Diff, diff
@@ -70,6 +65,39 @@ from actorgraph._state.reducers import (
 )
 from actorgraph._state.schema import apply
 from actorgraph._state.updates import DELETE, Update, overwrite, part, remove, update
+
+if TYPE_CHECKING:
+    from actorgraph._actors.writer import Every
+    from actorgraph._api.host import Host, open_host
+    from actorgraph._api.hosted import HostedRun
+    from actorgraph._api.store import Store, open_store
+    from actorgraph._api.stored import Snapshot, StoredThread, ThreadInfo
+    from actorgraph._api.thread import Thread
+    from actorgraph._journal.classes import register
+    from actorgraph._journal.migrations import add_field, drop_field, rename_field, transform_field
+else:
+    # Storage is a third of the import time, and many programs never use it.
+    _ON_DEMAND = {
+        "_actors.writer": ("Every",),
+        "_api.host": ("Host", "open_host"),
+        "_api.hosted": ("HostedRun",),
+        "_api.store": ("Store", "open_store"),
+        "_api.stored": ("Snapshot", "StoredThread", "ThreadInfo"),
+        "_api.thread": ("Thread",),
+        "_journal.classes": ("register",),
+        "_journal.migrations": ("add_field", "drop_field", "rename_field", "transform_field"),
+    }
+
+    def __getattr__(name: str) -> object:
+        for module, names in _ON_DEMAND.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"actorgraph.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'actorgraph' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "DELETE",

@@ -17,6 +17,9 @@ Archive = Callable[[int, int], Awaitable[list[Change]]]
 # How many scheduling rounds a subscriber over its allowance may go without reading before it is dropped.
 _PATIENCE = 32
 
+# Even an empty deque takes 760 bytes.
+_KEEPS_NOTHING: deque[Any] = deque(maxlen=0)
+
 
 class Feed:
     """Publishing never waits. Publishers apply back-pressure around it, with `reserve` and `relieve`.
@@ -31,8 +34,8 @@ class Feed:
         self.seq = seq
         self.parent = parent
         self.last_id: int = 0 if parent is None else parent.last_id
-        self.events: deque[Event] = deque(maxlen=replay)
-        self.changes: deque[Change] = deque(maxlen=replay)
+        self.events: deque[Event] = deque(maxlen=replay) if replay else _KEEPS_NOTHING
+        self.changes: deque[Change] = deque(maxlen=replay) if replay else _KEEPS_NOTHING
         self.archive: Archive | None = None
         self.subscriptions: list[Subscription[Any]] = []
         self.blocking: list[Subscription[Any]] = []
@@ -110,6 +113,8 @@ class Feed:
     def _free(self) -> int:
         if not self.blocking:
             return len(self._room) + 1
+        if len(self.blocking) == 1:
+            return self.blocking[0]._space() - self._reserved
         return min([subscription._space() for subscription in self.blocking]) - self._reserved
 
     def end_burst(self, width: int = 0) -> None:

@@ -78,12 +78,12 @@ class Keeper:
         try:
             with trio.CancelScope(shield=True):
                 while not self._closed:
-                    width = len(self._batch)
-                    await self._handle_batch()
-                    if run.feed.wants_changes:
-                        run.feed.end_burst(width)
-                        if run.feed.pressed:
-                            await run.feed.relieve()
+                    self._decide_batch()
+                    if run.writer is not None and run.writer.is_due() and not await run.save():
+                        self._abandon_batch()
+                    self._end_batch()
+                    if run.feed.pressed:
+                        await run.feed.relieve()
                     if not (run.root.works or self.mailbox.messages or run.root.stopped):
                         await run.on_idle()
                     if not self._closed:
@@ -95,8 +95,7 @@ class Keeper:
                 if isinstance(message, Call):
                     message.reply.refuse(run.ended())
 
-    async def _handle_batch(self) -> None:
-        run = self._run
+    def _decide_batch(self) -> None:
         for message in self._batch:
             if isinstance(message, Work):
                 self._end_turn(message)
@@ -104,18 +103,27 @@ class Keeper:
                 self._decide_call(message)
             elif message == "close":
                 self._closed = True
-        staged, self._staged = self._staged, []
-        if run.writer is not None and run.writer.is_due() and not await run.save():
-            self._abandon_batch()
-        else:
-            for publish in staged:
-                publish()
-        self._batch = []
+            if self._run.writer is None:
+                # With nothing to save first, a wide batch need not hold all of its states at once.
+                self._publish_staged()
+
+    def _publish_staged(self) -> None:
+        for publish in self._staged:
+            publish()
+        self._staged.clear()
+
+    def _end_batch(self) -> None:
+        if self._staged:
+            self._publish_staged()
         while self._quiet:
             self._quiet.pop().stop_if_idle()
+        if self._run.feed.wants_changes:
+            self._run.feed.end_burst(len(self._batch))
+        self._batch = []
 
     def _abandon_batch(self) -> None:
         """The store refused it, so none of it happened."""
+        self._staged.clear()
         for message in self._batch:
             if isinstance(message, Work):
                 self._settle(message, "cancelled")
@@ -215,7 +223,7 @@ class Keeper:
             (log.warning if failure else log.debug)("turn finished", status=status, attempts=work.attempt, **failure)
         if work.reserved:
             run.feed.release()
-        work.ctx = None
+        work.ctx = work.end = None
         del scope.works[work.turn.id]
         work.actor.settled(work)
         if scope.owner is not None and not scope.works:

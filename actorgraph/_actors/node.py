@@ -1,6 +1,7 @@
 """A node as an actor: a mailbox of turns, served by its scope's tasks."""
 
 from collections import deque
+from contextvars import Context
 from typing import TYPE_CHECKING
 
 import trio
@@ -15,15 +16,21 @@ if TYPE_CHECKING:
     from actorgraph._actors.scope import Scope
 
 
+# A wider fan-out gets its tasks in waves. Turns that never wait then share a task, which costs far less than one
+# each; turns that do wait have doubled their tasks by the next scheduling round.
+_WAVE = 256
+
+
 class NodeActor:
     """Starts turns in mailbox order, at most `concurrency` at once.
 
     A turn keeps its place until the keeper has settled it, so under a limit of one each turn sees the commit of
-    the one before.
+    the one before. Of the turns in the mailbox, `_unclaimed` wait for a place; the others have one, and wait for
+    one of the `_coming` tasks.
     """
 
-    __slots__ = ("_active", "_context", "_letters", "_limit", "_promised", "_races", "_room", "_unclaimed",
-                 "instance", "mailbox", "node", "scope")  # fmt: skip
+    __slots__ = ("_active", "_coming", "_context", "_letters", "_limit", "_promised", "_races", "_room",
+                 "_unclaimed", "instance", "mailbox", "node", "scope")  # fmt: skip
 
     def __init__(self, scope: "Scope", node: Node) -> None:
         self.scope = scope
@@ -31,12 +38,12 @@ class NodeActor:
         self.mailbox: deque[Work] = deque()
         self.instance = Instance(node.body.make) if isinstance(node.body, ActorFactory) else None
         self._limit = 1 if self.instance else node.concurrency
-        self._races = any(node.name in racers for racers in scope.program.plan.racers.values())
+        self._races = node.name in scope.program.plan.racing
         self._context = scope.context
         if logs.is_imported():
             self._context = logs.with_bindings(scope.context, scope.bindings(node.name))
-        self._active = self._unclaimed = self._promised = 0
-        self._letters: set[int] = set()
+        self._active = self._unclaimed = self._coming = self._promised = 0
+        self._letters: dict[int, None] = {}
         self._room: trio.lowlevel.ParkingLot | None = None
 
     def deliver(self, work: Work) -> None:
@@ -59,11 +66,33 @@ class NodeActor:
         if (self._limit is None or self._active < self._limit) and not self.scope.stopped:
             self._active += 1
             self._unclaimed -= 1
-            self.scope.employ(self, self._context)
+            if self._coming < _WAVE:
+                self._employ()
 
-    async def serve_one(self) -> None:
-        """Take the oldest turn, and post it to the keeper however it ends."""
+    def _employ(self) -> None:
+        self._coming += 1
+        self.scope.employ(self, self._context)
+
+    def arrive(self) -> Work:
+        """A task has come: give it the oldest turn. That may take long, so send for more tasks if turns lack one."""
+        self._coming -= 1
         work = self.mailbox.popleft()
+        if self.mailbox and not self.scope.stopped:
+            for _ in range(min(len(self.mailbox) - self._unclaimed - self._coming, 2)):
+                self._employ()
+        return work
+
+    def next_for(self, context: Context) -> Work | None:
+        """A turn for which no task is coming, if the last one left this task's context as it found it."""
+        if len(self.mailbox) - self._unclaimed <= self._coming or len(context) != len(self._context):
+            return None
+        for variable, value in context.items():
+            if self._context.get(variable, self) is not value:
+                return None
+        return self.mailbox.popleft()
+
+    async def serve(self, work: Work) -> None:
+        """Take a turn, and post it to the keeper however it ends."""
         scope = self.scope
         run = scope.run
         if self._letters and self._limit is not None:
@@ -119,7 +148,7 @@ class NodeActor:
 
     def take_letter(self, turn: int) -> None:
         self._promised -= 1
-        self._letters.add(turn)
+        self._letters[turn] = None
 
     def withdraw(self) -> None:
         self._promised -= 1
@@ -131,7 +160,7 @@ class NodeActor:
 
     def _forget_letter(self, work: Work) -> None:
         if work.turn.id in self._letters:
-            self._letters.remove(work.turn.id)
+            del self._letters[work.turn.id]
             self._admit()
 
     def _admit(self) -> None:

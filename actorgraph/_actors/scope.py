@@ -121,7 +121,7 @@ class Scope:
         return NodeActor(self, self.program.nodes[node])
 
     def employ(self, actor: NodeActor, context: Context) -> None:
-        """Have a task serve one turn of `actor`, in a copy of `context` so that turns leak nothing to each other."""
+        """Have a task serve `actor`, in a copy of `context` so that turns leak nothing to each other."""
         if self._idle:
             task = self._idle.pop()
             task.context = context.copy()
@@ -142,7 +142,9 @@ class Scope:
             return Abort.SUCCEEDED
 
         while actor is not None:
-            await actor.serve_one()
+            await actor.serve(actor.arrive())
+            while actor.mailbox and (work := actor.next_for(task.context)) is not None:
+                await actor.serve(work)
             if self.stopped or len(self._idle) >= _IDLE_TASKS:
                 return
             self._idle.append(task)
@@ -190,6 +192,8 @@ class Scope:
                 failure = NodeError(f"{actor.node.name!r} failed in on_stop: {describe(error)}", node=actor.node.name)
                 failure.__cause__ = error
                 self.fail(failure)
+        # They refer back to this scope, and would otherwise wait for the cycle collector.
+        self.actors.clear()
 
     def bindings(self, node: str | None = None) -> dict[str, Any]:
         """What each log line carries."""

@@ -2,7 +2,8 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Unpack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Unpack
 
 import attrs
 
@@ -11,18 +12,19 @@ from actorgraph._actors.execution import Execution, Settings
 from actorgraph._actors.middleware import Middleware
 from actorgraph._actors.program import Program, Subgraph
 from actorgraph._actors.report import Result
-from actorgraph._actors.writer import Every
 from actorgraph._api.handles import Keeper, Run, Stream
 from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, driving, first_ledger
-from actorgraph._api.store import Store
-from actorgraph._api.stored import check_thread_id
-from actorgraph._api.thread import Thread
 from actorgraph._errors import GraphError
-from actorgraph._journal.blueprint import Blueprint
 from actorgraph._plan import draw
 from actorgraph._plan.loops import Loops
 from actorgraph._plan.plan import START, Plan, Vertex
 from actorgraph._state.schema import schema_of
+
+if TYPE_CHECKING:
+    from actorgraph._actors.writer import Every
+    from actorgraph._api.store import Store
+    from actorgraph._api.thread import Thread
+    from actorgraph._journal.blueprint import Blueprint
 
 
 class App(Runner[S]):
@@ -30,7 +32,6 @@ class App(Runner[S]):
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._blueprint = _blueprint_of(program)
 
     def __repr__(self) -> str:
         return f"<App {self.name!r} with {len(self._program.nodes)} nodes>"
@@ -65,8 +66,13 @@ class App(Runner[S]):
         """
         return self._start(input, keep_alive, replay, options)
 
-    def thread(self, id: str, store: Store, *, save: Every | None = None) -> Thread[S]:
+    def thread(self, id: str, store: "Store", *, save: "Every | None" = None) -> "Thread[S]":
         """This graph on a stored thread. Each commit is stored before anyone sees it, unless `save` relaxes that."""
+        # Imported here, and in `_blueprint_of`, so that a program without storage does not load it.
+        from actorgraph._api.store import Store
+        from actorgraph._api.stored import check_thread_id
+        from actorgraph._api.thread import Thread
+
         if not isinstance(store, Store):
             raise TypeError(f"A thread needs what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")
         return Thread(store._place(check_thread_id(id)), self._program, self._blueprint, save)
@@ -89,6 +95,10 @@ class App(Runner[S]):
         """The graph in Graphviz's DOT language."""
         return draw.dot(self._program.plan)
 
+    @cached_property
+    def _blueprint(self) -> "Blueprint":
+        return _blueprint_of(self._program)
+
     async def _prepare(self, input: Any, settings: Settings, options: Mapping[str, Any]) -> Execution:
         if isinstance(input, Resume):
             raise TypeError("Only a thread can be resumed. Run the graph with app.thread(id, store).")
@@ -97,7 +107,9 @@ class App(Runner[S]):
         return execution
 
 
-def _blueprint_of(program: Program) -> Blueprint:
+def _blueprint_of(program: Program) -> "Blueprint":
+    from actorgraph._journal.blueprint import Blueprint
+
     bodies = {name: node.body for name, node in program.nodes.items()}
     children = {name: _blueprint_of(body.program) for name, body in bodies.items() if isinstance(body, Subgraph)}
     return Blueprint(program.schema, program.plan, children)

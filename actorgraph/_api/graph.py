@@ -69,7 +69,9 @@ class Graph(Generic[S]):
             for name in sources:
                 self._edges.setdefault(name, []).append(target)
         else:
-            self._problems.append(f"add_edge({source!r}, {target!r}) is unusable. Give a name or several, then one name.")
+            self._problems.append(
+                f"add_edge({source!r}, {target!r}) is unusable. Give a name or several, then one name."
+            )
         return self
 
     def add_sequence(self, nodes: Iterable[tuple[str, NodeCode]]) -> Self:

@@ -30,7 +30,8 @@ class Command:
     value: Any = None
 
 
-@attrs.frozen
+# Not frozen: one is built for every turn, and frozen attrs classes are slower to build.
+@attrs.define
 class Outcome:
     """A turn's checked and frozen answer, ready for the keeper.
 

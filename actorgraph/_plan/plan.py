@@ -50,7 +50,7 @@ class Plan:
     """A graph that passed its checks.
 
     `vertices` holds `START` and then the nodes in the order they were added, which `rank` numbers. `racers`
-    gives, for each `join="first"` node, the nodes whose work it may cancel.
+    gives, for each `join="first"` node, the nodes whose work it may cancel, and `racing` all of those.
     """
 
     name: str
@@ -58,3 +58,8 @@ class Plan:
     rank: Mapping[str, int]
     loops: Loops
     racers: Mapping[str, frozenset[str]]
+    racing: frozenset[str] = attrs.field(init=False)
+
+    @racing.default
+    def _all_racers(self) -> frozenset[str]:
+        return frozenset().union(*self.racers.values())
