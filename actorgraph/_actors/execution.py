@@ -49,7 +49,6 @@ class Execution:
     """A run, from `begin` or `resume` through `drive`."""
 
     cancelled = False
-    draining = False
     store_error: StoreError | None = None
     status: RunStatus = "running"
     _finished = False
@@ -83,14 +82,14 @@ class Execution:
             error.state, error.report = self.root.state, self.reporter.report(0.0)
             raise
 
-    async def resume(self, answers: Mapping[str, Any]) -> None:
-        """Take up the ledger's work. With no answers, turns held by `interrupt_before` go on."""
+    async def resume(self, answers: Mapping[str, Any], *, release: bool) -> None:
+        """Take up the ledger's work. With `release`, turns held by `interrupt_before` go on."""
         core = self.root.core
         entries = await vet(self.root, answers)
         for id, asked in core.ledger.memos.open.items():
             if id not in answers and has_expired(asked.question):
                 entries.append(Answered(id, None, expired=True))
-            elif not answers and asked.question.name == BREAKPOINT:
+            elif release and asked.question.name == BREAKPOINT:
                 entries.append(Answered(id, None))
         for entry in entries:
             self._record_answer(entry)
@@ -192,11 +191,6 @@ class Execution:
         """No caller will send or answer any more: end once the work in hand is done."""
         self._open = self._keep_alive = False
         self.keeper.mailbox.post("nudge")
-
-    def drain(self) -> None:
-        """Start no more turns, and end once those in hand are done. A thread can be resumed afterwards."""
-        self.draining = True
-        self.leave()
 
     async def wait(self) -> Result:
         await trio.lowlevel.checkpoint()

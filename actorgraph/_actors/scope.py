@@ -89,7 +89,7 @@ class Scope:
             self.deliver(turn)
 
     def deliver(self, turn: Turn) -> None:
-        if self.stopped or self.run.draining or turn.id not in self.core.ledger.turns:
+        if self.stopped or turn.id not in self.core.ledger.turns:
             return
         if turn.depth >= self.run.max_steps:
             message = (

@@ -141,7 +141,9 @@ class Thread(StoredThread[S], Runner[S]):
             writer.summary = attrs.evolve(writer.summary, metadata=dump_metadata(settings.metadata))
         execution = Execution(self._program, ledger, settings, writer)
         if resuming:
-            await execution.resume(_checked_answers(input.answers))
+            # Nobody has seen the gates of a thread that stopped or failed before it could pause.
+            release = not input.answers and writer.summary.status == "paused"
+            await execution.resume(_checked_answers(input.answers), release=release)
         else:
             execution.begin(self._later_input(input))
         if not resuming or unfinished or settings.keep_alive:

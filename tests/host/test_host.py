@@ -212,7 +212,6 @@ async def test_recover_keeps_watching(host, store, autojump_clock):
     assert (await (await host.answer(APP, "t", question.id, True)).wait()).state.log == ["True client"]
 
 
-@pytest.mark.xfail(strict=True, reason="Resume({}) releases interrupt_before")
 async def test_recovery_does_not_release_interrupt_before(host, store, autojump_clock):
     graph = ag.Graph(Chat).add_node("slow", reply).add_node("pay", reply)
     app = graph.add_edge(ag.START, "slow").add_edge(ag.START, "pay").compile(interrupt_before=["pay"])
