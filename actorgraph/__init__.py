@@ -22,7 +22,7 @@ from actorgraph._actors.report import Report, Result
 from actorgraph._actors.subscription import Subscription
 from actorgraph._api.app import App, open_keeper
 from actorgraph._api.graph import Graph
-from actorgraph._api.handles import Keeper, Run
+from actorgraph._api.handles import Keeper, Run, Stream
 from actorgraph._api.runner import Resume
 from actorgraph._core.commands import Command, Send
 from actorgraph._core.entries import Question
@@ -145,6 +145,7 @@ __all__ = [
     "Store",
     "StoreError",
     "StoredThread",
+    "Stream",
     "Subscription",
     "Thread",
     "ThreadBusy",

@@ -128,7 +128,7 @@ def finding(file: str, definition: Mapping[str, Any], problem: str, points: int)
     return {"file": file, "line": definition["line"], "text": f"{definition['name']} {problem}", "points": points}
 
 
-async def rank(state: Review) -> ag.Update[Review]:
+async def rank(state: Review) -> ag.Command:
     """Runs once, when no other turn could still lead here. The join needs no declaration."""
     points: Counter[str] = Counter()
     for found in state.findings:
@@ -146,7 +146,8 @@ async def rank(state: Review) -> ag.Update[Review]:
     text = [totals if state.files else f"There are no Python files under {state.path}."]
     for title, rows in sections.items():
         text += ["", title, *rows] if rows else []
-    return ag.update(Review, summary="\n".join(map(printable, text)))
+    summary = "\n".join(map(printable, text))
+    return ag.Command(update=ag.update(Review, summary=summary), value=summary)
 
 
 def top(counts: Counter[str]) -> list[tuple[str, int]]:

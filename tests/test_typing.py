@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.test_docs import script_of, text_of
+
 ROOT = Path(__file__).parent.parent
 
 SCHEMA = """
@@ -40,7 +42,7 @@ after: State = ag.apply(ag.apply(state, markers), {"n": 1})
 """
 
 # Whole programs, in which no checker may find fault.
-ACCEPTED = {"updates": SCHEMA + UPDATES}
+ACCEPTED = {"updates": SCHEMA + UPDATES, "readme": script_of(text_of(ROOT / "README.md"))}
 
 # Lines that follow SCHEMA. Each checker must fault that line, and no other.
 REJECTED = {
