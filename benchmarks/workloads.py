@@ -67,7 +67,7 @@ def scaling(task: str, small: int, large: int, most: float, figure: str = "time"
 
 
 _DELTA = f"{LANGGRAPH}/DeltaChannel"
-_MESSAGES: dict[str, float | None] = {LANGGRAPH: 10, PYDANTIC: 3, BURR: None}
+_MESSAGES: dict[str, float | None] = {LANGGRAPH: 10, PYDANTIC: 3}
 _FANOUT: dict[str, float | None] = {LANGGRAPH: 10, PYDANTIC: None, BURR: 4}
 _TRIO = Entry(FLOOR, "import", 1)
 
@@ -97,7 +97,7 @@ _IMPORT = (
 WORKLOADS = (
     Workload("loop", "Loop, 2,000 steps", _LOOP, "step"),
     Workload("stream", "The loop with a stream consumer", versus("stream", 2000, {LANGGRAPH: 8, BURR: 1.1}), "step"),
-    Workload("messages-1500", "Appending 1,500 messages", versus("messages", 1500, _MESSAGES), "step"),
+    Workload("messages-1500", "Appending 1,500 messages", versus("messages", 1500, _MESSAGES | {BURR: None}), "step"),
     Workload("messages-5000", "Appending 5,000 messages", versus("messages", 5000, _MESSAGES), "step"),
     Workload("fanout-2000", "Fan-out, 2,000 branches", versus("fanout", 2000, _FANOUT), "branch"),
     Workload("fanout-10000", "Fan-out, 10,000 branches", versus("fanout", 10_000, _FANOUT), "branch"),

@@ -34,8 +34,7 @@ def looping(steps: int, asynchronous: bool, messages: Sequence[str] = ()) -> Any
         return state.update(count=state["count"] + 1)
 
     def append(state: Any) -> Any:
-        # State.append would deep-copy the whole list, which is slower.
-        return state.update(count=state["count"] + 1, messages=[*state["messages"], messages[state["count"]]])
+        return state.update(count=state["count"] + 1).append(messages=messages[state["count"]])
 
     start: dict[str, Any] = {"count": 0, "messages": []} if messages else {"count": 0}
     step = as_action(append if messages else count, list(start), asynchronous)
