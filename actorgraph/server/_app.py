@@ -164,5 +164,8 @@ def create_app(
     if type(drain) not in (int, float) or not drain >= 0:
         raise ValueError(f"drain must be a number of seconds, 0 or more, not {drain!r}.")
     guard = Guard(token, authorize, allowed_hosts, allowed_origins)
-    service = Service(by_name(apps), guard, {} if deps is None else {"deps": deps}, host)
+    options = {} if deps is None else {"deps": deps}
+    if host is None:
+        options["report_size"] = 1  # nobody can read these runs' reports, which would grow with each turn
+    service = Service(by_name(apps), guard, options, host)
     return Server(service, "memory://" if store is None else store, drain, max_runs, max_body_bytes)

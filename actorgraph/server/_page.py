@@ -1,29 +1,35 @@
-"""The inspector page."""
+"""The inspector page, put together from the files in `inspector/`."""
 
 import base64
 import functools
 import hashlib
-import re
 from importlib import resources
 
 from starlette.responses import HTMLResponse
+
+# They become one script with one scope. Each uses only those before it.
+_SCRIPTS = ("dom", "values", "api", "turns", "thread", "layout", "graph", "timeline", "tree", "state", "forms", "main")
+
+
+def _read(name: str) -> str:
+    return resources.files("actorgraph.server").joinpath("inspector").joinpath(name).read_text("utf-8")
 
 
 @functools.cache
 def _load() -> tuple[str, str]:
     """The page, and a policy under which it can run its own script and reach this server, and nothing else."""
-    page = resources.files("actorgraph.server").joinpath("inspector.html").read_text("utf-8")
+    style, script = _read("style.css"), "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
+    page = _read("page.html").replace("/* style */", style).replace("/* script */", script)
     policy = (
-        f"default-src 'none'; script-src {_hashes(page, 'script')}; style-src {_hashes(page, 'style')}; "
-        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; "
+        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
     )
     return page, policy
 
 
-def _hashes(page: str, tag: str) -> str:
-    texts = re.findall(rf"<{tag}\b[^>]*>(.*?)</{tag}>", page, re.DOTALL)
-    digests = [base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in texts]
-    return " ".join(f"'sha256-{digest}'" for digest in digests) or "'none'"
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
 def page_reply() -> HTMLResponse:

@@ -105,16 +105,16 @@ async def read_body(request: Request, limit: int) -> dict[str, Any]:
 
 
 async def _read_bytes(request: Request, limit: int) -> bytearray:
-    too_large = Refusal(413, "too_large", f"The body is over {limit} bytes. Send less, or raise max_body_bytes.")
+    too_large = f"The body is over {limit} bytes. Send less, or raise max_body_bytes."
     length = request.headers.get("content-length", "")
     if length.isdecimal() and (len(length) > 18 or int(length) > limit):
-        raise too_large
+        raise Refusal(413, "too_large", too_large)
     data = bytearray()
     with trio.move_on_after(_BODY_SECONDS):
         async for chunk in request.stream():
             data += chunk
             if len(data) > limit:
-                raise too_large
+                raise Refusal(413, "too_large", too_large)
         return data
     raise Refusal(408, "timeout", f"The body did not arrive within {_BODY_SECONDS} seconds.")
 

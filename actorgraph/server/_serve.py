@@ -4,9 +4,11 @@ Hypercorn shields its sends from cancellation, so a client that stops reading wo
 shutdown, for ever. Accepting the connections here lets us cut them.
 """
 
+import gc
 import signal
+import socket
 import threading
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -27,6 +29,8 @@ from actorgraph.server._served import Apps
 _STALLED_SECONDS = 30.0
 _PARTING_SECONDS = 2.0
 _PIECE_BYTES = 2**16
+_ACCEPTED_AT_ONCE = 128
+_YOUNG_OBJECTS = 20_000
 
 
 async def serve(
@@ -64,11 +68,21 @@ async def serve(
         signals = None
         if threading.current_thread() is threading.main_thread():
             signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
+            _collect_less_often(stack)
         try:
             await _run(server, listeners, signals, task_status)
         except ExceptionGroup as group:
             error = first_error(group)
             raise error from error.__cause__
+
+
+def _collect_less_often(stack: ExitStack) -> None:
+    """What a waiting task holds outlives Python's default young generation, so a busy server is forever in full
+    collections: half of its time, with a thousand runs."""
+    young, *older = before = gc.get_threshold()
+    if 0 < young < _YOUNG_OBJECTS:
+        gc.set_threshold(_YOUNG_OBJECTS, *older)
+        stack.callback(gc.set_threshold, *before)
 
 
 async def _listen(bind: str, port: int, stack: ExitStack) -> list[trio.SocketListener]:
@@ -95,7 +109,8 @@ async def _run(
     async with trio.open_nursery() as outer:
         async with trio.open_nursery() as connections:
             async with server.lifespan(), trio.open_nursery() as accepting:
-                await accepting.start(partial(trio.serve_listeners, connect, listeners, handler_nursery=connections))
+                for listener in listeners:
+                    accepting.start_soon(_accept, listener, partial(connections.start_soon, connect))
                 task_status.started(f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}")
                 await _signalled(signals)
                 outer.start_soon(_cancel_when_signalled, signals, outer.cancel_scope)
@@ -103,6 +118,22 @@ async def _run(
             await context.terminated.set()
             connections.cancel_scope.deadline = trio.current_time() + _PARTING_SECONDS
         outer.cancel_scope.cancel()
+
+
+async def _accept(listener: trio.SocketListener, on_connection: Callable[[trio.SocketStream], None]) -> None:
+    """Take all who wait at once. One per round of the scheduler, as trio takes, is too few on a busy server."""
+    own = listener.socket
+    with own, socket.fromfd(own.fileno(), own.family, own.type) as plain:
+        plain.setblocking(False)
+        while True:
+            await trio.lowlevel.wait_readable(own)
+            try:
+                for _ in range(_ACCEPTED_AT_ONCE):
+                    on_connection(trio.SocketStream(trio.socket.from_stdlib_socket(plain.accept()[0])))
+            except (BlockingIOError, ConnectionError):
+                continue
+            except OSError:  # out of files or memory, which closing connections will free
+                await trio.sleep(0.1)
 
 
 async def _signalled(signals: AsyncIterator[int] | None) -> None:

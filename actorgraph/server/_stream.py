@@ -28,7 +28,7 @@ _STALL_SECONDS = 1.0
 _POLL_SECONDS = 1.0
 _TIMED_EVENTS = 256
 _SOON_SECONDS = 0.1
-# While a run in this host holds the thread nobody else can write, so its silence is trusted for longer.
+# How long the host's events may be silent in the middle of a run before the journal is asked.
 _TRUST_SECONDS = 2.0
 
 CLOSING = {"type": "closing"}
@@ -158,11 +158,19 @@ class Stream:
     def _rest_for(self, seconds: float) -> None:
         self._resting.deadline = self._quiet_at = trio.current_time() + seconds
 
+    async def _quiet(self) -> None:
+        while True:
+            if trio.current_time() >= self._quiet_at:
+                # While a run in this host holds the thread, nobody else can write.
+                if not (isinstance(self._host, ag.Host) and self._host.get(self.thread.id) and self._seq is not None):
+                    return
+                self._rest_for(_TRUST_SECONDS)
+            with trio.CancelScope(deadline=self._quiet_at) as self._resting:
+                await trio.sleep_forever()
+
     async def _watch_when_quiet(self) -> None:
         while True:
-            while trio.current_time() < self._quiet_at:
-                with trio.CancelScope(deadline=self._quiet_at) as self._resting:
-                    await trio.sleep_forever()
+            await self._quiet()
             with trio.CancelScope() as self._watching:
                 while self._seq is None:
                     await trio.sleep(_POLL_SECONDS / 4)
