@@ -99,7 +99,7 @@ async def lines(stream: trio.abc.ReceiveStream) -> AsyncIterator[bytes]:
 async def read(stream: trio.SocketStream, thread: int, tally: Tally) -> None:
     seq = 0
     async for line in lines(stream):
-        event = json.loads(line[6:]) if line.startswith(b"data: ") else {"type": None}
+        event: Any = json.loads(line[6:]) if line.startswith(b"data: ") else {"type": None}
         if event["type"] == "change":
             if event["seq"] != seq + 1:
                 tally.faults.append(f"thread {thread}: change {event['seq']} came after {seq}")

@@ -32,4 +32,4 @@ async def home() -> str:
 
 
 # Quart has no mounts of its own. This dispatcher passes lifespan events to both apps, so each starts by itself.
-site = TrioDispatcherMiddleware({"/agents": create_app([app]), "": quart})
+site = TrioDispatcherMiddleware({"/agents": create_app([app]), "": quart})  # type: ignore[dict-item]
