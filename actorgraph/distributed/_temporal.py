@@ -24,6 +24,7 @@ ACTIVITY = "actorgraph.host"
 _PATIENCE_SECONDS = 10.0
 # A workflow task takes milliseconds. This is how long one that went to a dead worker holds its thread up.
 _TASK_TIMEOUT = timedelta(seconds=3)
+_SHORT_HISTORY = 200
 _RETRY = RetryPolicy(timedelta(seconds=0.1), backoff_coefficient=1.5, maximum_interval=timedelta(seconds=5))
 
 heartbeats: dict[str, float] = {}
@@ -37,7 +38,7 @@ class FleetError(ag.StoreError):
 @workflow.defn(name="actorgraph.thread", sandboxed=False)
 class ThreadWorkflow:
     def __init__(self) -> None:
-        self._woken = False
+        self._woken = True
 
     @workflow.signal
     def wake(self) -> None:
@@ -45,7 +46,12 @@ class ThreadWorkflow:
 
     @workflow.run
     async def run(self, thread: str) -> None:
-        self._woken = False
+        # A loop, since Temporal holds back a workflow that continues as new within its first second.
+        while self._woken:
+            self._woken = False
+            await self._host(thread)
+
+    async def _host(self, thread: str) -> None:
         hosting = workflow.start_activity(
             ACTIVITY,
             thread,
@@ -53,12 +59,13 @@ class ThreadWorkflow:
             heartbeat_timeout=timedelta(seconds=heartbeats[workflow.info().task_queue]),
             retry_policy=_RETRY,
         )
-        # If a long run gets so many requests that the history fills, it is handed over as after a drain.
         await workflow.wait_condition(lambda: hosting.done() or workflow.info().is_continue_as_new_suggested())
-        if hosting.done():
-            await hosting
-        if self._woken or not hosting.done():
+        length = workflow.info().get_current_history_length()
+        # Each workflow task replays the history, so it is kept short. If a long run gets so many requests that it
+        # fills even so, the run is handed over as after a drain.
+        if not hosting.done() or (self._woken and length > _SHORT_HISTORY):
             workflow.continue_as_new(thread)
+        await hosting
 
 
 class Link:
@@ -108,7 +115,7 @@ class Link:
         )
 
     async def has_ended(self, thread: str) -> bool:
-        """Whether the thread's workflow is known to be over. While Temporal is away, workers go on."""
+        """Whether the thread's workflow is known to be over. While Temporal is away, it is not."""
 
         async def ended() -> bool:
             try:

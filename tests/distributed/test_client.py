@@ -1,0 +1,249 @@
+import subprocess
+import sys
+from datetime import date
+from functools import partial
+
+import pytest
+import trio
+from temporalio.client import Client as Temporal
+
+import actorgraph as ag
+from actorgraph import aio
+from actorgraph.distributed import FleetError, open_client, run_worker
+from tests.distributed.fleet import free_port
+from tests.distributed.graphs import Job, Parcel, asking, counting, gated, unserved
+
+PARCEL = Parcel(date(2030, 1, 2), (1, 2))
+
+
+async def run(client, app, input=None, **options):
+    return await (await client.start(app, input, **{"thread": "t", **options})).wait()
+
+
+async def workflow_of(fleet, thread="t"):
+    temporal = await aio.to_asyncio(Temporal.connect, fleet.temporal)
+    return temporal.get_workflow_handle(f"actorgraph/{fleet.queue}/{thread}")
+
+
+@pytest.mark.parametrize("url", ["postgres", "redis"], indirect=True)
+async def test_runs_give_what_local_runs_give_with_their_types(client):
+    inputs = [Job(parcel=PARCEL), {"inputs": ["b"], "steps": ag.overwrite([])}, {"parcel": {"due": "2031-01-01"}}]
+    local = counting.thread("local", client.store)
+    for input in inputs:
+        remote, expected = await run(client, counting, input, metadata={"tenant": "a"}), await local.run(input)
+        assert (remote.status, remote.state, remote.value) == ("done", expected.state, expected.value)
+    assert {info.id: info.metadata for info in await client.store.threads()} == {"local": {}, "t": {"tenant": "a"}}
+    await counting.thread("t", client.store).update({"n": 1})  # the thread is free as soon as the run is over
+
+
+async def test_large_input_and_the_users_data_stay_out_of_temporal(client, fleet):
+    text = "private" * 1_000_000
+    assert (await run(client, counting, {"inputs": [text]})).state.inputs == [text]
+    history = (await aio.to_asyncio((await workflow_of(fleet)).fetch_history)).events
+    stored = b"".join(event.SerializeToString() for event in history)
+    assert 0 < len(stored) < 10_000 and b"private" not in stored
+
+
+async def test_refusals_are_those_of_a_host_and_change_nothing(client):
+    with pytest.raises(ag.ValidationError) as caught:
+        await client.start(counting, {"n": "many"}, thread="t")
+    assert (caught.value.node, caught.value.path, caught.value.value) == (ag.START, ("n",), "many")
+    with pytest.raises(ag.ValidationError, match="cannot be stored"):
+        await client.start(counting, {"parcel": object()}, thread="t")
+    with pytest.raises(ag.GraphError, match="no graph 'unserved', only 'counting'"):
+        await client.start(unserved, thread="t")
+    with pytest.raises(TypeError, match="run_worker"):
+        await client.start(counting, thread="t", deps=1)
+    with pytest.raises(ValueError, match="max_steps"):
+        await client.start(counting, thread="t", max_steps=0)
+    for call in (client.cancel, client.wait, partial(client.answer, id="x", value=1)):
+        with pytest.raises(ag.ThreadNotFound):
+            await call(counting, "t")
+    (question,) = (await run(client, asking, {"parcel": PARCEL})).interrupts
+    assert question.payload == PARCEL
+    with pytest.raises(ag.GraphError, match="belongs to"):
+        await client.start(counting, thread="t")
+    with pytest.raises(ag.ThreadBusy) as busy:
+        await client.start(asking, thread="t")
+    assert isinstance(busy.value, ag.ThreadUnfinished) and busy.value.retry_after
+    for id, value in [("nope", 1), (question.id, "big"), (question.id, -1)]:
+        with pytest.raises(ag.AnswerError):
+            await client.answer(asking, "t", id, value)
+    assert (await (await client.answer(asking, "t", question.id, 3)).wait()).state.answers == {"0": 3}
+
+
+async def test_a_failed_node_is_not_retried_until_a_resume(client, fleet):
+    with pytest.raises(ag.NodeError, match="no such thing") as caught:
+        await run(client, counting, {"fail": True}, metadata=fleet.metadata)
+    assert (caught.value.node, caught.value.state) == ("step", Job(fail=True))
+    await aio.to_asyncio((await workflow_of(fleet)).result)
+    assert len(fleet.traces("failed")) == 1
+    with pytest.raises(ag.ThreadUnfinished):
+        await client.start(counting, thread="t")
+    await counting.thread("t", client.store).update({"fail": False})
+    assert (await run(client, counting, ag.Resume())).state.n == 5
+    with pytest.raises(ag.StepLimitError):
+        await run(client, counting, max_steps=2, save=ag.Every(commits=10))
+
+
+async def test_a_paused_thread_holds_no_worker_and_no_workflow(fleet, nursery):
+    await nursery.start(partial(fleet.work, max_runs=1))
+    async with fleet.client() as client:
+        for thread in "abc":
+            assert (await run(client, asking, thread=thread)).status == "paused"
+        await aio.to_asyncio((await workflow_of(fleet, "c")).result)
+
+
+async def test_only_a_bare_resume_releases_a_breakpoint(client):
+    assert (await run(client, gated)).state.n == 0
+    assert (await run(client, gated, ag.Resume({}))).state.n == 0
+    assert (await run(client, gated, ag.Resume())).state.n == 1
+
+
+async def test_an_answer_reaches_a_live_run_and_only_one_of_several_counts(client, fleet):
+    accepted = []
+
+    async def answer(value):
+        try:
+            accepted.append((value, (await client.answer(asking, "t", question.id, value)).id))
+        except ag.AnswerError as error:
+            assert "answered already" in str(error)
+
+    async with client.events("t") as events:
+        started = await client.start(asking, {"hold_at": 0}, thread="t", metadata=fleet.metadata)
+        assert isinstance(await anext(events), ag.RunStarted)
+        question = (await anext(events)).question
+        async with trio.open_nursery() as nursery:
+            for value in range(1, 6):
+                nursery.start_soon(answer, value)
+        assert (await anext(events)).node == "ask"
+    fleet.release()
+    ((value, id),) = accepted
+    assert id == started.id and (await started.wait()).state.answers == {"0": value}
+
+
+async def test_a_busy_thread_rejects_queues_or_is_cancelled(client, fleet):
+    first = await client.start(counting, {"hold_at": 2}, thread="t", metadata=fleet.metadata)
+    await fleet.until("held", 1)
+    with pytest.raises(ag.ThreadBusy):
+        await client.start(counting, thread="t")
+    for on_busy in ("queue", "cancel"):
+        with pytest.raises(ag.ValidationError):
+            await client.start(counting, {"n": "many"}, thread="t", on_busy=on_busy)
+    dropped = await client.start(counting, {"inputs": ["dropped"]}, thread="t", on_busy="queue")
+    second = await client.start(counting, {"inputs": ["second"]}, thread="t", on_busy="cancel")
+    assert (await first.wait()).status == "cancelled"
+    a, b, c = [await client.start(counting, {"inputs": [name]}, thread="t", on_busy="queue") for name in "abc"]
+    assert a.queued and not second.queued
+    b.cancel()
+    for withdrawn in (dropped, b):
+        with pytest.raises(ag.RunEnded):
+            await withdrawn.wait()
+    fleet.release()
+    assert (await client.wait(counting, "t")).state.inputs == ["second", "a", "c"]
+    assert [(await each.wait()).state.n for each in (second, a, c)] == [5, 10, 15]
+
+
+async def test_input_queued_on_a_paused_thread_outlives_its_client(client, fleet):
+    (question,) = (await run(client, asking)).interrupts
+    async with fleet.client() as other:
+        assert (await other.start(asking, {"inputs": ["later"]}, thread="t", on_busy="queue")).queued
+    await client.answer(asking, "t", question.id, 1)
+    snapshot = await client.wait(asking, "t")
+    assert (snapshot.status, snapshot.state.inputs, snapshot.state.answers) == ("paused", ["later"], {"0": 1})
+    await client.cancel(asking, "t")
+    assert (await client.wait(asking, "t")).status == "cancelled"
+
+
+async def test_events_come_in_order_across_runs_without_tokens(client):
+    async with client.events("t") as events:
+        first = await client.start(counting, thread="t")
+        second = await client.start(counting, {"fail": True}, thread="t", on_busy="queue")
+        seen = [await anext(events) for _ in range(10)]
+    kinds = ["run_started", *["change"] * 5, "run_finished", "run_started", "change", "run_finished"]
+    assert [(event.id, event.to_json()["type"]) for event in seen] == list(enumerate(kinds, 1))
+    assert (seen[0].run_id, seen[6].status, seen[9].run_id) == (first.id, "done", second.id)
+    assert seen[9].error.startswith("NodeError: ")
+
+
+async def test_a_deleted_thread_leaves_no_data_and_can_be_made_anew(client, fleet):
+    await run(client, counting, {"parcel": PARCEL}, metadata={"due": "2030"})
+    await aio.to_asyncio((await workflow_of(fleet)).result)
+    await client.delete("t")
+    async with ag.stores.open_backend(fleet.url) as backend:
+        left = [await backend.read(head.thread, head.first, 100) for head in await backend.heads(None, 100)]
+    assert "2030" not in repr(left)
+    assert (await run(client, counting)).state == Job(n=5, steps=[0, 1, 2, 3, 4])
+
+
+async def test_a_terminated_workflow_ends_the_wait_and_leaves_a_thread_that_resumes(fleet, nursery):
+    await nursery.start(partial(fleet.work, heartbeat=2))
+    async with fleet.client() as client:
+        started = await client.start(counting, {"hold_at": 2}, thread="t", metadata=fleet.metadata)
+        await aio.to_asyncio((await workflow_of(fleet)).terminate)
+        with pytest.raises(ag.RunEnded, match="ended in Temporal"):
+            await started.wait()
+        assert (await client.wait(counting, "t")).status == "stopped"
+        fleet.release()
+        assert (await run(client, counting, ag.Resume())).state.steps == [0, 1, 2, 3, 4]
+
+
+async def test_a_run_outlives_a_workflow_whose_history_fills(fleet, nursery):
+    await nursery.start(partial(fleet.work, heartbeat=2))
+    async with fleet.client() as client:
+        started = await client.start(counting, {"hold_at": 2}, thread="t", metadata=fleet.metadata)
+        describe = partial(aio.to_asyncio, (await workflow_of(fleet)).describe)
+        first = (await describe()).run_id
+        while (await describe()).run_id == first:
+            with pytest.raises(ag.AnswerError):
+                await client.answer(counting, "t", "nope", 1)
+        await fleet.until("held", 2)
+        fleet.release()
+        assert (await started.wait()).state.steps == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("secure", [{"tls": True}, {"api_key": "s3cret"}])
+async def test_tls_or_an_api_key_never_falls_back_to_plain_text(fleet, secure):
+    with pytest.raises(FleetError, match="TLS") as caught:
+        async with open_client(fleet.temporal, store=fleet.url, queue="q", **secure):
+            pass
+    assert "s3cret" not in str(caught.value)
+
+
+async def test_workers_on_another_store_or_queue_are_named_as_the_cause(client, fleet, postgres_server):
+    async def fails(message, **where):
+        async with open_client(fleet.temporal, **{"store": fleet.url, "queue": fleet.queue, **where}) as lost:
+            with pytest.raises(FleetError, match=message):
+                await lost.start(counting)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(partial(fails, "another store", store=postgres_server.new_store()))
+        nursery.start_soon(partial(fails, "No worker serves the queue 'typo'", queue="typo"))
+
+
+async def test_a_wrong_server_or_namespace_is_named(fleet):
+    closed = f"127.0.0.1:{free_port()}"
+    cases = [(closed, "default", closed), (fleet.temporal, "nowhere", "nowhere"), ("", "default", "host:port")]
+    for address, namespace, message in cases:
+        where = {"store": fleet.url, "queue": "q", "namespace": namespace}
+        with pytest.raises(FleetError, match=message):
+            await run_worker([counting], temporal=address, **where)
+        with pytest.raises(FleetError, match=message):
+            async with open_client(address, **where):
+                pass
+
+
+@pytest.mark.parametrize("kind", ["memory", "file", "sqlite"])
+async def test_a_local_store_is_refused(kind, tmp_path):
+    url, closed = "memory://" if kind == "memory" else f"{kind}:///{tmp_path}/s", f"127.0.0.1:{free_port()}"
+    with pytest.raises(ag.StoreError, match="cannot be shared"):
+        await run_worker([counting], temporal=closed, store=url, queue="q")
+    async with ag.open_store(url) as store:
+        with pytest.raises(ag.StoreError, match="cannot be shared"):
+            async with open_client(closed, store=store, queue="q"):
+                pass
+
+
+def test_a_missing_extra_is_named():
+    code = "import sys; sys.modules['temporalio'] = None; import actorgraph.distributed"
+    assert "actorgraph[temporal]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
