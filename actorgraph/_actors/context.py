@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime, timedelta
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic
 
 import trio
@@ -18,6 +19,7 @@ from actorgraph._actors.questions import Pause, answer_or_pause
 from actorgraph._core.entries import Recorded
 from actorgraph._core.memos import Memo
 from actorgraph._core.order import digest
+from actorgraph._errors import ValidationError
 from actorgraph._state.freeze import freeze
 
 if TYPE_CHECKING:
@@ -30,22 +32,26 @@ T = TypeVar("T")
 Expiry = float | timedelta | datetime | None
 
 # The slot of the `once` whose effect is running. A replay skips the effect, so what the effect itself asks for
-# must not shift the occurrence numbers of the turn around it.
-_effect: ContextVar[str] = ContextVar("actorgraph.effect", default="")
+# must not shift the occurrence numbers of the turn around it. It is kept by turn, because a run that the effect starts
+# inherits the variable, and may be resumed from elsewhere.
+_effects: ContextVar[Mapping["Context", str]] = ContextVar("actorgraph.effects", default=MappingProxyType({}))
 
 
 class Context(Generic[Deps, Input]):
     """The second argument of a node.
 
     Side effects, keys and questions are identified by thread, turn, name and occurrence, so a turn that starts
-    over finds them again as long as it makes the calls of one name in the same order.
+    over finds them again as long as it makes the calls of one name in the same order. Tasks that run side by side have
+    no such order, so they get a `RuntimeError` for sharing the name of an effect or a key.
     """
 
-    __slots__ = ("_occurrences", "_work")
+    __slots__ = ("_callers", "_occurrences", "_unrecorded", "_work")
 
     def __init__(self, work: Work) -> None:
         self._work = work
         self._occurrences: dict[tuple[object, ...], int] = {}
+        self._callers: dict[tuple[object, ...], trio.lowlevel.Task] = {}
+        self._unrecorded: dict[str, ValidationError] = {}
 
     def __repr__(self) -> str:
         return f"<Context of {self.node!r}, attempt {self.attempt}>"
@@ -118,9 +124,11 @@ class Context(Generic[Deps, Input]):
         """Await `fn(*args)` and record its result, frozen, so that a retry or a resume does not repeat it.
 
         A crash between the effect and the record does repeat it: pass `idempotency_key` to the other side.
+        Raises `ValidationError`, on a retry too and with no second call, if the result cannot be frozen or stored.
         """
         _require_task("once")
-        return self._once(name, fn, args)
+        # Numbered at the call, so that `nursery.start_soon(ctx.once, ...)` does not depend on which task runs first.
+        return self._once(name, self._ordered_slot("once", name), fn, args)
 
     def interrupt(
         self,
@@ -143,7 +151,7 @@ class Context(Generic[Deps, Input]):
     def idempotency_key(self, name: str) -> str:
         """A key for a side effect, the same on every retry and resume. Each call in a turn gives the next key."""
         run = self._work.scope.run
-        return digest(run.salt, run.thread_id, self._slot("key", name))
+        return digest(run.salt, run.thread_id, self._ordered_slot("key", name))
 
     async def _emit(self, data: Any, kind: str) -> None:
         work = self._work
@@ -159,13 +167,13 @@ class Context(Generic[Deps, Input]):
             if feed.pressed:
                 await feed.relieve()
 
-    async def _once(self, name: str, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    async def _once(self, name: str, slot: str, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
-        slot, memo = self._recall(name)
+        memo = self._recall(slot)
         if memo is not None:
             await trio.lowlevel.cancel_shielded_checkpoint()
             return memo.value
-        with _inside(slot):
+        with _inside(self, slot):
             value = fn(*args)
             if inspect.isawaitable(value):
                 value = await value
@@ -176,27 +184,53 @@ class Context(Generic[Deps, Input]):
         slot = self._slot("question", name)
         return answer_or_pause(self._work, slot, name, self._freeze(payload, "payload"), expect, check, expires)
 
-    def _recall(self, name: str) -> tuple[str, Memo | None]:
+    def _recall(self, slot: str) -> Memo | None:
         work = self._work
-        slot = self._slot("once", name)
         memo = work.scope.core.ledger.memos.find(work.address, slot)
         if memo is None and (work.probing or work.ask is not None):
             raise Pause
-        return slot, memo
+        if memo is None and (error := self._outermost()._unrecorded.get(slot)) is not None:
+            raise error.with_traceback(None)
+        return memo
 
     async def _remember(self, name: str, slot: str, value: Any) -> Any:
         work = self._work
-        value = self._freeze(value, name)
-        # The effect has happened. A retry after a timeout must find its record, however slow the store is.
-        with trio.CancelScope(shield=True):
-            await work.scope.run.keeper.remember(work, Recorded(work.address[0], slot, value))
+        try:
+            value = self._freeze(value, name)
+            # The effect has happened. A retry after a timeout must find its record, however slow the store is.
+            with trio.CancelScope(shield=True):
+                await work.scope.run.keeper.remember(work, Recorded(work.address[0], slot, value))
+        except ValidationError as error:
+            error.args = (f"The effect {name!r} has happened, but its result cannot be recorded. {error.args[0]}",)
+            self._outermost()._unrecorded[slot] = error
+            raise
         return value
+
+    def _outermost(self) -> "Context":
+        """The context that outlasts the retries of this turn and of every subgraph around it."""
+        work = self._work
+        while work.scope.owner is not None:
+            work = work.scope.owner
+        return context_of(work)
+
+    def _ordered_slot(self, kind: str, name: str) -> str:
+        """A slot that nothing but its number tells from the others of its name, as a payload does for a question."""
+        slot = self._slot(kind, name)
+        if trio.lowlevel.in_trio_task():
+            key, task = (_effects.get().get(self), kind, name), trio.lowlevel.current_task()
+            if _runs_beside(self._callers.get(key, task), task):
+                raise RuntimeError(
+                    f"Two tasks that run side by side in {self.node!r} both use the name {name!r}, so after a retry "
+                    f"or a resume they could get each other's results. Give each its own, as in f'{name} {{item}}'."
+                )
+            self._callers[key] = task
+        return slot
 
     def _slot(self, kind: str, name: str) -> str:
         if not isinstance(name, str):
             raise TypeError(f"The first argument names the {kind} and must be a str, not {reprlib.repr(name)}.")
         work = self._work
-        key = (_effect.get(), kind, name)
+        key = (_effects.get().get(self, ""), kind, name)
         # A handler goes on counting where the failed attempt stopped; a new attempt starts again.
         occurrence = self._occurrences[work.attempt, key] = self._occurrences.get((work.attempt, key), 0) + 1
         return digest(work.scope.name, work.turn.name, *key, occurrence)
@@ -221,13 +255,14 @@ class BlockingContext:
 
     def once(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
         """As `Context.once`. A plain `fn` runs in this thread."""
+        slot = self._ctx._slot("once", name)
         if inspect.iscoroutinefunction(fn):
-            return trio.from_thread.run(self._ctx._once, name, fn, args)
+            return trio.from_thread.run(self._ctx._once, name, slot, fn, args)
         trio.from_thread.check_cancelled()
-        slot, memo = self._ctx._recall(name)
+        memo = self._ctx._recall(slot)
         if memo is not None:
             return memo.value
-        with _inside(slot):
+        with _inside(self._ctx, slot):
             value = fn(*args)
         return trio.from_thread.run(self._ctx._remember, name, slot, value)
 
@@ -251,12 +286,21 @@ def context_of(work: Work) -> Context:
 
 
 @contextmanager
-def _inside(slot: str) -> Iterator[None]:
-    token = _effect.set(slot)
+def _inside(ctx: Context, slot: str) -> Iterator[None]:
+    token = _effects.set({**_effects.get(), ctx: slot})
     try:
         yield
     finally:
-        _effect.reset(token)
+        _effects.reset(token)
+
+
+def _runs_beside(other: trio.lowlevel.Task, task: trio.lowlevel.Task) -> bool:
+    """Whether `other` is still running, and is neither `task` nor a task that it descends from."""
+    while task is not other:
+        if task.parent_nursery is None:
+            return other.parent_nursery is not None and other in other.parent_nursery.child_tasks
+        task = task.parent_nursery.parent_task
+    return False
 
 
 def _require_task(call: str) -> None:

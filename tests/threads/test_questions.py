@@ -395,3 +395,60 @@ async def test_an_effect_inside_an_effect_does_not_shift_those_after_it(store):
         return {"text": after}
 
     assert (await finish(chain(a=nested).thread("t", store))).state.text == "after"
+
+
+async def test_a_thread_that_an_effect_began_is_resumed_from_elsewhere(store):
+    effects = []
+
+    async def inner(state, ctx):
+        await ctx.once("charge", effects.append, 1)
+        await ctx.interrupt("ok")
+
+    thread = chain(a=inner).thread("inner", store)
+
+    async def begin():
+        return (await thread.run()).interrupts[0].id
+
+    async def outer(state, ctx):
+        return {"text": await ctx.once("begin", begin)}
+
+    question = (await chain(a=outer).run()).state.text
+    assert ((await thread.resume({question: True})).status, effects) == ("done", [1])
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("result", [object(), Verdict(1)], ids=["unfreezable", "unstorable"])
+async def test_a_retry_does_not_repeat_an_effect_whose_result_cannot_be_recorded(store, nested, result):
+    effects = []
+
+    async def charge():
+        effects.append(1)
+        return result
+
+    async def pay(state, ctx):
+        await ctx.once("charge", charge)
+
+    app = build({"a": chain(pay=pay) if nested else pay}, ">a", options={"a": {"retry": ag.Retry(delay=0)}})
+    with pytest.raises(ag.NodeError, match="'charge' has happened, but its result cannot be recorded"):
+        await app.thread("t", store).run()
+    assert effects == [1]
+
+
+@pytest.mark.parametrize("effect", [True, False], ids=["once", "key"])
+async def test_tasks_side_by_side_may_not_share_a_name(effect, autojump_clock):
+    async def fetch(ctx, name):
+        await ctx.once(name, int) if effect else ctx.idempotency_key(name)
+        await trio.sleep(1)
+
+    async def node(state, ctx):
+        await fetch(ctx, "page")
+        for _ in range(2):
+            async with trio.open_nursery() as nursery:
+                for name in ctx.deps:
+                    nursery.start_soon(fetch, ctx, name)
+        await fetch(ctx, "page")
+
+    assert (await chain(a=node).run(deps=["page", "other"])).status == "done"
+    with pytest.raises(ag.NodeError) as caught:
+        await chain(a=node).run(deps=["page", "page"])
+    assert "both use the name 'page'" in str(caught.value.__cause__.exceptions[0])
