@@ -1,6 +1,7 @@
 """Read the fields of a state class or a TypedDict."""
 
 import types
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -8,10 +9,10 @@ import attrs
 
 from actorgraph._errors import GraphError
 from actorgraph._state.fields import Field, Spec, empty, takes
-from actorgraph._state.hints import Unresolved, is_typed_dict, unwrap
+from actorgraph._state.hints import Unresolved, inner_extras, is_typed_dict, unwrap
 from actorgraph._state.reducers import Reducer, append_last, meaning, upsert
-from actorgraph._state.shapes import ANY
-from actorgraph._state.sites import Site
+from actorgraph._state.shapes import ANY, Shape
+from actorgraph._state.sites import Site, holders
 from actorgraph._state.types import shape_of, spell
 from actorgraph._state.updates import ABSENT
 
@@ -47,11 +48,13 @@ def compile_fields(source: Source, hints: Mapping[str, Any], specs: Mapping[str,
 
 def _field(source: Source, name: str, hint: Any, spec: Spec) -> Field:
     declared, extras, _ = unwrap(hint)
-    spec = _with_extras(spec, extras)
+    spec = _with_extras(spec, [*inner_extras(declared), *extras])
     if spec.channel and not (is_typed_dict(declared) or hasattr(declared, "__ag_state__")):
         raise GraphError(f"A channel must be a state class or a TypedDict, not {spell(declared)}. Add @ag.state to it.")
     channel = source.channel(declared) if spec.channel else None
     shape = ANY if channel else shape_of(declared, source.cls, source.names)
+    if not spec.opaque:
+        _check_freezable(shape)
     reducer = meaning(spec.reducer, shape)
     is_mapping = is_typed_dict(source.cls)
     if is_mapping and not isinstance(reducer, Reducer) and spec.default is ABSENT and spec.factory is None:
@@ -62,6 +65,16 @@ def _field(source: Source, name: str, hint: Any, spec: Spec) -> Field:
     if spec.validators:
         field.attribute = _attribute(source.cls, name, declared)
     return field
+
+
+def _check_freezable(shape: Shape) -> None:
+    """Freezing makes a read-only dict of these, which would then never fit its own annotation."""
+    for option in shape.options:
+        if option.cls in (Counter, OrderedDict, defaultdict) and not holders(shape, "map"):
+            raise GraphError(
+                f"A state holds a {option.name} as a read-only dict. Declare it as a dict or a Mapping, which keep "
+                "their order, or with ag.field(opaque=True)."
+            )
 
 
 def _with_extras(spec: Spec, extras: list[Any]) -> Spec:

@@ -94,7 +94,8 @@ def state(
 ) -> Any:
     """Make a frozen, keyword-only attrs class whose instances are states. Raises `GraphError` for a fault in it.
 
-    `check(state)` holds rules across fields; it refuses a state by raising or by returning False.
+    `check(state)` holds rules across fields; it refuses a state by raising or by returning a false value other
+    than None.
     """
     check_nesting(max_nesting)
     if check is not None and (not takes(check, 1) or inspect.iscoroutinefunction(check)):

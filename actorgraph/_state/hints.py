@@ -96,6 +96,18 @@ def unwrap(hint: Any) -> tuple[Any, list[Any], set[str]]:
         hint = get_args(hint)[0]
 
 
+def inner_extras(hint: Any, entered: tuple[Any, ...] = ()) -> list[Any]:
+    """The `Annotated` extras behind an alias or on the members of a union, which are about the whole value too."""
+    origin = get_origin(hint) or hint
+    if origin is typing.Union or origin is types.UnionType:
+        members = get_args(hint)
+    elif type(origin).__name__ == "TypeAliasType" and origin not in entered:
+        members, entered = (origin.__value__,), (*entered, origin)
+    else:
+        return []
+    return [extra for inner, extras, _ in map(unwrap, members) for extra in (*inner_extras(inner, entered), *extras)]
+
+
 def required_keys(cls: Any, hints: Mapping[str, Any]) -> frozenset[str]:
     """The required keys of a TypedDict. Its own record misses qualifiers that are written in strings."""
     marks = {name: unwrap(hint)[2] for name, hint in hints.items()}

@@ -243,8 +243,8 @@ class Schema:
                 verdict = check(state)
             except Exception as error:
                 raise _check_failed(what, changed, repr(error), path) from error
-            if verdict is False:
-                raise _check_failed(what, changed, "it returned False.", path)
+            if verdict is not None and not verdict:
+                raise _check_failed(what, changed, f"it returned {verdict!r}.", path)
 
     def _given(self, input: Any, path: Path) -> Mapping[str, Any]:
         if self._is_record and isinstance(input, self.state_type):

@@ -1,5 +1,6 @@
 """Declaring the three forms of state, and starting from input."""
 
+import collections
 import dataclasses
 import functools
 import json
@@ -259,3 +260,37 @@ def test_a_typed_dict_state_thaws_and_diffs_as_a_dict():
     assert ag.diff(state, ag.apply(state, {"count": 1})).json_patch() == [
         {"op": "replace", "path": "/count", "value": 1}
     ]
+
+
+Items = typing_extensions.TypeAliasType("Items", Annotated[list[int], operator.add])
+
+
+@pytest.mark.parametrize("hint", [Annotated[list[int], operator.add] | None, Items, NotRequired[Items | None]])
+def test_a_reducer_counts_inside_an_optional_or_an_alias(hint):
+    state = schema_for(TypedDict("Held", {"items": hint})).initial({"items": [1]})
+    assert ag.apply(state, {"items": [2]}) == {"items": [1, 2]}
+
+
+@pytest.mark.parametrize("kind", [collections.Counter, collections.OrderedDict, collections.defaultdict])
+def test_a_kind_of_dict_that_freezing_loses_is_refused_unless_opaque(kind):
+    with pytest.raises(ag.GraphError, match=r"Lost\.counts.*Declare it as a dict"):
+
+        @ag.state
+        class Lost:
+            counts: kind = ag.field(factory=kind)
+
+    @ag.state
+    class Kept:
+        counts: kind = ag.field(factory=kind, opaque=True)
+
+    assert type(Kept().counts) is kind
+
+
+def test_a_check_refuses_by_any_false_value_but_none():
+    @ag.state(check=lambda state: state.name and state.age >= 0)
+    class Person:
+        name: str = "a"
+        age: int = 0
+
+    with pytest.raises(ag.ValidationError, match="it returned ''"):
+        ag.apply(Person(), {"name": "", "age": -1})
