@@ -31,7 +31,7 @@ class GraphView {
   /** The flow runs to the right if that fits, or if it is no narrower running down. */
   draw(topology, room) {
     const measure = (text) => this.ruler.measureText(clip(text, MAX_NAME)).width;
-    const scaleOf = ({ width }) => Math.min(1.1, room / (width + 2 * GRAPH_MARGIN));
+    const scaleOf = ({ width }) => Math.min(1.2, room / (width + 2 * GRAPH_MARGIN));
     let drawing = layOut(topology, { vertical: false, measure });
     if (scaleOf(drawing) < MIN_SCALE) {
       const down = layOut(topology, { vertical: true, measure });

@@ -4,7 +4,7 @@
 // and has room for its label. An edge that closes a loop is laid out in reverse.
 
 const START = "__start__", END = "__end__";
-const LAYER_GAP = 19, ITEM_GAP = 16, LOOP_ROOM = 20, FRAME_PADDING = 12, FRAME_TITLE = 26;
+const LAYER_GAP = 19, ITEM_GAP = 18, LOOP_ROOM = 20, FRAME_PADDING = 12, FRAME_TITLE = 26;
 
 /** Returns `{width, height, boxes, links}`. A subgraph's box has its own drawing as `inner`. */
 function layOut(topology, { vertical, measure, nested = false }) {
@@ -113,6 +113,11 @@ function spread(layers) {
       pack(items, items.map((item) => (sweep ? meanAt([...item.before, ...item.after], item.at) : 0)));
     }
   }
+  // A label lines up with what follows it, so that its edge bends once.
+  for (const { items } of layers.filter((_, rank) => rank % 2)) {
+    const labels = items.filter((item) => item.room);
+    if (labels.every((item) => item.after[0].before.length === 1)) pack(labels, labels.map((item) => item.after[0].at));
+  }
   const items = layers.flatMap((layer) => layer.items);
   const low = items.reduce((least, item) => Math.min(least, item.at - item.room / 2), Infinity);
   for (const item of items) item.at -= low;
@@ -163,9 +168,12 @@ function route(link, point) {
   }
   const { chain } = link, first = chain[0], last = chain.at(-1);
   const stretch = (at, middle, back, forth) => [[middle - back / 2, at], [middle + forth / 2, at]];
+  // Between two layers of nodes an edge just curves, unless it or its twin has a label there.
+  const isStop = ({ rank, layer, before, after }) =>
+    rank % 2 === 0 || layer.items.some((item) => item.room && item.before[0] === before[0] && item.after[0] === after[0]);
   const stops = [
     ...stretch(port(first, "after", chain[1]), first.layer.middle, -first.along, first.layer.size),
-    ...chain.slice(1, -1).flatMap(({ at, layer }) => (layer.size ? stretch(at, layer.middle, layer.size, layer.size) : [])),
+    ...chain.slice(1, -1).filter(isStop).flatMap(({ at, layer }) => stretch(at, layer.middle, layer.size, layer.size)),
     ...stretch(port(last, "before", chain.at(-2)), last.layer.middle, last.layer.size, -last.along),
   ];
   if (link.back) stops.reverse();

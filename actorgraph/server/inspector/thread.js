@@ -1,6 +1,6 @@
 // One thread as the page knows it, kept up to date from its stream.
 
-const LIVE_CHANGES = 2000;
+const LIVE_CHANGES = 500;
 const PAST_REACH = 50;
 
 class Thread {
@@ -79,7 +79,7 @@ class Thread {
       case "turn_finished": return this.turnFinished(event);
       case "emitted": return this.turns.emitted(event);
       case "question": return this.questions.set(event.question.id, event.question);
-      case "gap": return this.turns.lose();
+      case "gap": return this.turns.lose({ surely: true });
       case "deleted": return this.forget();
       case "error": return (this.problem = event.message);
     }

@@ -1,6 +1,6 @@
 // The timeline of turns, and what they emit.
 
-const MAX_LANES = 24, MIN_BAR = 3;
+const MAX_LANES = 24, MIN_BAR = 3, SHOWN_OUTPUTS = 40;
 // Where bars are merged, these are drawn last, so that one failure among thousands shows.
 const ON_TOP = ["retried", "paused", "failed"];
 
@@ -51,7 +51,7 @@ class TimelineView {
   }
 
   row(key, track, scale, backdrop) {
-    const lanes = Math.min(track.lanes, MAX_LANES), pitch = lanes === 1 ? 16 : clamp(Math.floor(72 / lanes), 4, 13);
+    const lanes = Math.min(track.lanes, MAX_LANES), pitch = lanes === 1 ? 18 : clamp(Math.floor(96 / lanes), 4, 18);
     const gap = track.lanes > MAX_LANES ? 0 : pitch > 6 ? 2 : 1;
     const rect = ({ attempt, lane, left, right }, extra = "") => svg("rect", {
       class: `bar ${attempt.status}${extra}`,
@@ -126,9 +126,10 @@ function notesOn({ turns, before, unseen, status }) {
 function renderOutput({ turns }) {
   const element = $("output"), isAtEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 24;
   $("output-panel").hidden = !turns.outputs.size;
-  show(element, [...turns.outputs.values()].map(({ turn, label, kind, text }) =>
+  show($("output-count"), turns.outputs.size > SHOWN_OUTPUTS ? `of the latest ${SHOWN_OUTPUTS} turns` : "what nodes emit, as it comes");
+  show(element, [...turns.outputs].slice(-SHOWN_OUTPUTS).map(([turn, { label, texts }]) => [...texts].map(([kind, text]) =>
     html("div", { class: "emitted" },
       html("span", { title: label }, label, html("small", {}, kind)),
-      html("p", { class: turns.latest.get(turn)?.status === "running" && "streaming" }, text))));
+      html("p", { class: turns.latest.get(turn)?.status === "running" && "streaming" }, text)))));
   if (isAtEnd) element.scrollTop = element.scrollHeight;
 }

@@ -1,9 +1,9 @@
 // What the page has seen of a run's turns. The server stores none of this.
 
 const MAX_ATTEMPTS = 50_000;
-const MAX_OUTPUTS = 40;
+const MAX_OUTPUTS = 20_000;
 const MAX_OUTPUT_LENGTH = 20_000;
-const FLOWING_KINDS = ["token", "thinking", "reasoning"];
+const FLOWING_KINDS = ["token", "thinking"];
 
 const nodeKey = (path, node) => JSON.stringify([...path, node]);
 const turnKey = (event) => JSON.stringify([event.path, event.turn]);
@@ -85,9 +85,9 @@ class Turns {
     this.ended = event.status;
   }
 
-  /** Events were missed, so nothing is known of the attempts that were open. */
-  lose() {
-    this.hasGap ||= this.isRunning;
+  /** Events may have been missed, so nothing is known of the attempts that were open. */
+  lose({ surely = false } = {}) {
+    this.hasGap ||= surely || this.isRunning;
     this.closeAll("unknown");
   }
 
@@ -103,7 +103,7 @@ class Turns {
       before.error = event.error;
     }
     // What an earlier attempt emitted is stale.
-    if (before) for (const [key, output] of this.outputs) if (output.turn === turnKey(event)) this.outputs.delete(key);
+    this.outputs.delete(turnKey(event));
     const { track } = this.open(event, now);
     if (!before) track.turns++;
   }
@@ -157,13 +157,14 @@ class Turns {
     return Boolean(attempt);
   }
 
-  emitted(event) {
-    const turn = turnKey(event), key = turn + event.kind;
-    if (!this.outputs.has(key)) this.outputs.set(key, { turn, label: nodeLabel(event), kind: event.kind, text: "" });
-    if (this.outputs.size > MAX_OUTPUTS) this.outputs.delete(this.outputs.keys().next().value);
-    const output = this.outputs.get(key), isText = typeof event.data === "string";
-    if (output.text && !(isText && FLOWING_KINDS.includes(event.kind))) output.text += "\n";
-    output.text += isText ? event.data : jsonText(event.data, 2000);
-    if (output.text.length > 2 * MAX_OUTPUT_LENGTH) output.text = `…${output.text.slice(-MAX_OUTPUT_LENGTH)}`;
+  emitted({ kind, data, ...event }) {
+    const turn = turnKey(event), isText = typeof data === "string";
+    if (!this.outputs.has(turn)) this.outputs.set(turn, { label: nodeLabel(event), texts: new Map() });
+    if (this.outputs.size > MAX_OUTPUTS) this.outputs = new Map([...this.outputs].slice(-MAX_OUTPUTS / 2));
+    const { texts } = this.outputs.get(turn);
+    let text = texts.get(kind) ?? "";
+    if (text && !(isText && FLOWING_KINDS.includes(kind))) text += "\n";
+    text += isText ? data : jsonText(data, 2000);
+    texts.set(kind, text.length > 2 * MAX_OUTPUT_LENGTH ? `…${text.slice(-MAX_OUTPUT_LENGTH)}` : text);
   }
 }

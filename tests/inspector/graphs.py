@@ -1,0 +1,140 @@
+"""The graphs that the page is tried on, and a server for them: python graphs.py PORT STORE [TOKEN PREFIX]
+
+A turn that calls `gate` waits until a file of that name exists in the current folder, so a test can look meanwhile.
+"""
+
+import sys
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import hypercorn.trio
+import trio
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+import actorgraph as ag
+from actorgraph.server import create_app, serve
+
+MARKUP = "<img src=x onerror=alert(1)></script>"
+
+
+async def gate(name):
+    while not await trio.Path(name).exists():
+        await trio.sleep(0.02)
+
+
+@ag.state
+class Study:
+    topic: str = ag.field()
+    width: int = ag.field(default=3, validator=ag.in_range(1, 20_000))
+    tone: Literal["plain", "formal"] = "plain"
+    notes: Sequence[str] = ag.field(reducer=ag.gather)
+    report: str = ""
+
+
+async def idle(state):
+    return None
+
+
+def research():
+    async def search(state, ctx):
+        await gate("search")
+        return {"notes": [f"note {ctx.input}"]}
+
+    async def cite(state, ctx):
+        await ctx.emit(f"attempt {ctx.attempt}", kind="token")
+        if ctx.attempt == 1:
+            raise ConnectionError("the index is busy")
+
+    async def write(state, ctx):
+        for token in ("Act", "ors ", "win"):
+            await ctx.emit(token, kind="token")
+        await gate("write")
+        return {"report": f"On {state.topic}"}
+
+    graph = ag.Graph(Study).add_node("plan", idle).add_node("search", search).add_node("write", write)
+    graph.add_node("cite", cite, retry=ag.Retry(attempts=2, delay=0.05))
+    graph.add_conditional_edges("plan", lambda s: [ag.Send("search", n) for n in range(s.width)], ["search"])
+    graph.add_edge(ag.START, "plan").add_edge("plan", "cite").add_edge(["search", "cite"], "write")
+    return graph.compile(name="research")
+
+
+def single(name, node, *, called="only"):
+    return ag.Graph().add_node(called, node).add_edge(ag.START, called).compile(name=name)
+
+
+async def ask(state, ctx):
+    kinds = {"bool": bool, "int": int, "str": str, "list": list[int], "choice": Literal["red", "blue"]}
+    answer = await ctx.interrupt("pick", {"about": MARKUP}, expect=kinds[state["kind"]], check=lambda a: a != 13)
+    return {"answer": answer}
+
+
+async def fragile(state, ctx):
+    await ctx.emit(MARKUP, kind=MARKUP)
+    if not await trio.Path("mended").exists():
+        raise RuntimeError(MARKUP)
+    return {"__proto__": {"polluted": MARKUP}, "constructor": {"prototype": {"polluted": 1}}, "a/b~": 2**70 + 1}
+
+
+@ag.state
+class Count:
+    to: int = ag.field()
+    hold: int = -1
+    n: int = 0
+    seen: Sequence[int] = ag.field(reducer=ag.append)
+    bulk: Mapping[str, Any] = ag.field(factory=dict)
+
+
+def counter():
+    async def step(state):
+        if state.n == state.hold:
+            await gate("step")
+        return {"n": state.n + 1, "seen": [state.n + 1]}
+
+    graph = ag.Graph(Count).add_node("step", step).add_edge(ag.START, "step")
+    graph.add_conditional_edges("step", lambda s: "step" if s.n < s.to else ag.END, ["step", ag.END])
+    return graph.compile(name="counter")
+
+
+def wide():
+    async def one(state):
+        await trio.sleep(0.1)
+        return {"total": 1}
+
+    graph = ag.Graph(reducer=ag.add).add_node("one", one)
+    graph.add_conditional_edges(ag.START, lambda s: [ag.Send("one", n) for n in range(10_000)], ["one"])
+    return graph.compile(name="wide")
+
+
+def nested():
+    inner = single("inner", lambda state: None, called="leaf")
+    middle = ag.Graph().add_node("deep", inner).add_node("hold", partial(_hold, "hold"))
+    middle.add_edge(ag.START, "deep").add_edge("deep", "hold")
+    graph = ag.Graph().add_node("draft", idle).add_node("team", middle.compile()).add_node("judge", idle)
+    graph.add_edge(ag.START, "draft").add_edge("draft", "team").add_edge("team", "judge").add_edge("draft", "judge")
+    graph.add_conditional_edges("judge", lambda s: "good", {"again": "draft", "good": ag.END})
+    return graph.compile(name="nested")
+
+
+async def _hold(name, state):
+    await gate(name)
+
+
+APPS = [research(), counter(), wide(), nested(), single("ask", ask), single("fragile", fragile, called=MARKUP)]
+
+
+async def main(port, store, token=None, prefix=None):
+    async with trio.open_nursery() as nursery:
+        if prefix is None:
+            url = await nursery.start(partial(serve, APPS, port=int(port), store=store, drain=0))
+        else:
+            server, config = create_app(APPS, store=store, token=token), hypercorn.Config()
+            config.bind = [f"127.0.0.1:{port}"]
+            site = Starlette(routes=[Mount(prefix, server)], lifespan=server.lifespan)
+            url = (await nursery.start(hypercorn.trio.serve, site, config))[0] + prefix
+        print(url, flush=True)
+
+
+if __name__ == "__main__":
+    trio.run(main, *sys.argv[1:])
