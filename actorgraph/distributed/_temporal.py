@@ -61,7 +61,7 @@ class ThreadWorkflow:
         )
         await workflow.wait_condition(lambda: hosting.done() or workflow.info().is_continue_as_new_suggested())
         length = workflow.info().get_current_history_length()
-        # Each workflow task replays the history, so it is kept short. If a long run gets so many requests that it
+        # Another worker must replay the history, so it is kept short. If a long run gets so many requests that it
         # fills even so, the run is handed over as after a drain.
         if not hosting.done() or (self._woken and length > _SHORT_HISTORY):
             workflow.continue_as_new(thread)

@@ -104,8 +104,8 @@ class _Shift:
             workflows=[ThreadWorkflow],
             activities=[self._activity],
             max_concurrent_activities=max_runs,
-            # A cached workflow would wait for its dead worker, and replaying a few events costs little.
-            max_cached_workflows=0,
+            # How long a workflow waits for the worker that has it cached, which may be dead.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
             disable_eager_activity_execution=True,
             max_heartbeat_throttle_interval=timedelta(seconds=self._heartbeat / _BEATS),
             graceful_shutdown_timeout=timedelta(seconds=min(drain, 10**7)),

@@ -94,10 +94,10 @@ async def test_a_paused_thread_holds_no_worker_and_no_workflow(fleet, nursery):
         await aio.to_asyncio((await workflow_of(fleet, "c")).result)
 
 
-async def test_only_a_bare_resume_releases_a_breakpoint(client):
-    assert (await run(client, gated)).state.n == 0
-    assert (await run(client, gated, ag.Resume({}))).state.n == 0
-    assert (await run(client, gated, ag.Resume())).state.n == 1
+async def test_each_resume_releases_one_breakpoint(client):
+    for n, input in enumerate([{}, ag.Resume(), ag.Resume()]):
+        result = await run(client, gated, input)
+        assert (result.status, result.state.n) == ("paused", n)
 
 
 async def test_an_answer_reaches_a_live_run_and_only_one_of_several_counts(client, fleet):
