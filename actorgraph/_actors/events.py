@@ -141,4 +141,8 @@ class Gap(Event):
 
 def describe(error: BaseException | None) -> str | None:
     """An error as one piece of text, with no traceback."""
+    if isinstance(error, BaseExceptionGroup):
+        # A node's own nursery wraps even one error, and the group's message says nothing of it.
+        more = len(error.exceptions) - 1
+        return f"{describe(error.exceptions[0])}{f' (and {more} more)' if more else ''}"
     return None if error is None else f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -25,8 +25,8 @@ class Feed:
     """Publishing never waits. Publishers apply back-pressure around it, with `reserve` and `relieve`.
 
     `state` and `seq` are those of the newest published change. The last `replay` events, and apart from them
-    the last `replay` changes, are kept for `since=`. `width` counts the turns in hand. A feed with a `parent`
-    passes everything on to it.
+    the last `replay` changes, are kept for `since=`. `width` counts the turns in hand, and `held` says that
+    publishers may be waiting for room. A feed with a `parent` passes everything on to it.
     """
 
     def __init__(self, state: Any, seq: int, replay: int, parent: "Feed | None" = None) -> None:
@@ -41,7 +41,7 @@ class Feed:
         self.blocking: list[Subscription[Any]] = []
         self.wants_events = self.wants_changes = bool(replay) or parent is not None
         self.width = 0
-        self.pressed = False
+        self.held = self.pressed = False
         self.resting = False
         self.error: BaseException | None = None
         self.error_seen = False
@@ -88,12 +88,18 @@ class Feed:
             self.error_seen = True
             raise self.error
 
+    def try_reserve(self) -> bool:
+        """As `reserve`, if that would not wait."""
+        if (self.held and self._room) or self._free() <= 0:
+            return False
+        self._reserved += 1
+        return True
+
     async def reserve(self) -> None:
         """Wait for room for one event with every `"block"` subscriber, and hold it until `release`."""
-        if self._room or self._free() <= 0:
+        if not self.try_reserve():
+            self.held = True
             await self._room.park()
-        else:
-            self._reserved += 1
 
     def unblock(self) -> None:
         """The caller's block is over. A `"block"` subscriber that has stopped reading must not hold the run up."""
@@ -104,11 +110,13 @@ class Feed:
 
     def release(self) -> None:
         self._reserved -= 1
-        self.admit()
+        if self.held:
+            self.admit()
 
     def admit(self) -> None:
         if self._room and (free := self._free()) > 0:
             self._reserved += len(self._room.unpark(count=free))
+        self.held = bool(self._room)
 
     def _free(self) -> int:
         if not self.blocking:

@@ -74,7 +74,7 @@ class Keeper:
     @trio.lowlevel.enable_ki_protection
     async def serve(self) -> None:
         """Serve until told to close. Cancellation does not reach it, so a write is never left in doubt."""
-        run = self._run
+        run, mailbox = self._run, self.mailbox
         try:
             with trio.CancelScope(shield=True):
                 while not self._closed:
@@ -84,10 +84,11 @@ class Keeper:
                     self._end_batch()
                     if run.feed.pressed:
                         await run.feed.relieve()
-                    if not (run.root.works or self.mailbox.messages or run.root.stopped):
+                    if not (run.root.works or mailbox.messages or run.root.stopped):
                         await run.on_idle()
-                    if not self._closed:
-                        self._batch = await self.mailbox.drain(math.inf if run.writer is None else run.writer.deadline)
+                    if not (mailbox.messages or self._closed):
+                        await mailbox.wait(math.inf if run.writer is None else run.writer.deadline)
+                    self._batch, mailbox.messages = mailbox.messages, []
                 await run.close()
         finally:
             self._closed = True
@@ -198,9 +199,17 @@ class Keeper:
             before, scope.state, scope.seq = scope.state, decision.state, decision.seq
             observed = feed.wants_changes if scope.owner is None else feed.wants_events
             if observed or work is None or scope.middleware:
-                where = {"id": feed.last_id + 1, "node": node} if work is None else work.where()
                 change = Change(
-                    **where, seq=scope.seq, before=before, after=scope.state, update=write.update, effect=write.effect
+                    id=feed.last_id + 1,
+                    node=node,
+                    path=scope.path,
+                    turn=None if work is None else work.label,
+                    attempt=None if work is None else work.attempt,
+                    seq=scope.seq,
+                    before=before,
+                    after=scope.state,
+                    update=write.update,
+                    effect=write.effect,
                 )
                 feed.publish(change)
                 for middleware, owner in scope.middleware:

@@ -1,10 +1,12 @@
 """The keeper's mailbox, and the replies that callers wait for."""
 
 import math
+from collections.abc import Awaitable
 from typing import Generic, TypeVar
 
 import trio
-from trio.lowlevel import Abort, Task, current_task, reschedule, wait_task_rescheduled
+
+from actorgraph._actors.sleepers import Sleepers
 
 T = TypeVar("T")
 
@@ -20,30 +22,21 @@ class Mailbox(Generic[T]):
 
     def __init__(self) -> None:
         self.messages: list[T] = []
-        self._reader: Task | None = None
+        self._reader = Sleepers()
 
     @trio.lowlevel.enable_ki_protection
     def post(self, message: T) -> None:
         self.messages.append(message)
-        if self._reader is not None:
-            reschedule(self._reader)
-            self._reader = None
+        if self._reader:
+            self._reader.wake_one()
 
-    async def drain(self, deadline: float = math.inf) -> list[T]:
-        """Wait for messages. The batch is empty only if the deadline passed."""
-        if not self.messages:
-            self._reader = current_task()
-            if deadline == math.inf:
-                await wait_task_rescheduled(self._abort)
-            else:
-                with trio.move_on_at(deadline):
-                    await wait_task_rescheduled(self._abort)
-        batch, self.messages = self.messages, []
-        return batch
+    def wait(self, deadline: float) -> Awaitable[object]:
+        """Wait for the next message, or until the deadline."""
+        return self._reader.sleep() if deadline == math.inf else self._wait_until(deadline)
 
-    def _abort(self, _: object) -> Abort:
-        self._reader = None
-        return Abort.SUCCEEDED
+    async def _wait_until(self, deadline: float) -> None:
+        with trio.move_on_at(deadline):
+            await self._reader.sleep()
 
 
 class Reply(Generic[T]):

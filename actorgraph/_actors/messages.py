@@ -32,6 +32,9 @@ class Parked:
     """A subgraph has nothing left that can move."""
 
 
+Ending = Outcome | RunError | Ask | Parked
+
+
 class Work:
     """A turn, from its delivery to a node actor until the keeper settles it.
 
@@ -39,7 +42,7 @@ class Work:
     if it was cancelled. Defaults live on the class, so that a turn pays only for what it sets.
     """
 
-    end: Outcome | RunError | Ask | Parked | None = None
+    end: Ending | None = None
     attempt = 0
     seen = 0
     started = 0.0
@@ -62,6 +65,11 @@ class Work:
     def address(self) -> Address:
         return (*self.scope.core.ledger.address, self.turn.id)
 
+    @property
+    def label(self) -> str:
+        """The `turn` of its events."""
+        return f"{self.scope.turn_prefix}{self.turn.id}"
+
     def is_outstanding(self) -> bool:
         """False once the turn, or a subgraph turn around it, has been voided."""
         scope = self.scope
@@ -74,7 +82,7 @@ class Work:
             "id": scope.run.feed.last_id + 1,
             "node": self.turn.node,
             "path": scope.path,
-            "turn": scope.turn_prefix + str(self.turn.id),
+            "turn": self.label,
             "attempt": self.attempt,
         }
 

@@ -8,7 +8,7 @@ import trio
 
 from actorgraph._actors import logs
 from actorgraph._actors.actor import Instance
-from actorgraph._actors.messages import Work
+from actorgraph._actors.messages import Ending, Work
 from actorgraph._actors.program import ActorFactory, Node
 from actorgraph._actors.turn import take_turn
 
@@ -99,34 +99,24 @@ class NodeActor:
             self._forget_letter(work)
         work.started = run.clock()
         try:
-            if scope.stopped:
-                return
-            if work.cancel_scope is None:
-                await self._take(work)
-            elif not work.cancel_scope.cancel_called:
-                with work.cancel_scope:
-                    await self._take(work)
+            end = None if scope.stopped else await (take_turn(work) if work.cancel_scope is None else _race(work))
+            work.ended = run.clock()
+            if isinstance(end, Exception):
+                work.end = end
+            elif end is not None:
+                if run.feed.blocking:
+                    if not run.feed.try_reserve():
+                        await run.feed.reserve()
+                    work.reserved = True
+                # A thread cannot be interrupted, so a `def` node may return after it was cancelled.
+                work.end = None if scope.is_cancelled() else end
         except BaseException:
             # The scope is being torn down from outside. Unless it says so first, the keeper takes it for idle.
             scope.stop()
+            work.ended = work.ended or run.clock()
             raise
         finally:
-            work.ended = work.ended or run.clock()
             run.keeper.mailbox.post(work)
-
-    async def _take(self, work: Work) -> None:
-        run = self.scope.run
-        end = await take_turn(work)
-        work.ended = run.clock()
-        if isinstance(end, Exception):
-            work.end = end
-            return
-        if run.feed.blocking:
-            await run.feed.reserve()
-            work.reserved = True
-        # A thread cannot be interrupted, so a `def` node may return after it was cancelled.
-        if not self.scope.is_cancelled():
-            work.end = end
 
     async def stop(self) -> None:
         """Stop the `Actor`, if one has started. The next turn makes a new one."""
@@ -166,3 +156,12 @@ class NodeActor:
     def _admit(self) -> None:
         if self._room is not None:
             self._promised += len(self._room.unpark())
+
+
+async def _race(work: Work) -> Ending | None:
+    """A turn that a `join="first"` node may cancel."""
+    assert work.cancel_scope is not None
+    with work.cancel_scope:
+        if not work.cancel_scope.cancel_called:
+            return await take_turn(work)
+    return None

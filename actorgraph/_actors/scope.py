@@ -5,7 +5,7 @@ from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
 
 import trio
-from trio.lowlevel import Abort, Task, current_task, reschedule, wait_task_rescheduled
+from trio.lowlevel import Task, current_task
 
 from actorgraph._actors.events import RunStatus, describe
 from actorgraph._actors.groups import ungrouped
@@ -13,6 +13,7 @@ from actorgraph._actors.messages import Work
 from actorgraph._actors.middleware import Middleware, RunInfo
 from actorgraph._actors.node import NodeActor
 from actorgraph._actors.program import Program
+from actorgraph._actors.sleepers import Sleepers
 from actorgraph._core.core import Core, Decision
 from actorgraph._core.ledger import Turn
 from actorgraph._core.order import digest
@@ -54,9 +55,9 @@ class Scope:
         inherited = [id(middleware) for middleware, _ in self.middleware]
         self.middleware += [(m, self) for m in program.middleware if id(m) not in inherited]
         self._started: list[Middleware] = []
-        self._idle: list[Task] = []
+        self._idle = Sleepers()
         self._next: dict[Task, NodeActor] = {}
-        self._over = trio.Event()
+        self._host = Sleepers()
 
     def inside(self, owner: Work, program: Program, core: Core) -> "Scope":
         return Scope(self.run, program, core, owner)
@@ -73,7 +74,7 @@ class Scope:
                         if first is not None:
                             self.dispatch(first)
                             self.stop_if_idle()
-                        await self._over.wait()
+                        await (trio.lowlevel.checkpoint() if self.stopped else self._host.sleep())
                     finally:
                         # Cancellation does not reach the keeper, which must start no turn in a closing nursery.
                         self.stop()
@@ -123,10 +124,9 @@ class Scope:
     def employ(self, actor: NodeActor, context: Context) -> None:
         """Have a task serve `actor`, in a copy of `context` so that turns leak nothing to each other."""
         if self._idle:
-            task = self._idle.pop()
+            task = self._idle.wake_one()
             task.context = context.copy()
             self._next[task] = actor
-            reschedule(task)
         else:
             context.run(self._spawn, actor)
 
@@ -136,19 +136,13 @@ class Scope:
 
     async def _work(self, actor: NodeActor | None) -> None:
         task = current_task()
-
-        def abort(_: object) -> Abort:
-            self._idle.remove(task)
-            return Abort.SUCCEEDED
-
         while actor is not None:
             await actor.serve(actor.arrive())
             while actor.mailbox and (work := actor.next_for(task.context)) is not None:
                 await actor.serve(work)
             if self.stopped or len(self._idle) >= _IDLE_TASKS:
                 return
-            self._idle.append(task)
-            await wait_task_rescheduled(abort)
+            await self._idle.sleep()
             actor = self._next.pop(task, None)
 
     def stop_if_idle(self) -> None:
@@ -160,9 +154,8 @@ class Scope:
         if self.stopped:
             return
         self.stopped = True
-        self._over.set()
-        while self._idle:
-            reschedule(self._idle.pop())
+        self._host.wake_all()
+        self._idle.wake_all()
         for actor in self.actors.values():
             actor.release_senders()
         if self.works and self._nursery is not None:

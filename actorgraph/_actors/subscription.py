@@ -14,6 +14,7 @@ import trio
 
 from actorgraph._actors.events import Change, Event, Gap
 from actorgraph._actors.feed import Feed
+from actorgraph._actors.sleepers import Sleepers
 from actorgraph._errors import Lagged
 
 E = TypeVar("E", bound=Event)
@@ -70,7 +71,7 @@ class Subscription(Generic[E]):
         self._fetch: Callable[[], Awaitable[list[Change]]] | None = None
         self._merged: Change | None = None
         self._gap: Gap | None = None
-        self._readers = trio.lowlevel.ParkingLot()
+        self._readers = Sleepers()
         self._reads = self._burst = self._credit = 0
         self._behind_since: float | None = None
         self._entered = self._demoted = self._reading = self._lagged = self._closed = False
@@ -106,7 +107,8 @@ class Subscription(Generic[E]):
         return self
 
     async def __anext__(self) -> E:
-        await trio.lowlevel.checkpoint_if_cancelled()
+        if self._items or self._past or self._closed or self._lagged or self._feed.resting:
+            await trio.lowlevel.checkpoint_if_cancelled()
         if self._credit and len(self._items) > self._buffer:
             self._keep_credit()
         self._reading = True
@@ -125,7 +127,7 @@ class Subscription(Generic[E]):
             if self._feed.resting:
                 self._feed.raise_error()
                 raise StopAsyncIteration
-            await self._readers.park()
+            await self._readers.sleep()
         item: E = self._past.popleft() if self._past else self._take()
         return item
 
@@ -139,7 +141,7 @@ class Subscription(Generic[E]):
             return merged if gap or not _is_main(self._items[0]) else _merge(merged, self._items.popleft())
         self._reads += 1
         item = self._items.popleft()
-        if self._overflow == "block":
+        if self._feed.held:
             self._feed.admit()
         return item
 
@@ -156,7 +158,7 @@ class Subscription(Generic[E]):
             elif self._overflow == "latest":
                 self._shed(self._items.popleft())
         if self._readers:
-            self._readers.unpark_all()
+            self._readers.wake_all()
 
     def _shed(self, oldest: Any) -> None:
         if _is_main(oldest):
@@ -173,7 +175,7 @@ class Subscription(Generic[E]):
         return any(path[: len(field)] == field[: len(path)] for path in edited for field in self._fields)
 
     def _wake(self) -> None:
-        self._readers.unpark_all()
+        self._readers.wake_all()
 
     def _stop_blocking(self) -> None:
         # One that another task has entered is in use, and will be closed when that task is done with it.

@@ -14,7 +14,7 @@ import trio
 from actorgraph._actors import logs
 from actorgraph._actors.context import context_of
 from actorgraph._actors.events import TurnStarted, describe
-from actorgraph._actors.messages import Ask, Parked, Work
+from actorgraph._actors.messages import Ending, Parked, Work
 from actorgraph._actors.program import Function, Subgraph, backoff
 from actorgraph._actors.questions import BREAKPOINT, Pause
 from actorgraph._actors.subgraph import HandedBack, reassembled, run_subgraph
@@ -30,7 +30,7 @@ class _TurnTimeout(TimeoutError, trio.TooSlowError):
     """Both of the types that users test a timeout for."""
 
 
-async def take_turn(work: Work) -> Outcome | RunError | Ask | Parked:
+async def take_turn(work: Work) -> Ending:
     """Run a turn to its end. Only cancellation and the like escape."""
     node = work.actor.node
     work.attempt = 1

@@ -1,6 +1,6 @@
 """What a caller holds while a run goes on."""
 
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import Any, Generic, Self, Unpack
 
 from actorgraph._actors.events import Change, Event, S
@@ -98,8 +98,8 @@ class Stream(Generic[S]):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Change[S]:
-        return await self._changes.__anext__()
+    def __anext__(self) -> Coroutine[Any, Any, Change[S]]:
+        return self._changes.__anext__()
 
     @property
     def result(self) -> Result[S]:

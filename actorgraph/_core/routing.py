@@ -1,7 +1,7 @@
 """Where a commit leads: edges, routers and `goto`, turned into routes."""
 
 import reprlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from actorgraph._core.commands import Outcome, Send
@@ -30,13 +30,14 @@ def route(plan: Plan, node: str, laps: Laps, state: Any, outcome: Outcome, nesti
     return routes, result
 
 
-def _targets(vertex: Vertex, state: Any, outcome: Outcome) -> list[str | Send]:
+def _targets(vertex: Vertex, state: Any, outcome: Outcome) -> Sequence[str | Send]:
     if outcome.goto is not None:
         return _go_to(vertex, outcome.goto)
-    targets: list[str | Send] = [*vertex.edges]
+    targets: Sequence[str | Send] = vertex.edges
     for router in vertex.routers:
-        targets += _ask(router, vertex.name, state, outcome.value)
-    return targets or [END]
+        chosen = _ask(router, vertex.name, state, outcome.value)
+        targets = [*targets, *chosen] if targets else chosen
+    return targets or (END,)
 
 
 def _go_to(vertex: Vertex, goto: Any) -> list[str | Send]:
@@ -56,6 +57,8 @@ def _ask(router: Router, node: str, state: Any, value: Any) -> list[str | Send]:
         answer = router.fn(state, value) if router.takes_value else router.fn(state)
     except Exception as error:
         raise RoutingError(f"The router after {node!r} raised {error!r}. Nothing was committed.", node=node) from error
+    if type(answer) is str and answer in router.targets:
+        return [router.targets[answer]]
     if (answer is None or isinstance(answer, (list, tuple))) and _labelled(answer, router.targets) is None:
         if answer:
             return [_resolve(choice, router.targets, node, "router", "targets") for choice in answer]

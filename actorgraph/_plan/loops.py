@@ -47,7 +47,7 @@ class Loops:
         """The laps after one hop."""
         kept, back, zeros = self._hops[source, target]
         if back:
-            return (*laps[: kept - 1], laps[kept - 1] + 1, *zeros)
+            return (laps[0] + 1,) if kept == 1 and not zeros else (*laps[: kept - 1], laps[kept - 1] + 1, *zeros)
         return laps[:kept] + zeros
 
     def only_after(self, source: str, target: str) -> bool:

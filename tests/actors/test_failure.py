@@ -196,3 +196,15 @@ async def test_nobody_waits_for_a_keeper_that_died(autojump_clock):
                     nursery.start_soon(attempt, keeper.update, {"n": 1})
                     await trio.sleep_forever()
     assert sorted(outcomes, key=str) == [[], "refused"]
+
+
+async def test_an_error_from_a_nodes_own_nursery_is_named_in_the_message():
+    async def boom():
+        raise OSError("disk on fire")
+
+    async def node(state):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(boom)
+
+    with pytest.raises(ag.NodeError, match=r"'node' failed: OSError: disk on fire$"):
+        await ag.Graph().add_node("node", node).add_edge(ag.START, "node").compile().run({})

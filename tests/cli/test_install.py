@@ -53,7 +53,7 @@ def test_a_wheel_holds_its_data_files_and_runs_the_review(repository, folder):
     pip("wheel", "--no-deps", "--wheel-dir", "dist", repository)
     (wheel,) = (folder / "dist").iterdir()
     with zipfile.ZipFile(wheel) as archive:
-        assert {"actorgraph/py.typed", "actorgraph/server/inspector.html"} <= set(archive.namelist())
+        assert {"actorgraph/py.typed", "actorgraph/server/inspector/page.html"} <= set(archive.namelist())
     install_and_review(wheel, repository, folder)
     assert "pip install 'actorgraph[server]'" in call("venv/bin/actorgraph", "serve", "code_review.py", code=2).stderr
     assert not (folder / "actorgraph.db").exists()
