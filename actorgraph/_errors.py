@@ -12,6 +12,21 @@ class Error(Exception):
         return Exception.__new__, (type(self), *self.args), self.__dict__
 
 
+# Misuse of a call raises these three, which users catch as the built-in type or as `Error`.
+
+
+class BadValue(Error, ValueError):
+    """An argument has an unusable value."""
+
+
+class BadType(Error, TypeError):
+    """An argument is of the wrong type."""
+
+
+class BadCall(Error, RuntimeError):
+    """A call was made at the wrong time or from the wrong place."""
+
+
 class GraphError(Error):
     """A graph or a schema is declared wrongly. `problems` lists each fault with its remedy."""
 

@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from actorgraph import Change, Command, Context, Middleware, RunInfo, ValidationError, overwrite
+from actorgraph._errors import BadValue
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider
@@ -115,9 +116,9 @@ class UpdateSizeLimit(Middleware):
 
     def __init__(self, max_bytes: int, *, action: Literal["refuse", "warn"] = "refuse") -> None:
         if type(max_bytes) is not int or max_bytes < 1:
-            raise ValueError(f"max_bytes must be a whole number of at least 1, not {max_bytes!r}.")
+            raise BadValue(f"max_bytes must be a whole number of at least 1, not {max_bytes!r}.")
         if action not in ("refuse", "warn"):
-            raise ValueError(f'action must be "refuse" or "warn", not {action!r}.')
+            raise BadValue(f'action must be "refuse" or "warn", not {action!r}.')
         self._max_bytes = max_bytes
         self._action = action
 

@@ -19,7 +19,7 @@ from actorgraph._actors.questions import Pause, answer_or_pause
 from actorgraph._core.entries import Recorded
 from actorgraph._core.memos import Memo
 from actorgraph._core.order import digest
-from actorgraph._errors import ValidationError
+from actorgraph._errors import BadCall, BadType, BadValue, ValidationError
 from actorgraph._state.freeze import freeze
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Context(Generic[Deps, Input]):
         """The `Send` payload or the predecessor's value. Raises `ValueError` if several arrivals made this turn."""
         inputs = self.inputs
         if len(inputs) > 1:
-            raise ValueError(
+            raise BadValue(
                 f"{self.node!r} joined {len(inputs)} arrivals, so there is no single ctx.input. Read ctx.inputs, "
                 'or give the node join="each" for one turn per arrival.'
             )
@@ -219,7 +219,7 @@ class Context(Generic[Deps, Input]):
         if trio.lowlevel.in_trio_task():
             key, task = (_effects.get().get(self), kind, name), trio.lowlevel.current_task()
             if _runs_beside(self._callers.get(key, task), task):
-                raise RuntimeError(
+                raise BadCall(
                     f"Two tasks that run side by side in {self.node!r} both use the name {name!r}, so after a retry "
                     f"or a resume they could get each other's results. Give each its own, as in f'{name} {{item}}'."
                 )
@@ -228,7 +228,7 @@ class Context(Generic[Deps, Input]):
 
     def _slot(self, kind: str, name: str) -> str:
         if not isinstance(name, str):
-            raise TypeError(f"The first argument names the {kind} and must be a str, not {reprlib.repr(name)}.")
+            raise BadType(f"The first argument names the {kind} and must be a str, not {reprlib.repr(name)}.")
         work = self._work
         key = (_effects.get().get(self, ""), kind, name)
         # A handler goes on counting where the failed attempt stopped; a new attempt starts again.
@@ -246,7 +246,7 @@ class BlockingContext:
 
     def __init__(self, ctx: Context) -> None:
         if trio.lowlevel.in_trio_task():
-            raise RuntimeError("ctx.sync would block the event loop. In an `async def` node, await ctx.emit and so on.")
+            raise BadCall("ctx.sync would block the event loop. In an `async def` node, await ctx.emit and so on.")
         self._ctx = ctx
 
     def emit(self, data: Any, *, kind: str = "custom") -> None:
@@ -305,4 +305,4 @@ def _runs_beside(other: trio.lowlevel.Task, task: trio.lowlevel.Task) -> bool:
 
 def _require_task(call: str) -> None:
     if not trio.lowlevel.in_trio_task():
-        raise RuntimeError(f"ctx.{call} is async, and a `def` node runs in a thread. Call ctx.sync.{call} instead.")
+        raise BadCall(f"ctx.{call} is async, and a `def` node runs in a thread. Call ctx.sync.{call} instead.")

@@ -21,7 +21,7 @@ from actorgraph._actors.scope import Scope
 from actorgraph._core.core import Core, Decision
 from actorgraph._core.entries import Answered, Cleared
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import AnswerError, Error, RunEnded, RunError, StoreError, ValidationError
+from actorgraph._errors import AnswerError, BadCall, Error, RunEnded, RunError, StoreError, ValidationError
 from actorgraph._plan.plan import START
 from actorgraph._state.detach import detach
 from actorgraph._state.freeze import freeze
@@ -201,7 +201,7 @@ class Execution:
     def result(self) -> Result:
         self.feed.raise_error()
         if self._result is None:
-            raise RuntimeError("The run has no result yet. Read its changes to the end, or leave the block, first.")
+            raise BadCall("The run has no result yet. Read its changes to the end, or leave the block, first.")
         return self._result
 
     def ended(self) -> Error:

@@ -8,6 +8,7 @@ import attrs
 
 from actorgraph._actors.events import Change, RunStatus
 from actorgraph._core.commands import Command
+from actorgraph._errors import BadType
 
 if TYPE_CHECKING:
     from actorgraph._actors.context import Context
@@ -35,7 +36,7 @@ class Middleware:
         super().__init_subclass__(**kwargs)
         for hook in ("on_start", "on_commit", "on_finish"):
             if inspect.iscoroutinefunction(getattr(cls, hook)):
-                raise TypeError(
+                raise BadType(
                     f"{cls.__name__}.{hook} is async, and would never be awaited. Make it a quick `def`; "
                     "wait in around_turn, or in a subscriber."
                 )

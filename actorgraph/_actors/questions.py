@@ -12,7 +12,7 @@ import trio
 
 from actorgraph._actors.messages import Ask, Work
 from actorgraph._core.entries import Asked, Question
-from actorgraph._errors import AnswerError, Expired, ValidationError
+from actorgraph._errors import AnswerError, BadType, Expired, ValidationError
 from actorgraph._state.diff import diff
 from actorgraph._state.structure import structure
 
@@ -46,7 +46,7 @@ def answer_or_pause(
 ) -> Any:
     """Return the answer that this very question has received, or ask it."""
     if check is not None and (not callable(check) or inspect.iscoroutinefunction(check)):
-        raise TypeError(f"check takes a plain function of the answer, not {check!r}.")
+        raise BadType(f"check takes a plain function of the answer, not {check!r}.")
     memo = work.scope.core.ledger.memos.find(work.address, slot)
     if memo is not None and not diff(memo.payload, payload):
         if memo.expired:
@@ -90,5 +90,5 @@ def _deadline(expires: Any) -> float | None:
         return expires.timestamp()
     seconds = expires.total_seconds() if isinstance(expires, timedelta) else expires
     if type(seconds) not in (int, float) or not math.isfinite(seconds):
-        raise TypeError(f"expires takes seconds, a timedelta or a datetime with a time zone, not {expires!r}.")
+        raise BadType(f"expires takes seconds, a timedelta or a datetime with a time zone, not {expires!r}.")
     return asked_at + float(seconds)

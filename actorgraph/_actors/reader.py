@@ -11,7 +11,7 @@ from actorgraph._actors.events import Change
 from actorgraph._actors.writer import BIG_BYTES, Place
 from actorgraph._core.entries import Step
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import StoreError, ThreadNotFound
+from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.cut import Cut
 from actorgraph._journal.records import (
@@ -72,7 +72,7 @@ class View:
         while assembler.position < self.head.end and not cut.reached:
             await _decode(await self.page(assembler), cut.take)
         if cut.seq < at:
-            raise ValueError(f"{at} is no seq of this thread, whose last commit is {cut.seq}.")
+            raise BadValue(f"{at} is no seq of this thread, whose last commit is {cut.seq}.")
         return cut.lines, cut.reached
 
     async def page(self, assembler: Assembler) -> list[Line]:
@@ -108,7 +108,7 @@ class View:
         floor = self.summary.floor
         if type(seq) is not int or seq < floor:
             reason = ", as the commits before it were pruned" if floor else ""
-            raise ValueError(f"{seq!r} is no seq of this thread. Give a whole number from {floor}{reason}.")
+            raise BadValue(f"{seq!r} is no seq of this thread. Give a whole number from {floor}{reason}.")
         return seq
 
 

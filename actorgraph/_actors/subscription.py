@@ -15,7 +15,7 @@ import trio
 from actorgraph._actors.events import Change, Event, Gap
 from actorgraph._actors.feed import Feed
 from actorgraph._actors.sleepers import Sleepers
-from actorgraph._errors import Lagged
+from actorgraph._errors import BadValue, Lagged
 
 E = TypeVar("E", bound=Event)
 
@@ -57,11 +57,11 @@ class Subscription(Generic[E]):
         since: int | None = None,
     ) -> None:
         if overflow not in ("error", "block", "latest"):
-            raise ValueError(f'overflow must be "error", "block" or "latest", not {overflow!r}.')
+            raise BadValue(f'overflow must be "error", "block" or "latest", not {overflow!r}.')
         if buffer is None:
             buffer = 1 if overflow == "latest" and not all_events else BUFFER
         if type(buffer) is not int or buffer < 1:
-            raise ValueError(f"buffer must be a whole number of at least 1, not {buffer!r}.")
+            raise BadValue(f"buffer must be a whole number of at least 1, not {buffer!r}.")
         self.state: Any = feed.state
         self._feed, self._all_events, self._buffer, self._overflow = feed, all_events, buffer, overflow
         self._fields = None if fields is None else [path for name in names(fields) for path in _field_paths(name)]
@@ -225,7 +225,7 @@ class Subscription(Generic[E]):
         newest = feed.last_id if self._all_events else feed.seq
         if type(since) is not int or not 0 <= since <= newest:
             counter = "an event id" if self._all_events else "a seq"
-            raise ValueError(f"since must be {counter} from 0 to {newest}, not {since!r}.")
+            raise BadValue(f"since must be {counter} from 0 to {newest}, not {since!r}.")
         kept = list(feed.events if self._all_events else feed.changes)
         missing = newest - since - len(kept)
         if missing <= 0:

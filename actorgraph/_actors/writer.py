@@ -12,7 +12,7 @@ import trio
 
 from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, Step, Voided
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import StoreError, ValidationError
+from actorgraph._errors import BadValue, StoreError, ValidationError
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Encoder
@@ -47,7 +47,7 @@ class Every:
         commits_fit = self.commits is None or (type(self.commits) is int and self.commits >= 1)
         seconds_fit = self.seconds is None or (type(self.seconds) in (int, float) and self.seconds > 0)
         if not (commits_fit and seconds_fit) or (self.commits, self.seconds) == (None, None):
-            raise ValueError(f"{self!r} needs commits (a whole number, at least 1), seconds (above 0), or both.")
+            raise BadValue(f"{self!r} needs commits (a whole number, at least 1), seconds (above 0), or both.")
 
 
 @attrs.frozen

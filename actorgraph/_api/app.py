@@ -14,7 +14,7 @@ from actorgraph._actors.program import Program, Subgraph
 from actorgraph._actors.report import Result
 from actorgraph._api.handles import Keeper, Run, Stream
 from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, driving, first_ledger
-from actorgraph._errors import GraphError
+from actorgraph._errors import BadType, GraphError
 from actorgraph._plan import draw
 from actorgraph._plan.loops import Loops
 from actorgraph._plan.plan import START, Plan, Vertex
@@ -74,7 +74,7 @@ class App(Runner[S]):
         from actorgraph._api.thread import Thread
 
         if not isinstance(store, Store):
-            raise TypeError(f"A thread needs what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")
+            raise BadType(f"A thread needs what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")
         return Thread(store._place(check_thread_id(id)), self._program, self._blueprint, save)
 
     def using(self, *middleware: Middleware) -> "App[S]":
@@ -101,7 +101,7 @@ class App(Runner[S]):
 
     async def _prepare(self, input: Any, settings: Settings, options: Mapping[str, Any]) -> Execution:
         if isinstance(input, Resume):
-            raise TypeError("Only a thread can be resumed. Run the graph with app.thread(id, store).")
+            raise BadType("Only a thread can be resumed. Run the graph with app.thread(id, store).")
         execution = Execution(self._program, first_ledger(self._program, input), settings)
         execution.begin(None)
         return execution

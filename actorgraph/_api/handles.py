@@ -7,7 +7,7 @@ from actorgraph._actors.events import Change, Event, S
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.report import Result, Statistics
 from actorgraph._actors.subscription import SubscribeOptions, Subscription, names
-from actorgraph._errors import suggest
+from actorgraph._errors import BadType, BadValue, suggest
 from actorgraph._state.schema import Schema
 
 
@@ -30,7 +30,7 @@ class Keeper(Generic[S]):
         the call is cancelled, the update is applied whole or not at all.
         """
         if not isinstance(node, str):
-            raise TypeError(f"node names the writer and must be a str, not {node!r}.")
+            raise BadType(f"node names the writer and must be a str, not {node!r}.")
         return await self._execution.update(update, node)
 
     def subscribe(self, **options: Unpack[SubscribeOptions]) -> Subscription[Change[S]]:
@@ -115,12 +115,12 @@ def checked_fields(schema: Schema, options: SubscribeOptions) -> SubscribeOption
     fields = names(given)
     for dotted in fields:
         if not isinstance(dotted, str):
-            raise TypeError(f"fields takes names, dotted for channels, not {dotted!r}.")
+            raise BadType(f"fields takes names, dotted for channels, not {dotted!r}.")
         level: Schema | None = schema
         for name in dotted.split("."):
             if level is None or level.fields is None:
                 break
             if name not in level.fields:
-                raise ValueError(f"{level.name} has no field {name!r} to watch.{suggest(name, level.fields)}")
+                raise BadValue(f"{level.name} has no field {name!r} to watch.{suggest(name, level.fields)}")
             level = level.fields[name].channel
     return {**options, "fields": fields}

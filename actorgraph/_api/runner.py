@@ -16,7 +16,7 @@ from actorgraph._actors.report import Result
 from actorgraph._api.handles import Run, Stream
 from actorgraph._api.options import is_count
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import ValidationError, suggest
+from actorgraph._errors import BadType, BadValue, ValidationError, suggest
 from actorgraph._plan.plan import START
 from actorgraph._state.freeze import freeze
 
@@ -77,14 +77,14 @@ class Runner(ABC, Generic[S]):
         self, options: Mapping[str, Any], keep_alive: bool = False, replay: int = 0, *, open: bool = False
     ) -> Settings:
         for name in options.keys() - self._option_names:
-            raise TypeError(f"A run has no option {name!r}.{suggest(name, self._option_names)}")
+            raise BadType(f"A run has no option {name!r}.{suggest(name, self._option_names)}")
         limits = {"max_steps": 10_000, "max_pending": 1_000_000, "report_size": 1_000 if keep_alive else 10_000}
         for name in limits.keys() & options.keys():
             if not is_count(options[name]):
-                raise ValueError(f"{name} must be a whole number of at least 1, not {options[name]!r}.")
+                raise BadValue(f"{name} must be a whole number of at least 1, not {options[name]!r}.")
             limits[name] = options[name]
         if type(replay) is not int or replay < 0:
-            raise ValueError(f"replay must be a whole number, 0 or more, not {replay!r}.")
+            raise BadValue(f"replay must be a whole number, 0 or more, not {replay!r}.")
         return Settings(
             metadata=frozen_metadata(options.get("metadata")),
             deps=options.get("deps"),
@@ -107,7 +107,7 @@ def first_ledger(program: Program, input: Any) -> Ledger:
 
 def frozen_metadata(metadata: Any) -> Mapping[str, Any]:
     if metadata is not None and not (isinstance(metadata, Mapping) and all(isinstance(key, str) for key in metadata)):
-        raise TypeError(f"metadata must be a mapping with string keys, not {metadata!r}.")
+        raise BadType(f"metadata must be a mapping with string keys, not {metadata!r}.")
     frozen: Mapping[str, Any] = freeze(dict(metadata or {}), ("metadata",))
     return frozen
 

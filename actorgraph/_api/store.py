@@ -13,11 +13,11 @@ from actorgraph._api.options import is_count, is_number
 from actorgraph._api.runner import frozen_metadata
 from actorgraph._api.stored import StoredThread, ThreadInfo, check_thread_id, info_of, writing
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import StoreError, ThreadNotFound
+from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.records import ThreadStatus, unpack_summary
 from actorgraph._state.schema import schema_for, schema_of
-from actorgraph.stores import Backend, open_backend
+from actorgraph.stores import Backend, Head, open_backend
 
 S = TypeVar("S")
 
@@ -48,12 +48,13 @@ class Store:
     ) -> list[ThreadInfo]:
         """The threads that match every filter, by id: at most `limit` of them, from the one that follows `after`.
 
-        `metadata` matches a thread that has at least these entries.
+        `metadata` matches a thread that has at least these entries. One whose summary is unreadable is listed as
+        failed, with the reason and no graph.
         """
         if status is not None and status not in get_args(ThreadStatus):
-            raise ValueError(f"status must be one of {get_args(ThreadStatus)}, not {status!r}.")
+            raise BadValue(f"status must be one of {get_args(ThreadStatus)}, not {status!r}.")
         if limit is not None and not is_count(limit):
-            raise ValueError(f"limit must be a whole number of at least 1, not {limit!r}.")
+            raise BadValue(f"limit must be a whole number of at least 1, not {limit!r}.")
 
         def wanted(info: ThreadInfo) -> bool:
             return not info.id.startswith(_SAVED) and status in (None, info.status) and graph in (None, info.graph)
@@ -103,16 +104,21 @@ class Store:
         found: list[ThreadInfo] = []
         while heads := await self._backend.heads(after, _PAGE):
             for head in (head for head in heads if head.summary):
-                try:
-                    info = info_of(head, unpack_summary(head.summary))
-                except StoreError as error:
-                    raise StoreError(f"{head.thread!r}: {error}") from error
+                info = _listed(head)
                 if wanted(info) and all(key in info.metadata and info.metadata[key] == v for key, v in entries):
                     found.append(info)
                 if len(found) >= limit:
                     return found
             after = heads[-1].thread
         return found
+
+
+def _listed(head: Head) -> ThreadInfo:
+    """One damaged thread must not hide the others, or keep them from being recovered."""
+    try:
+        return info_of(head, unpack_summary(head.summary))
+    except StoreError as error:
+        return ThreadInfo(id=head.thread, graph="", status="failed", metadata={}, error=str(error), updated=0.0)
 
 
 @asynccontextmanager
@@ -124,9 +130,9 @@ async def open_store(
     A dead writer's hold on a thread lapses after `lease` seconds. Raises `StoreError` if the store cannot be opened.
     """
     if not is_number(lease, 0) or not 0 < lease < math.inf:
-        raise ValueError(f"lease must be a number of seconds above 0, not {lease!r}.")
+        raise BadValue(f"lease must be a number of seconds above 0, not {lease!r}.")
     if not is_count(max_update_bytes):
-        raise ValueError(f"max_update_bytes must be a whole number of at least 1, not {max_update_bytes!r}.")
+        raise BadValue(f"max_update_bytes must be a whole number of at least 1, not {max_update_bytes!r}.")
     async with AsyncExitStack() as stack:
         own: Any = url
         backend = own if hasattr(own, "acquire") else await stack.enter_async_context(open_backend(own))

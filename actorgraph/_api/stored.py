@@ -14,7 +14,7 @@ from actorgraph._actors.groups import ungrouped
 from actorgraph._actors.reader import Changes, View, look, read_unleased
 from actorgraph._actors.writer import Pen, Place, new_summary
 from actorgraph._core.entries import Question
-from actorgraph._errors import Lagged, StoreError, ThreadNotFound
+from actorgraph._errors import BadType, BadValue, Lagged, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder
@@ -66,9 +66,9 @@ def metadata_of(summary: Summary, *, plain: bool = True) -> Mapping[str, Any]:
 
 def check_thread_id(id: object) -> str:
     if not isinstance(id, str):
-        raise TypeError(f"A thread id is a str, not {id!r}.")
+        raise BadType(f"A thread id is a str, not {id!r}.")
     if not 0 < len(id) <= 512 or any(c < " " or "\ud800" <= c <= "\udfff" for c in id):
-        raise ValueError(f"{id[:40]!r} cannot be a thread id. Give 1 to 512 characters, with no control characters.")
+        raise BadValue(f"{id[:40]!r} cannot be a thread id. Give 1 to 512 characters, with no control characters.")
     return id
 
 
@@ -152,7 +152,7 @@ class StoredThread(Generic[S]):
     async def history(self, *, since: int = 0, limit: int | None = None) -> list[Change[S]]:
         """The changes after the commit `since`, oldest first, at most `limit` of them. Pruned ones are left out."""
         if type(since) is not int or since < 0 or not (limit is None or (type(limit) is int and limit >= 0)):
-            raise ValueError(f"since and limit must be whole numbers, 0 or more, not {since!r} and {limit!r}.")
+            raise BadValue(f"since and limit must be whole numbers, 0 or more, not {since!r} and {limit!r}.")
 
         async def read(view: View) -> list[Change[S]]:
             changes = await view.changes(self._blueprint, max(since, view.summary.floor), limit)
@@ -166,7 +166,7 @@ class StoredThread(Generic[S]):
     def follow(self, *, since: int | None = None) -> "Follower[S]":
         """Each stored change after the commit `since`, or from now, whichever process writes it."""
         if not (since is None or (type(since) is int and since >= 0)):
-            raise ValueError(f"since must be a whole number, 0 or more, not {since!r}.")
+            raise BadValue(f"since must be a whole number, 0 or more, not {since!r}.")
         return Follower(self._place, self._blueprint, since)
 
     async def fork(self, id: str, *, at: int | None = None) -> Self:
@@ -188,7 +188,7 @@ class StoredThread(Generic[S]):
         Space is freed up to the last snapshot before those changes.
         """
         if type(keep) is not int or keep < 0:
-            raise ValueError(f"keep must be a whole number, 0 or more, not {keep!r}.")
+            raise BadValue(f"keep must be a whole number, 0 or more, not {keep!r}.")
         async with writing(self._place) as pen:
             seq = await self._before_pruning(pen)
             view = await look(self._place)

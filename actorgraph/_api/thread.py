@@ -18,7 +18,7 @@ from actorgraph._api.stored import StoredThread, metadata_of, renewing, take_pen
 from actorgraph._core.core import Core
 from actorgraph._core.entries import Cleared
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import Lagged, ThreadUnfinished, ValidationError
+from actorgraph._errors import BadType, BadValue, Lagged, ThreadUnfinished, ValidationError
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.fit import require_fit, require_known
 from actorgraph._journal.pieces import Lost
@@ -70,7 +70,7 @@ class Thread(StoredThread[S], Runner[S]):
     async def update(self, update: Mapping[str, Any], *, node: str = "outside") -> Change[S]:
         """Commit an update between runs. The status and the outstanding work stay as they are."""
         if not isinstance(node, str):
-            raise TypeError(f"node names the writer and must be a str, not {node!r}.")
+            raise BadType(f"node names the writer and must be a str, not {node!r}.")
         async with writing(self._place) as pen:
             writer, ledger = await self._open(pen, None)
             before = ledger.state
@@ -95,7 +95,7 @@ class Thread(StoredThread[S], Runner[S]):
     async def _prepare(self, input: Any, settings: Settings, options: Mapping[str, Any]) -> Execution:
         every = _checked_policy(options.get("save", self._save))
         if isinstance(input, Resume) and options.get("discard"):
-            raise ValueError("discard=True voids the work that Resume goes on with. Give new input, or drop discard.")
+            raise BadValue("discard=True voids the work that Resume goes on with. Give new input, or drop discard.")
         pen = await take_pen(self._place)
         try:
             if pen.summary is None and not isinstance(input, Resume):
@@ -204,11 +204,11 @@ def _is_unfinished(summary: Summary) -> bool:
 
 def _checked_policy(save: object) -> Every | None:
     if save is not None and not isinstance(save, Every):
-        raise TypeError(f"save takes ag.Every(commits=, seconds=), or None to save every commit, not {save!r}.")
+        raise BadType(f"save takes ag.Every(commits=, seconds=), or None to save every commit, not {save!r}.")
     return save
 
 
 def _checked_answers(answers: object) -> Mapping[str, Any]:
     if answers is not None and not isinstance(answers, Mapping):
-        raise TypeError("answers maps question ids to values, as in {result.interrupts[0].id: True}.")
+        raise BadType("answers maps question ids to values, as in {result.interrupts[0].id: True}.")
     return answers or {}

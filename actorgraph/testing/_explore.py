@@ -8,6 +8,7 @@ import attrs
 import trio
 
 import actorgraph as ag
+from actorgraph._errors import BadType, BadValue
 from actorgraph.testing._schedule import Schedule
 
 _SHOWN = 4
@@ -71,7 +72,7 @@ async def explore(
     for another task is passed over; one that polls for another turn never ends.
     """
     if not isinstance(app, ag.App):
-        raise TypeError(f"explore takes a compiled graph, not {app!r}. Give what compile() returns.")
+        raise BadType(f"explore takes a compiled graph, not {app!r}. Give what compile() returns.")
     results, failures = {}, {}
     for seed in _checked(seeds):
         try:
@@ -84,7 +85,7 @@ async def explore(
 def _checked(seeds: Any) -> list[int]:
     listed = list(range(seeds) if type(seeds) is int else seeds if isinstance(seeds, Iterable) else ())
     if not listed or any(type(seed) is not int for seed in listed):
-        raise ValueError(f"seeds must be a count of at least 1, or some whole numbers, not {reprlib.repr(seeds)}.")
+        raise BadValue(f"seeds must be a count of at least 1, or some whole numbers, not {reprlib.repr(seeds)}.")
     return list(dict.fromkeys(listed))
 
 

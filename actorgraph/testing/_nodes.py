@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 import actorgraph as ag
+from actorgraph._errors import BadType
 
 
 @attrs.frozen(kw_only=True)
@@ -48,7 +49,7 @@ async def run_node(
     Raises what a run would: `GraphError`, `NodeError`, `ValidationError` or `AnswerError`.
     """
     if isinstance(fn, ag.App):
-        raise TypeError("run_node tries a function or an Actor. To try a subgraph, await its run().")
+        raise BadType("run_node tries a function or an Actor. To try a subgraph, await its run().")
     name, capture = getattr(fn, "__name__", "node"), _Capture()
     declared: Any = schema or (None if isinstance(state, Mapping) else type(state))
     graph = ag.Graph(declared).add_node(name, fn)

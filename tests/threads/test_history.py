@@ -7,6 +7,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 import actorgraph as ag
+from actorgraph.stores import open_backend
 from tests.threads.support import Log, answering, asks, build, chain, counter, finish, says, seen
 
 pytestmark = pytest.mark.usefixtures("either_way")
@@ -258,3 +259,23 @@ async def test_a_bare_state_is_saved_found_and_loaded(store):
         await store.load(refs[1], Drawing)
     with pytest.raises(ag.ThreadNotFound, match="saved state"):
         await store.load("state-0", Drawing)
+
+
+async def test_a_damaged_summary_is_listed_as_failed_and_hides_no_other_thread():
+    async with open_backend("memory://") as backend, ag.open_store(backend) as store:
+        for id in "ab":
+            await counter(1).thread(id, store).run()
+        lease = await backend.acquire("a", 10)
+        await backend.append("a", lease, (await backend.head("a")).end, b"x", b"not a summary")
+        damaged, whole = await store.threads()
+    assert (damaged.id, damaged.status, whole.status) == ("a", "failed", "done")
+    assert "damaged" in damaged.error
+
+
+async def test_misuse_is_both_an_actorgraph_error_and_the_built_in_one(store):
+    thread = counter(1).thread("t", store)
+    await thread.run()
+    for call, kind in [(thread.load(at=99), ValueError), (thread.run(max_stpes=1), TypeError)]:
+        with pytest.raises(kind) as caught:
+            await call
+        assert isinstance(caught.value, ag.Error)
