@@ -153,18 +153,18 @@ class Host:
         """Resume the stopped threads of this graph, and return their runs.
 
         Until the host closes it goes on looking, twice per lease, for threads whose writer has died. One that does
-        not fit the graph is logged and left alone.
+        not fit the graph is logged and left alone. Waits while `max_runs` are running; cancelling the call leaves the
+        remaining threads to those later looks.
         """
         app.thread("any", self.store)._settings(options)  # a bad option must not wait for a thread to stop
         unfit: set[str] = set()
-        runs = await self._sweep(app, options, unfit)
         if app.name in self._recovering:
             self._recovering[app.name][0].cancel()
         if not self._closing:
             scope = trio.CancelScope()
             self._recovering[app.name] = (scope, options)
             self._nursery.start_soon(self._keep_recovering, app, options, unfit, scope, name="actorgraph recovery")
-        return runs
+        return await self._sweep(app, options, unfit)
 
     async def _keep_recovering(self, app: App[Any], options: Any, unfit: set[str], scope: trio.CancelScope) -> None:
         with scope:

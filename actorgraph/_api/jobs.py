@@ -3,24 +3,30 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import attrs
 import trio
 
 from actorgraph._actors import logs
+from actorgraph._actors.events import describe
 from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.writer import dump_metadata
 from actorgraph._api.app import App
 from actorgraph._api.hosted import POLL_SECONDS, HostedRun, Line
 from actorgraph._api.runner import Resume
-from actorgraph._api.stored import ThreadInfo
+from actorgraph._api.stored import ThreadInfo, writing
 from actorgraph._api.thread import Thread
-from actorgraph._errors import GraphError, RunEnded, ThreadBusy, ThreadNotFound, ThreadUnfinished
+from actorgraph._errors import GraphError, NodeError, RunEnded, ThreadBusy, ThreadNotFound, ThreadUnfinished
+from actorgraph._journal.codec import Encoder
+from actorgraph._state.diff import diff
 
 OnBusy = Literal["reject", "queue", "cancel"]
 
 _MOST_QUEUED = 1000
+_NOT_THE_RUNS = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
 _REMEDY = 'Wait for it, or pass on_busy="queue" or "cancel".'
+_WITHDRAWN = "The run was withdrawn before it began, by a cancel or as the host closed. Its input was not stored."
 
 
 class BusyHere(ThreadBusy):
@@ -43,6 +49,7 @@ class Job:
     on_busy: OnBusy
     slots: trio.CapacityLimiter
     _leaving: bool = False
+    _saw_thread: bool = False
 
     @property
     def _resuming(self) -> bool:
@@ -70,7 +77,7 @@ class Job:
         finally:
             if run.queued:
                 failure = run._begun and run._begun.store_error
-                run._refusal = run._refusal or failure or RunEnded("The run was withdrawn before it began.")
+                run._refusal = run._refusal or failure or RunEnded(_WITHDRAWN)
             self._let_go()
             self._leave_queue()
             line.notify()
@@ -85,9 +92,30 @@ class Job:
             execution.cancel()
         if self._leaving:
             execution.leave()
-        await execution.drive()
+        try:
+            await execution.drive()
+        except BaseException as error:
+            if isinstance(error, Exception) or BaseExceptionGroup("", [error]).subgroup(_NOT_THE_RUNS):
+                raise
+            await self._fail(execution, error)
         carried = {key: value for key, value in self.options.items() if key not in ("metadata", "discard")}
         self.line.options = carried if execution.status == "paused" else {}
+
+    async def _fail(self, execution: Execution, cause: BaseException) -> NoReturn:
+        """A `sys.exit` must not end the host, nor leave a stopped thread that recovery would run again and again."""
+        error = NodeError(f"The graph's own code raised {cause!r}, which ended the run. Catch it there, and resume.")
+        error.state, error.report = (
+            execution.root.state,
+            execution.reporter.report(execution.clock() - execution.started),
+        )
+        if self.thread is not None:
+            with suppress(ThreadBusy, ThreadNotFound):
+                async with writing(self.thread._place) as pen:
+                    writer, _ = await self.thread._open(pen, None)
+                    if writer.summary.status in ("stopped", "running"):
+                        writer.set_status("failed", describe(error))
+                        await writer.save()
+        raise error from cause
 
     async def _admit(self) -> Execution:
         """Wait for the thread and for a slot, as `on_busy` allows, and prepare the run."""
@@ -130,7 +158,8 @@ class Job:
         if not (self.run._answered.is_set() and self._is_behind_others()):
             await self._refuse_if_paused()
         if self._is_behind_others():
-            raise BusyHere(f"The thread {self.run.thread_id!r} has a run in hand. {_REMEDY}", retry_after=1.0)
+            remedy = "Wait for it, or cancel it." if self._resuming else _REMEDY
+            raise BusyHere(f"The thread {self.run.thread_id!r} has a run in hand. {remedy}", retry_after=1.0)
         self.line.holder = self.run
         await self.slots.acquire_on_behalf_of(self)
         settings = attrs.evolve(self.settings, upstream=self.line.feed)
@@ -144,6 +173,9 @@ class Job:
 
     async def _refuse_if_paused(self) -> None:
         info = None if self.thread is None else await own_info(self.app, self.thread)
+        if info is None and self._saw_thread and self.on_busy == "queue":
+            raise ThreadNotFound(f"The thread {self.run.thread_id!r} was deleted while this run was queued on it.")
+        self._saw_thread = info is not None
         if info is not None and info.status == "paused" and not (self._resuming or self.options.get("discard")):
             raise _Paused(f"The thread {info.id!r} waits for an answer. {_REMEDY}", retry_after=1.0)
 
@@ -153,9 +185,14 @@ class Job:
             return
         schema, holder = self.app._program.schema, self.line.holder
         update = schema.structure(self.input)
+        dump_metadata(self.settings.metadata)
         with suppress(ThreadNotFound):
             live = holder and holder._begun
-            schema.apply(live.root.state if live else (await self.thread.load()).state, update)
+            before = live.root.state if live else (await self.thread.load()).state
+            encoder = Encoder(self.thread._blueprint.classes)
+            for record in diff(before, schema.apply(before, update).state):
+                if record.op != "remove":
+                    encoder.encode(record.new, record.path)
 
     def _let_go(self) -> None:
         if self.line.holder is self.run:

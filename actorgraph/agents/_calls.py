@@ -26,7 +26,7 @@ async def answer(call: ToolCall, tools: Mapping[str, Tool], policy: Policy | Non
     await ctx.emit({"id": call.id, "name": call.name, "arguments": call.arguments}, kind="tool_call")
     try:
         return await invoke(ctx), False
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # argparse and click exit over arguments that the model chose
         return _describe(error), True
 
 

@@ -5,6 +5,7 @@ import inspect
 import math
 import re
 import sys
+import types
 import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
@@ -29,6 +30,8 @@ def tool(
     """
     if not callable(fn):
         raise ag.GraphError(f"{fn!r} is not a tool. Give a function, or what tool() or mcp_tools() returns.")
+    if inspect.isasyncgenfunction(fn):
+        raise ag.GraphError(f"{fn!r} yields, so it cannot be a tool. Return the result, and ctx.emit any progress.")
     if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
         raise ag.GraphError(f"A tool's timeout is a number of seconds above 0, not {timeout!r}.")
     inner = fn.func if isinstance(fn, functools.partial) else fn
@@ -74,7 +77,9 @@ def _parameters(fn: Any, inner: Any) -> tuple[list[str], list[inspect.Parameter]
 def _is_context(parameter: inspect.Parameter) -> bool:
     hint = parameter.annotation
     if isinstance(hint, str):
-        return re.fullmatch(r"(\w+\.)?Context(\[.*\])?", hint) is not None
+        return re.fullmatch(r"(\w+\.)?Context(\[.*\])?( \| None)?", hint) is not None
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        hint = typing.get_args(hint)[0]
     return (typing.get_origin(hint) or hint) is ag.Context or (parameter.name == "ctx" and hint is parameter.empty)
 
 

@@ -16,18 +16,20 @@ class Usage:
     output_tokens: int = ag.field(reducer=ag.add)
 
 
-def _have_roles(state: object, attribute: object, messages: Sequence[Mapping[str, Any]]) -> None:
+def _are_messages(state: object, attribute: object, messages: Sequence[Mapping[str, Any]]) -> None:
     # Once stored, such a message would spoil every later request of its thread.
     for position, message in enumerate(messages):
         if not isinstance(message.get("role"), str):
             raise ValueError(f'message {position} has no role. Write it as {{"role": "user", "content": "..."}}.')
+        if isinstance(parts := message.get("content"), list) and any(isinstance(part, str) for part in parts):
+            raise ValueError(f'message {position} has bare text in a list. Write {{"type": "text", "text": "..."}}.')
 
 
 @ag.state
 class AgentState:
     """A conversation in its provider's own format, and what it has cost. Subclass it to add fields."""
 
-    messages: Sequence[Mapping[str, Any]] = ag.field(reducer=ag.gather, validator=_have_roles)
+    messages: Sequence[Mapping[str, Any]] = ag.field(reducer=ag.gather, validator=_are_messages)
     usage: Usage = ag.channel()
 
 

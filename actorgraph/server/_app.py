@@ -23,6 +23,7 @@ MAX_RUNS = 10_000
 MAX_BODY_BYTES = 16 * 2**20
 
 _FLUSH_SECONDS = 1.0
+_RECOVER_SECONDS = 3.0
 _NEEDS_TRIO = "actorgraph.server runs on trio. Use actorgraph.server.serve, or hypercorn --worker-class trio."
 
 
@@ -67,8 +68,11 @@ class Server:
         host = await stack.enter_async_context(
             ag.open_host(store, max_runs=self._max_runs, drain=self._drain, replay=0)
         )
+        # With more stopped threads than `max_runs`, this would wait for runs that only a request can cancel.
+        deadline = trio.current_time() + _RECOVER_SECONDS
         for graph in self._service.graphs.values():
-            await host.recover(graph.app, **self._service.options)
+            with trio.move_on_at(deadline):
+                await host.recover(graph.app, **self._service.options)
         self._service.host = host
 
     async def _flush(self) -> None:

@@ -1,6 +1,7 @@
 """What each route does."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -146,6 +147,10 @@ async def delete(call: Call) -> Response:
     """Delete a thread that is not running."""
     thread = await call.existing_thread()
     streams = [stream for stream in call.service.streams if stream.thread.id == thread.id]
+    if (await thread.info()).status == "paused":
+        # Input that is queued behind the pause goes too. A thread that cannot be loaded can still be deleted.
+        with suppress(ag.MigrationError, ag.StoreError):
+            await call.host.cancel(call.graph.app, thread.id)
     await thread.delete()
     for stream in streams:
         stream.end(DELETED)
@@ -167,7 +172,7 @@ async def resume(call: Call) -> Response:
     await call.require("read", when=call.waits)
     await call.existing_thread()
     options = {"on_busy": "reject", "metadata": None, "discard": False}
-    return await _start(call, ag.Resume(call.body["answers"]), options)
+    return await _start(call, ag.Resume(call.body["answers"] or None), options)
 
 
 async def _start(call: Call, input: Any, options: Mapping[str, Any]) -> Response:

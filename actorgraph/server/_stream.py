@@ -77,6 +77,7 @@ class Stream:
         self.thread = thread
         self.ended = trio.Event()
         self._host, self._graph, self._since = host, graph, since
+        self._was_missing = False
         self._seq: int | None = None
         self._state: Any = None
         self._status: dict[str, Any] | None = None
@@ -222,20 +223,22 @@ class Stream:
         while await self._look() is not None:
             with suppress(ag.ThreadNotFound):
                 return await self.thread.load()
-        self._since = self._since or 0
+        self._was_missing = True
         return None
 
     async def _begin(self) -> ag.Snapshot[Any] | None:
         """Send the first snapshot, if the thread exists. Returns the thread as it is now."""
         if (now := await self._load()) is None:
             return None
+        at = 0 if self._was_missing else self._since
         try:
-            then = now if self._since in (None, now.seq) else await self.thread.load(at=self._since)
+            then = now if at in (None, now.seq) else await self.thread.load(at=at)
         except (ValueError, ag.ThreadNotFound):
             await self._send_snapshot(now, reset=True)
         else:
             # A client that stops at a status of rest must not stop before the changes that follow.
-            await self._send_snapshot(then if then is now else attrs.evolve(then, status="running", interrupts=()))
+            first = then if then is now else attrs.evolve(then, status="running", interrupts=())
+            await self._send_snapshot(first, reset=self._was_missing and bool(self._since))
         return now
 
     async def _sync(self, *, reset: bool = False) -> None:
@@ -265,7 +268,9 @@ class Stream:
     async def _send_snapshot(self, snapshot: ag.Snapshot[Any], *, reset: bool = False) -> None:
         await self._room()
         self._seq, self._state, self._status = snapshot.seq, snapshot.state, status_json(snapshot)
-        self.outbox.put({"type": "snapshot", **snapshot_json(self._graph.name, snapshot), "reset": reset})
+        # An EventSource comes back with the last id that it saw, even if no change has followed the snapshot.
+        seq = snapshot.seq if reset or self._since is None else None
+        self.outbox.put({"type": "snapshot", **snapshot_json(self._graph.name, snapshot), "reset": reset}, seq=seq)
 
     async def _send_change(self, change: ag.Change[Any], at: float | None = None) -> None:
         await self._room()

@@ -179,3 +179,8 @@ async def test_input_that_is_no_conversation_is_refused_before_any_request(gpt):
     with pytest.raises(ag.NodeError, match="no message to reply to"):
         await app.run()
     assert gpt.server.requests == []
+
+
+async def test_bare_text_in_a_list_is_refused_before_it_spoils_a_thread(provider):
+    with pytest.raises(ag.ValidationError, match="bare text"):
+        await agents.create_agent(provider.model()).run(user(["hi"]))

@@ -231,3 +231,29 @@ async def test_the_tools_of_an_mcp_server_over_stdio(provider):
 async def outcomes_after_closing(provider, remote):
     provider.server.requests.clear()
     return await outcomes(provider, remote, ("shop_photo", {}))
+
+
+async def test_a_tool_that_exits_is_a_failed_result(provider):
+    def parse(flag: str) -> str:
+        sys.exit(f"unknown flag {flag}")
+
+    agent = agents.create_agent(provider.model(Say(calls=[("parse", {"flag": "-x"})]), Say("ok")), [parse])
+    assert results((await agent.run(user("go"))).state.messages) == ["Error: SystemExit: unknown flag -x"]
+
+
+@pytest.mark.parametrize("hint", [ag.Context | None, "ag.Context | None"])
+async def test_an_optional_context_is_hidden_and_given(gpt, hint):
+    def where(context: hint = None) -> str:
+        return context.node
+
+    assert agents.tool(where).parameters["properties"] == {}
+    agent = agents.create_agent(gpt.model(Say(calls=[("where", {})]), Say("ok")), [where])
+    assert results((await agent.run(user("go"))).state.messages) == ["tool"]
+
+
+def test_an_async_generator_is_no_tool():
+    async def count(n: int):
+        yield n
+
+    with pytest.raises(ag.GraphError, match="yields"):
+        agents.tool(count)

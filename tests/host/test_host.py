@@ -1,7 +1,9 @@
+import asyncio
 import gc
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 import pytest
 import trio
@@ -301,3 +303,57 @@ async def test_a_run_queued_behind_one_that_fails_is_refused(host, autojump_cloc
     queued = await host.start(APP, {}, thread="t", on_busy="queue")
     with pytest.raises(ag.ThreadUnfinished, match="failed"):
         await queued.wait()
+
+
+@pytest.mark.parametrize("error", [SystemExit(2), asyncio.CancelledError()], ids=repr)
+async def test_a_node_that_exits_fails_alone_and_is_not_recovered(host, store, error, autojump_clock):
+    calls = []
+
+    async def leave(state):
+        calls.append(1)
+        if len(calls) == 1:
+            raise error
+
+    app = ag.Graph().add_node("leave", leave).add_edge(ag.START, "leave").compile()
+    await host.recover(app)
+    other = await host.start(APP, {}, thread="other")
+    with pytest.raises(ag.NodeError, match=type(error).__name__) as caught:
+        await (await host.start(app, {"n": 1}, thread="t")).wait()
+    assert (caught.value.__cause__, caught.value.state) == (error, {"n": 1})
+    await trio.sleep(60)
+    assert ((await store.thread("t").info()).status, calls, (await other.wait()).status) == ("failed", [1], "done")
+    assert (await (await host.start(app, ag.Resume(), thread="t")).wait()).status == "done"
+
+
+@dataclass
+class Unregistered:
+    n: int
+
+
+@pytest.mark.parametrize("on_busy", ["queue", "cancel"])
+@pytest.mark.parametrize("place", ["input", "metadata"])
+async def test_what_cannot_be_stored_neither_queues_nor_cancels(host, place, on_busy, autojump_clock):
+    async def slow(state):
+        await trio.sleep(5)
+
+    app = ag.Graph().add_node("slow", slow).add_edge(ag.START, "slow").compile()
+    run = await host.start(app, {"old": 1}, thread="t")
+    with pytest.raises(ag.ValidationError, match="cannot be stored"):
+        await host.start(app, thread="t", on_busy=on_busy, **{place: {"a": Unregistered(1)}})
+    assert (await run.wait()).status == "done"
+
+
+async def test_queued_input_does_not_bring_a_deleted_thread_back(host, store, autojump_clock):
+    await (await host.start(APP, {"mode": "ask"}, thread="t")).wait()
+    queued = [await host.start(APP, {}, thread="t", on_busy="queue") for _ in range(2)]
+    await store.thread("t").delete()
+    for run in queued:
+        with pytest.raises(ag.ThreadNotFound, match="deleted"):
+            await run.wait()
+    assert await store.threads() == []
+
+
+async def test_a_refused_resume_is_not_pointed_to_on_busy(host, autojump_clock):
+    await host.start(APP, {}, thread="t")
+    with pytest.raises(ag.ThreadBusy, match="Wait for it, or cancel it"):
+        await host.start(APP, ag.Resume(), thread="t")

@@ -84,6 +84,7 @@ async def run(client, path=T, **input):
 class Watcher:
     def __init__(self, lines):
         self._lines, self.events, self.state, self.seq = lines, [], None, None
+        self.last_id = None
 
     async def next(self):
         """The next event, or None at the end. Each change must be the next one."""
@@ -98,7 +99,9 @@ class Watcher:
     def _take(self, fields):
         event = json.loads(fields["data"])
         assert fields["event"] == event["type"] and event["time"] > 0
-        assert fields.get("id") == (str(event["seq"]) if event["type"] == "change" else None)
+        numbered = event["type"] == "change" or (event["type"] == "snapshot" and "id" in fields)
+        assert fields.get("id") == (str(event["seq"]) if numbered else None)
+        self.last_id = fields.get("id", self.last_id)
         if event["type"] == "snapshot":
             self.state, self.seq = event["state"], event["seq"]
         elif event["type"] == "change":

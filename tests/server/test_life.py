@@ -14,7 +14,7 @@ from starlette.routing import Mount
 
 import actorgraph as ag
 from actorgraph.server import create_app, serve
-from tests.server.support import APP, T, client_for, hosting, run, serving, stalled, watching
+from tests.server.support import APP, T, client_for, hosting, run, serving, stalled, watching, work
 
 ROOT = Path(__file__).parents[2]
 
@@ -125,3 +125,16 @@ def test_it_serves_outside_the_main_thread():
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['hypercorn'] = None; import actorgraph.server"
     assert "actorgraph[server]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+async def test_more_stopped_threads_than_max_runs_do_not_keep_it_from_starting(autojump_clock):
+    apps = [APP, work("other")]
+    async with ag.open_store("memory://") as store:
+        for number, app in enumerate([APP, *apps]):
+            with trio.move_on_after(1):
+                await app.thread(f"t{number}", store).run({"pause": 1000})
+        began = trio.current_time()
+        async with create_app(apps, store=store, max_runs=1).lifespan():
+            assert trio.current_time() - began < 1000
+            await trio.sleep(3100)
+            assert [info.status for info in await store.threads()] == ["done"] * 3

@@ -10,6 +10,7 @@ import openapi_spec_validator
 import pytest
 import trio
 
+import actorgraph as ag
 from tests.server.support import APP, T, run, serving, watching, work
 
 
@@ -214,3 +215,19 @@ async def test_a_mapping_names_the_graph_in_urls_and_replies():
         assert (await client.get("/graphs/a%2Fb")).json()["topology"] == APP.topology()
         await run(client, "/graphs/a%2Fb/threads/t")
         assert (await client.get("/graphs/a%2Fb/threads/t")).json()["graph"] == "a/b"
+
+
+async def test_deleting_a_paused_thread_drops_its_queue_and_frees_its_name():
+    async with serving() as client:
+        await run(client, mode="ask")
+        assert (await client.post(f"{T}/runs", json={"input": {"log": ["old"]}, "on_busy": "queue"})).json()["queued"]
+        assert (await client.delete(T)).status_code == 204
+        assert (await run(client))["state"]["log"] == ["1"]
+
+
+@pytest.mark.parametrize("body", [{}, {"answers": {}}])
+async def test_resuming_with_no_answers_passes_interrupt_before(body):
+    graph = ag.Graph().add_node("pay", lambda state: {"paid": True}).add_edge(ag.START, "pay")
+    async with serving([graph.compile(name="work", interrupt_before=["pay"])]) as client:
+        assert (await run(client))["status"] == "paused"
+        assert (await client.post(f"{T}/resume", json={**body, "wait": True})).json()["state"] == {"paid": True}

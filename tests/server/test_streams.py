@@ -179,3 +179,23 @@ async def test_any_host_will_do_and_the_journal_fills_in_what_it_leaves_out(stor
         outcome = await run(client, left=8)
         await watcher.until("status", status="done")
     assert (watcher.of("change"), watcher.state) == (list(range(1, 9)), outcome["state"])
+
+
+async def test_a_client_that_saw_only_a_snapshot_comes_back_with_its_id_and_misses_nothing(client):
+    await run(client, left=2)
+    async with watching(client) as first:
+        await first.until("snapshot")
+    await run(client, left=1)
+    async with watching(client, headers={"Last-Event-ID": first.last_id}) as second:
+        await second.until("snapshot")
+        assert second.last_id is None
+        await second.until("status", status="done")
+    assert second.of("change") == [3, 4]
+
+
+async def test_a_client_of_a_thread_that_has_gone_is_reset_to_the_start_of_the_new_one(client):
+    async with watching(client, headers={"Last-Event-ID": "2"}) as watcher:
+        await run(client, left=5)
+        snapshot = await watcher.until("snapshot")
+        assert (snapshot["reset"], snapshot["seq"], watcher.last_id) == (True, 0, "0")
+        await watcher.until("change", seq=5)
