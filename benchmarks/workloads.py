@@ -67,11 +67,13 @@ def scaling(task: str, small: int, large: int, most: float, figure: str = "time"
 
 
 _DELTA = f"{LANGGRAPH}/DeltaChannel"
-_MESSAGES: dict[str, float | None] = {LANGGRAPH: 10, PYDANTIC: 3}
+# LangGraph is fastest with sync nodes that route by `Command`. This is the graph as ours is written.
+_ALIKE = f"{LANGGRAPH}/like ours"
+_MESSAGES: dict[str, float | None] = {LANGGRAPH: 10, _ALIKE: None, PYDANTIC: 3}
 _FANOUT: dict[str, float | None] = {LANGGRAPH: 10, PYDANTIC: None, BURR: 4}
 _TRIO = Entry(FLOOR, "import", 1)
 
-_LOOP = versus("loop", 2000, {LANGGRAPH: 10, PYDANTIC: None, BURR: 1.2, FLOOR: None})
+_LOOP = versus("loop", 2000, {LANGGRAPH: 10, _ALIKE: None, PYDANTIC: None, BURR: 1.2, FLOOR: None})
 _CONCURRENT = versus("concurrent", 1000, {LANGGRAPH: 6, PYDANTIC: None, BURR: 1.2})
 _MEMORY = (
     *versus("concurrent", 1000, {LANGGRAPH: 1, PYDANTIC: None, BURR: 1}, "peak"),

@@ -48,15 +48,14 @@ class Settings:
 class Execution:
     """A run, from `begin` or `resume` through `drive`."""
 
-    cancelled = False
-    store_error: StoreError | None = None
-    status: RunStatus = "running"
-    _finished = False
-    _end_announced = False
-
     def __init__(self, program: Program, ledger: Ledger, settings: Settings, writer: "Writer | None" = None) -> None:
         self.id = os.urandom(16).hex()
         self.writer = writer
+        self.cancelled = False
+        self.store_error: StoreError | None = None
+        self.status: RunStatus = "running"
+        self._finished = False
+        self._end_announced = False
         self.thread_id = None if writer is None else writer.thread
         self.salt = self.id if writer is None else writer.salt
         self.metadata, self.deps, self.max_steps = settings.metadata, settings.deps, settings.max_steps

@@ -35,31 +35,30 @@ class Parked:
 Ending = Outcome | RunError | Ask | Parked
 
 
+@attrs.define(eq=False, weakref_slot=False)
 class Work:
     """A turn, from its delivery to a node actor until the keeper settles it.
 
     The node actor posts it to the keeper with its `end` set: an outcome to commit, an error, a question, or None
-    if it was cancelled. Defaults live on the class, so that a turn pays only for what it sets.
+    if it was cancelled.
     """
 
+    scope: "Scope"
+    actor: "NodeActor"
+    turn: Turn
     end: Ending | None = None
-    attempt = 0
-    seen = 0
-    started = 0.0
-    ended = 0.0
+    attempt: int = 0
+    seen: int = 0
+    started: float = 0.0
+    ended: float = 0.0
     rescue: Literal["skipped", "handled"] | None = None
     error: BaseException | None = None
     ask: Ask | None = None
     ctx: "Context | None" = None
     child: "Scope | None" = None
     cancel_scope: trio.CancelScope | None = None
-    reserved = False
-    probing = False
-
-    def __init__(self, scope: "Scope", actor: "NodeActor", turn: Turn) -> None:
-        self.scope = scope
-        self.actor = actor
-        self.turn = turn
+    reserved: bool = False
+    probing: bool = False
 
     @property
     def address(self) -> Address:

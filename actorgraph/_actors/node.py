@@ -50,24 +50,25 @@ class NodeActor:
         if self._races:
             work.cancel_scope = trio.CancelScope()
         self.mailbox.append(work)
-        self._unclaimed += 1
         self.scope.run.feed.width += 1
-        self._start_next()
+        if self._limit is None or self._active < self._limit:
+            self._active += 1
+            if self._coming < _WAVE:
+                self._employ()
+        else:
+            self._unclaimed += 1
 
     def settled(self, work: Work) -> None:
-        self._active -= 1
+        """The turn's place goes to the next that waits for one."""
         self.scope.run.feed.width -= 1
         if self._letters:
             self._forget_letter(work)
-        if self._unclaimed:
-            self._start_next()
-
-    def _start_next(self) -> None:
-        if (self._limit is None or self._active < self._limit) and not self.scope.stopped:
-            self._active += 1
+        if self._unclaimed and not self.scope.stopped:
             self._unclaimed -= 1
             if self._coming < _WAVE:
                 self._employ()
+        else:
+            self._active -= 1
 
     def _employ(self) -> None:
         self._coming += 1

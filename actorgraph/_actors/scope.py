@@ -32,17 +32,14 @@ class Scope:
     `state` and `seq` trail the core's while a commit is being saved. `owner` is the subgraph turn around it.
     """
 
-    _nursery: trio.Nursery | None = None
-    _begun = False
-    _finished = False
-    stopped = False
-    error: RunError | None = None
-
     def __init__(self, run: "Execution", program: Program, core: Core, owner: Work | None = None) -> None:
         self.run = run
         self.program = program
         self.core = core
         self.owner = owner
+        self._nursery: trio.Nursery | None = None
+        self._begun = self._finished = self.stopped = False
+        self.error: RunError | None = None
         self.state = core.ledger.state
         self.seq = core.ledger.seq
         self.works: dict[int, Work] = {}

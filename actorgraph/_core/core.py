@@ -183,6 +183,8 @@ class Core:
             frontier.add((node, laps) for node, laps, _, _ in step.routes)
             if frontier.is_stale():
                 del self._frontiers[epoch.number]
+        if not (joins or epoch.watchers):
+            return decision
         left = None if turn is None else (turn.node, turn.laps)
         if joins and (turn is None or (len(turn.order) == 4 and left not in epoch.counts)):
             joins = self._fire_followers(step.node, epoch, joins, decision)

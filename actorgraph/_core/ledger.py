@@ -4,7 +4,7 @@ It decides nothing and knows no topology, so a live run and a replayed journal p
 come from counters, so the same entries always give the same ids.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -127,6 +127,11 @@ class Ledger:
             self._write(step.write, source, epoch, leading)
         if step.result is not None and (self.result is None or self.result[0] < source.order):
             self.result = (source.order, step.result)
+        if len(step.routes) == 1 and step.routes[0][2] and not epoch.counts:
+            # One edge, and nothing else outstanding for it to wait for.
+            node, laps, _, value = step.routes[0]
+            epoch.counts[node, laps] = 1
+            return epoch, [self._begin(node, laps, epoch.number, source.depth + 1, (), source.strand, (value,))], []
         began, opened = self._route(step, source, epoch, leading)
         if not epoch.counts:
             self._close(epoch)
@@ -202,10 +207,10 @@ class Ledger:
     def _remove(self, turn: Turn, epoch: Epoch) -> None:
         del self.turns[turn.id]
         spot = (turn.node, turn.laps)
-        if epoch.counts[spot] == 1:
+        if (count := epoch.counts[spot]) == 1:
             del epoch.counts[spot]
         else:
-            epoch.counts[spot] -= 1
+            epoch.counts[spot] = count - 1
         if self.children:
             self.children.pop(turn.id, None)
         if self.memos.slots:
@@ -238,9 +243,6 @@ class Ledger:
                 began.append(
                     self._begin(node, laps, epoch.number, source.depth + 1, (origin, position), strand, (value,))
                 )
-            elif not forks and not counts:
-                # Nothing else is outstanding, so there is nothing to wait for.
-                began.append(self._begin(node, laps, epoch.number, source.depth + 1, (), strand, (value,)))
             elif spot in epoch.joins:
                 epoch.joins[spot].append((source.order, strand, value))
                 continue
@@ -251,9 +253,10 @@ class Ledger:
         return began, opened
 
     def _begin(
-        self, node: str, laps: Laps, epoch: int, depth: int, made_by: Sequence[Any], strand: Strand, inputs: Any
+        self, node: str, laps: Laps, epoch: int, depth: int, made_by: Order, strand: Strand, inputs: Any
     ) -> Turn:
         number = self.last_turn = self.last_turn + 1
-        order = (epoch, depth, self.rank.get(node, 0), laps, *made_by)
+        order: Order = (epoch, depth, self.rank.get(node, 0), laps)
+        order += made_by
         turn = self.turns[number] = Turn(number, node, epoch, depth, laps, order, strand, inputs, self.seq)
         return turn

@@ -17,7 +17,7 @@ from actorgraph._state.updates import Marker, Overwrite, Update
 
 def detach(schema: Schema, update: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `update` that shares nothing mutable with it, opaque values aside."""
-    copy = dict(update.items())
+    copy = update.copy() if type(update) is dict else dict(update.items())
     for name, value in copy.items():
         if type(value) not in ATOMS:
             copy[name] = _for_field(None if schema.fields is None else schema.fields.get(name), value, schema)

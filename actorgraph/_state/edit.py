@@ -9,10 +9,11 @@ from typing import Any
 
 from actorgraph._state.freeze import CONTAINERS, depth_with
 from actorgraph._state.maps import PMap, PSet
+from actorgraph._state.readonly import UNKNOWN, FrozenList
 from actorgraph._state.records import fields_of, is_record, with_fields
 from actorgraph._state.vector import PVector
 
-__all__ = ["drop", "exclude", "fields_of", "get_in", "include", "is_record", "put", "splice", "with_fields"]
+__all__ = ["drop", "exclude", "extend", "fields_of", "get_in", "include", "is_record", "put", "splice", "with_fields"]
 
 _ABSENT: Any = object()
 
@@ -24,6 +25,13 @@ def _copy(collection: Any, added: Iterable[Any]) -> Any:
     if cls in CONTAINERS:
         made._depth = depth_with(collection, added)
     return made
+
+
+def extend(seq: Any, items: Sequence[Any]) -> Any:
+    """`seq` with `items` at its end."""
+    if type(seq) is PVector and type(items) is FrozenList and (depth := getattr(items, "_depth", UNKNOWN)) != UNKNOWN:
+        return seq._spliced(seq._size, seq._size, tuple(items), max(seq._depth, depth))
+    return splice(seq, len(seq), 0, items)
 
 
 def splice(seq: Any, index: int, remove: int, items: Iterable[Any]) -> Any:

@@ -61,8 +61,13 @@ def freeze(value: Any, path: Sequence[Hashable] = (), limit: int = MAX_NESTING) 
     Raises ValidationError, with `path` leading the place, for a mutable object of a kind that cannot be frozen, and
     for a value that contains itself or nests more than `limit` containers deep.
     """
-    if type(value) in ATOMS:
+    cls = type(value)
+    if cls in ATOMS or (cls in CONTAINERS and getattr(value, "_depth", UNKNOWN) <= limit < UNKNOWN):
         return value
+    if cls is list and limit > 0 and ATOMS.issuperset(map(type, value)):
+        flat = FrozenList(value)
+        flat._depth = 1
+        return flat
     try:
         return _freeze(value, limit, {})[0]
     except _Refusal as refusal:

@@ -6,7 +6,7 @@ from typing import Any
 
 from actorgraph._errors import ValidationError
 from actorgraph._state.diff import Edit
-from actorgraph._state.edit import include, splice
+from actorgraph._state.edit import extend, include, splice
 from actorgraph._state.readonly import FrozenDict, FrozenList
 from actorgraph._state.shapes import ANY, Items, Pairs, Path, Shape, refusal, show
 from actorgraph._state.sites import (
@@ -31,14 +31,19 @@ def name_of(function: object) -> str:
 
 def replace_step(site: Site) -> Step:
     shape, test, races, admit, note = site.shape, site.shape.test, site.races, site.admit, site.note
+    # A field declared as just one of these takes every value of it, so its commonest write needs no other check.
+    scalar = shape.cls if type(shape) is Shape and shape.cls in SCALARS and shape.name == shape.cls.__name__ else None
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
+        if races:
+            out.places.append(path)
+        if type(new) is scalar and type(old) is scalar and new != old:
+            out.effect.append(("replace", path, old, new))
+            return new, new
         if type(new) not in SCALARS:
             new = admit(new, path)
         if not test(new):
             new = fit(new, shape, path)
-        if races:
-            out.places.append(path)
         return note(old, new, path, out), new
 
     return step
@@ -103,12 +108,12 @@ def _insert(old: Any, items: Any, path: Path, out: Applied, gathers: bool, keep:
     if keep is not None and (excess := len(old) + len(items) - keep) > 0:
         out.effect += [("remove", (*path, 0), old[index], None) for index in range(excess)]
         old = splice(old, 0, excess, ())
-    at = len(old)
-    if gathers and out.behind is not None:
-        at -= out.behind(path)
-    for index, item in enumerate(items, at):
+    later = out.behind(path) if gathers and out.behind is not None else 0
+    index = at = len(old) - later
+    for item in items:
         out.effect.append(("add", (*path, index), None, item))
-    return splice(old, at, 0, items)
+        index += 1
+    return splice(old, at, 0, items) if later else extend(old, items)
 
 
 def union_step(site: Site) -> Step:

@@ -23,7 +23,9 @@ class _Branch:
 
     def __init__(self, kids: Sequence["_Node"]) -> None:
         self.kids = kids
-        self.ends = tuple(accumulate(map(len, kids)))
+        # `len` of a branch is a call into Python, and this runs on every edit of a large vector.
+        sizes = map(len, kids) if type(kids[0]) is tuple else [kid.ends[-1] for kid in kids]  # type: ignore[union-attr]
+        self.ends: tuple[int, ...] = tuple(accumulate(sizes))
 
     def __len__(self) -> int:
         return self.ends[-1]
