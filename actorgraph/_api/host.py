@@ -19,6 +19,8 @@ from actorgraph._api.store import Store, open_store
 from actorgraph._api.stored import Snapshot, check_thread_id
 from actorgraph._api.thread import ThreadOptions
 from actorgraph._errors import (
+    BadType,
+    BadValue,
     Error,
     MigrationError,
     RunEnded,
@@ -61,7 +63,7 @@ class Host:
         """
         await trio.lowlevel.checkpoint_if_cancelled()
         if on_busy not in ("reject", "queue", "cancel"):
-            raise ValueError(f'on_busy must be "reject", "queue" or "cancel", not {on_busy!r}.')
+            raise BadValue(f'on_busy must be "reject", "queue" or "cancel", not {on_busy!r}.')
         if self._closing:
             raise RunEnded("The host is closing, and starts no more runs.")
         if thread is None and not self._own_store:
@@ -123,6 +125,20 @@ class Host:
         finally:
             self._lines.done_with(thread)
 
+    async def delete(self, thread: str) -> None:
+        """Delete a thread and drop its queued input. One that does not exist is no error.
+
+        Raises `ThreadBusy`, and drops nothing, while any process is running it.
+        """
+        stored, line = self.store.thread(thread), self._lines.use(thread)
+        try:
+            with line.held(thread):
+                await stored.delete()
+                line.drop_queue(thread)
+            line.options = {}
+        finally:
+            self._lines.done_with(thread)
+
     async def wait(self, app: App[S], thread: str) -> Snapshot[S]:
         """Wait until no process is running the thread, and load it. Raises `ThreadNotFound`."""
         stored = app.thread(thread, self.store)
@@ -141,7 +157,7 @@ class Host:
         Ids go on across runs, but not across hosts. It can never slow a run, so `overflow="block"` is refused.
         """
         if options.get("overflow") == "block":
-            raise ValueError('A host lets no subscriber slow a run. Choose overflow="error" or "latest".')
+            raise BadValue('A host lets no subscriber slow a run. Choose overflow="error" or "latest".')
         line = self._lines.use(check_thread_id(thread))
         try:
             return Watching(line.feed, lambda: self._lines.done_with(thread), options)
@@ -222,9 +238,9 @@ async def open_host(
     `since=`.
     """
     if not (is_count(max_runs) and is_number(drain, 0) and type(replay) is int and replay >= 0):
-        raise ValueError("max_runs must be a whole number of at least 1, and drain and replay 0 or more.")
+        raise BadValue("max_runs must be a whole number of at least 1, and drain and replay 0 or more.")
     if not isinstance(store, Store | None):
-        raise TypeError(f"A host takes what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")
+        raise BadType(f"A host takes what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")
     async with AsyncExitStack() as stack:
         opened = store or await stack.enter_async_context(open_store("memory://"))
         with ungrouped():

@@ -2,8 +2,8 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import trio
@@ -14,7 +14,7 @@ from actorgraph._actors.feed import Feed
 from actorgraph._actors.report import Result
 from actorgraph._actors.subscription import SubscribeOptions, Subscription
 from actorgraph._api.handles import Run
-from actorgraph._errors import Error, RunEnded
+from actorgraph._errors import BadCall, RunEnded, ThreadBusy, ThreadNotFound
 
 POLL_SECONDS = 0.5
 
@@ -23,7 +23,8 @@ class HostedRun(Run[S]):
     """A run on a host. `thread_id` is None only on a host with no store, when no thread was named.
 
     While it is `queued` it has no state, subscriptions or statistics, and its async calls wait for it to start. If
-    it never starts they raise the reason: `RunEnded` if it was cancelled or the host closed.
+    it never starts they raise the reason: `RunEnded` if it was cancelled or the host closed, and `ThreadNotFound`
+    if its thread was deleted.
     """
 
     def __init__(self, thread_id: str | None) -> None:
@@ -40,7 +41,9 @@ class HostedRun(Run[S]):
     @property
     def _execution(self) -> Execution:  # type: ignore[override]
         if self._begun is None:
-            raise self._refusal or Error("The run is still queued. Await run.started(), or watch host.events(thread).")
+            raise self._refusal or BadCall(
+                "The run is still queued. Await run.started(), or watch host.events(thread)."
+            )
         return self._begun
 
     @property
@@ -143,6 +146,29 @@ class Line:
             for run in runs:
                 run.cancel()
             await runs[-1]._over.wait()
+
+    @contextmanager
+    def held(self, thread: str) -> Iterator[None]:
+        """Let no run begin, as if one were about to. Raises `ThreadBusy` if one has the thread."""
+        if self.holder is not None:
+            raise ThreadBusy(f"The thread {thread!r} has a run in hand. Wait for it, or cancel it.", retry_after=1.0)
+        self.holder = stand_in = HostedRun[Any](thread)
+        try:
+            yield
+        finally:
+            self.holder = None
+            stand_in._over.set()
+            self.notify()
+
+    def drop_queue(self, thread: str) -> None:
+        while self.queue:
+            run = self.queue.popleft()
+            run._refusal = deleted_while_queued(thread)
+            run.cancel()
+
+
+def deleted_while_queued(thread: str | None) -> ThreadNotFound:
+    return ThreadNotFound(f"The thread {thread!r} was deleted while this run was queued on it.")
 
 
 class Watching(Subscription[Event]):

@@ -13,7 +13,7 @@ from actorgraph._actors.events import describe
 from actorgraph._actors.execution import Execution, Settings
 from actorgraph._actors.writer import dump_metadata
 from actorgraph._api.app import App
-from actorgraph._api.hosted import POLL_SECONDS, HostedRun, Line
+from actorgraph._api.hosted import POLL_SECONDS, HostedRun, Line, deleted_while_queued
 from actorgraph._api.runner import Resume
 from actorgraph._api.stored import ThreadInfo, writing
 from actorgraph._api.thread import Thread
@@ -174,7 +174,7 @@ class Job:
     async def _refuse_if_paused(self) -> None:
         info = None if self.thread is None else await own_info(self.app, self.thread)
         if info is None and self._saw_thread and self.on_busy == "queue":
-            raise ThreadNotFound(f"The thread {self.run.thread_id!r} was deleted while this run was queued on it.")
+            raise deleted_while_queued(self.run.thread_id)
         self._saw_thread = info is not None
         if info is not None and info.status == "paused" and not (self._resuming or self.options.get("discard")):
             raise _Paused(f"The thread {info.id!r} waits for an answer. {_REMEDY}", retry_after=1.0)

@@ -11,18 +11,21 @@ import trio
 from temporalio.service import TLSConfig
 
 import actorgraph as ag
+from actorgraph._errors import BadType, BadValue
 from actorgraph.distributed import _runtime as runtime
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._events import Events
-from actorgraph.distributed._logs import Inbox, Note, Notes, NoteWriter, Request, dump, first_of
+from actorgraph.distributed._logs import Inbox, Note, Notes, NoteWriter, Request, dump, first_of, give_up, take
 from actorgraph.distributed._steward import busy
 from actorgraph.distributed._temporal import FleetError, Link
+from actorgraph.stores import Lease
 
 S = TypeVar("S")
 
 # After this much silence, a waiter asks Temporal whether anybody will ever speak.
 _SILENCE_SECONDS = 2.0
 _WORKER_PATIENCE_SECONDS = 5.0
+_DELETE_LEASE_SECONDS = 10.0
 
 
 class Client:
@@ -51,7 +54,7 @@ class Client:
         Waits while every worker is full. Queued input is stored. `options` are those of `Thread.run`, except `deps`.
         """
         if on_busy not in ("reject", "queue", "cancel"):
-            raise ValueError(f'on_busy must be "reject", "queue" or "cancel", not {on_busy!r}.')
+            raise BadValue(f'on_busy must be "reject", "queue" or "cancel", not {on_busy!r}.')
         thread = os.urandom(16).hex() if thread is None else thread
         request = _request(app, "input", on_busy=on_busy, options=wire.dump_options(app, options))
         if isinstance(input, ag.Resume):
@@ -61,7 +64,7 @@ class Client:
         with suppress(ag.ThreadNotFound):
             info = await self.store.thread(thread).info()
             if on_busy == "reject" and (info.status, info.graph) == ("running", app.name):
-                raise busy(thread)
+                raise busy(thread, is_input=request.kind == "input")
         return await self._send(app, thread, request)
 
     async def answer(self, app: ag.App[S], thread: str, id: str, value: Any, **options: Any) -> "RemoteRun[S]":
@@ -92,9 +95,28 @@ class Client:
         return Events(self.store.thread(thread), Notes(self._backend, thread), self._closed)
 
     async def delete(self, thread: str) -> None:
-        """Delete the thread, and the results and errors kept beside it. Raises `ThreadBusy` while it runs."""
-        await self.store.thread(thread).delete()
-        await NoteWriter(self._backend, thread).erase()
+        """Delete a thread, its queued input, and the results and errors kept beside it. Needs no worker.
+
+        One that does not exist is no error. Raises `ThreadBusy`, and drops nothing, while it runs.
+        """
+        lease = await self._take_idle(self.store.thread(thread))
+        try:
+            notes = NoteWriter(self._backend, thread)
+            await notes.erase(wire.dump_error(runtime.deleted_while_queued(thread)))
+            await Inbox(self._backend, thread).close(notes.cursor)
+            # Last, so that a delete that breaks off leaves a thread to delete again.
+            await self._backend.delete(thread, lease)
+        finally:
+            await give_up(self._backend, thread, lease)
+
+    async def _take_idle(self, thread: ag.StoredThread[Any]) -> Lease:
+        """A worker also holds an idle thread for a moment, to serve a request that starts no run."""
+        with trio.move_on_after(_SILENCE_SECONDS):
+            with suppress(ag.ThreadNotFound, ag.StoreError):  # a damaged thread can be deleted too
+                if (await thread.info()).status == "running":
+                    raise busy(thread.id)
+            return await take(self._backend, thread.id, _DELETE_LEASE_SECONDS)
+        raise busy(thread.id)
 
     async def _send(self, app: ag.App[S], thread: str, request: Request) -> "RemoteRun[S]":
         stored, record = app.thread(thread, self.store), dump(attrs.asdict(request, recurse=False))
@@ -209,13 +231,13 @@ class RemoteRun(Generic[S]):
 
 def _request(app: ag.App[Any], kind: Any, **details: Any) -> Request:
     if not isinstance(app, ag.App):
-        raise TypeError(f"Give what graph.compile() returns, not a {type(app).__name__}.")
+        raise BadType(f"Give what graph.compile() returns, not a {type(app).__name__}.")
     return Request(id=os.urandom(16).hex(), kind=kind, graph=app.name, **details)
 
 
 def _encode_answers(app: ag.App[Any], answers: Mapping[str, Any] | None) -> Any:
     if not isinstance(answers, Mapping | None):
-        raise TypeError("answers maps question ids to values, as in {result.interrupts[0].id: True}.")
+        raise BadType("answers maps question ids to values, as in {result.interrupts[0].id: True}.")
     try:
         return runtime.encode(app, None if answers is None else dict(answers), "answers")
     except ag.ValidationError as error:

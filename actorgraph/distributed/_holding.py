@@ -7,7 +7,7 @@ import attrs
 import trio
 
 import actorgraph as ag
-from actorgraph.distributed._logs import Inbox, NoteWriter, give_up, take
+from actorgraph.distributed._logs import Inbox, Notes, NoteWriter, give_up, take
 from actorgraph.distributed._runtime import ungrouped
 from actorgraph.distributed._steward import Steward
 from actorgraph.stores import Backend, Lease
@@ -47,6 +47,8 @@ class _Leased:
 async def host_thread(site: Site, thread: str) -> None:
     """Return once the thread has no work and no request. After any error, another attempt can take over."""
     inbox = Inbox(site.backend, thread)
+    if await _is_served(Notes(site.backend, thread), inbox):
+        return
     while True:
         notes = NoteWriter(site.backend, thread)
         lease = await take(site.backend, thread, site.lease)
@@ -61,6 +63,13 @@ async def host_thread(site: Site, thread: str) -> None:
         await notes.flush()
         if await inbox.close(notes.cursor):
             return
+
+
+async def _is_served(notes: Notes, inbox: Inbox) -> bool:
+    """A wake outlives a request that was served in mid-run. To take the lease for it would make the thread busy."""
+    await notes.seek()
+    cursor = notes.cursor
+    return not (cursor.run or cursor.queue) and await inbox.end() <= cursor.seen and await inbox.close(cursor)
 
 
 async def _serve(site: Site, thread: str, lease: Lease, inbox: Inbox, notes: NoteWriter) -> None:

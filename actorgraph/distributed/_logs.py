@@ -214,9 +214,15 @@ class NoteWriter(Notes):
         if self.position > _NOTES_KEPT and self.position % _TRIM_EVERY == 0:
             await self._backend.trim(self._key, self._lease, self.position - _NOTES_KEPT)
 
-    async def erase(self) -> None:
-        """Keep only the cursor, and none of the user's data."""
+    async def erase(self, refusal: dict[str, Any]) -> None:
+        """Refuse what is queued, and keep only the cursor, with none of the user's data."""
         await self.open()
+        cursor = self.cursor
+        for at, id in cursor.queue:
+            self.add("refused", request=id, error=refusal)
+            if cursor.intent is not None and cursor.intent["at"] == at:
+                cursor.intent = None
+        cursor.queue = []
         if self.position:
             await self.flush(force=True)
             await self._backend.trim(self._key, self._lease, self.position - 1)

@@ -6,13 +6,14 @@ from typing import Any
 import actorgraph as ag
 from actorgraph._actors.groups import ungrouped
 from actorgraph._actors.logs import is_configured, logger
+from actorgraph._api.hosted import deleted_while_queued
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._state.detach import detach
 from actorgraph._state.jsonable import to_json
 from actorgraph.stores import Backend
 
-__all__ = ["to_json", "ungrouped"]
+__all__ = ["deleted_while_queued", "to_json", "ungrouped"]
 
 
 def encode(app: ag.App[Any], value: Any, name: str) -> Any:

@@ -15,6 +15,11 @@ from actorgraph.distributed._runtime import decode, encode, try_input
 _MOST_QUEUED = 1000
 _EVENT_BUFFER = 100_000
 _WAIT_SECONDS = 30.0
+_WITHDRAWN_BY = {
+    "withdraw": "its own cancel()",
+    "cancel": "a cancel of its thread",
+    "input": 'later input with on_busy="cancel"',
+}
 
 
 class Handover(Exception):
@@ -25,10 +30,9 @@ class _Unreadable(Exception):
     """Its cause is a `StoreError` from before anything was tried, so a refusal is true."""
 
 
-def busy(thread: str) -> ag.ThreadBusy:
-    return ag.ThreadBusy(
-        f'The thread {thread!r} has a run in hand. Wait for it, or pass on_busy="queue" or "cancel".', retry_after=1.0
-    )
+def busy(thread: str, *, is_input: bool = False) -> ag.ThreadBusy:
+    remedy = 'Wait for it, or pass on_busy="queue" or "cancel".' if is_input else "Wait for it, or cancel it."
+    return ag.ThreadBusy(f"The thread {thread!r} has a run in hand. {remedy}", retry_after=1.0)
 
 
 class Steward:
@@ -154,7 +158,7 @@ class Steward:
                 f"The thread {now.id!r} belongs to the graph {now.graph!r}, not {app.name!r}. Use another thread id."
             )
         if request.kind in ("cancel", "withdraw"):
-            await self._cancel(app, only=request.body)
+            await self._cancel(app, request)
             self._reply(request, at, "done")
         elif request.kind == "answer" or at != self._cursor.seen:
             await self._launch(app, request, at, now)
@@ -167,7 +171,7 @@ class Steward:
         occupied = bool(cursor.run or cursor.queue) if is_input else self._live is not None
         if request.on_busy == "reject" or not (occupied or self._is_blocked(request, now)):
             if occupied:
-                raise busy(self._thread)
+                raise busy(self._thread, is_input=is_input)
             return await self._launch(app, request, at, now)
         if is_input and now is not None:
             # Refuse bad input now, before it waits in a queue or costs another run its life.
@@ -178,7 +182,7 @@ class Steward:
             return cursor.queue.insert(len(cursor.queue) if is_input else 0, [at, request.id])
         if request.on_busy == "queue" or not is_input:
             raise busy(self._thread)
-        await self._cancel(app, only=None)
+        await self._cancel(app, request)
         return await self._launch(app, request, at, await self._load())
 
     async def _launch(self, app: ag.App[Any], request: Request, at: int, now: ag.Snapshot[Any] | None) -> None:
@@ -218,15 +222,16 @@ class Steward:
         cursor.queue = [entry for entry in cursor.queue if entry[0] != at]
         self._notes.add(type, request=request.id, **details)
 
-    async def _cancel(self, app: ag.App[Any], *, only: str | None) -> None:
-        """Void everything, or `only` one run. It needs no intent, since to repeat it changes nothing."""
-        cursor = self._cursor
+    async def _cancel(self, app: ag.App[Any], request: Request) -> None:
+        """Void everything, or the one run that is withdrawn. It needs no intent, since to repeat it changes nothing."""
+        cursor, only = self._cursor, request.body if request.kind == "withdraw" else None
         if only in (None, cursor.run):
             await self._host.cancel(app, self._thread)
             await self._finish_live()
             if cursor.run is not None:
                 self._finish("cancelled", (await self._host.store.thread(self._thread).load()).seq)
-        withdrawn = wire.dump_error(ag.RunEnded("The run was withdrawn before it began."))
+        why = f"The run was withdrawn before it began, by {_WITHDRAWN_BY[request.kind]}. Its input was not applied."
+        withdrawn = wire.dump_error(ag.RunEnded(why))
         for entry in [entry for entry in cursor.queue if only in (None, entry[1])]:
             cursor.queue.remove(entry)
             self._notes.add("refused", request=entry[1], error=withdrawn)

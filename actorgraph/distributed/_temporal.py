@@ -16,6 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 import actorgraph as ag
 from actorgraph import aio
+from actorgraph._errors import BadValue
 from actorgraph.distributed._logs import digest
 
 T = TypeVar("T")
@@ -78,7 +79,7 @@ class Link:
             raise FleetError("Give the address of the Temporal server as host:port, with no scheme or password.")
         for name, value in (("namespace", namespace), ("queue", queue)):
             if not (isinstance(value, str) and value.strip()):
-                raise ValueError(f"{name} must be a name, not {value!r}.")
+                raise BadValue(f"{name} must be a name, not {value!r}.")
         self.address, self.namespace, self.queue = address, namespace, queue
         self._has_workers = False
 

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 import actorgraph as ag
+from actorgraph._errors import BadType
 from actorgraph.distributed._runtime import decode, encode, to_json
 
 LIMITS = ("max_steps", "max_pending", "report_size")
@@ -18,10 +19,10 @@ def dump_options(app: ag.App[Any], options: Mapping[str, Any]) -> dict[str, Any]
     given = {name: value for name, value in options.items() if value is not None}
     for name in sorted(given.keys() - {*LIMITS, "metadata", "discard", "save"}):
         remedy = " Give it to run_worker." if name == "deps" else ""
-        raise TypeError(f"A run on a fleet has no option {name!r}.{remedy}")
+        raise BadType(f"A run on a fleet has no option {name!r}.{remedy}")
     if "save" in given:
         if not isinstance(given["save"], ag.Every):
-            raise TypeError(f"save takes ag.Every(commits=, seconds=), not {given['save']!r}.")
+            raise BadType(f"save takes ag.Every(commits=, seconds=), not {given['save']!r}.")
         given["save"] = attrs.asdict(given["save"])
     return {name: encode(app, value, name) for name, value in given.items()}
 

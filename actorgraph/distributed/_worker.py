@@ -17,6 +17,7 @@ from temporalio.worker import Worker
 
 import actorgraph as ag
 from actorgraph import aio
+from actorgraph._errors import BadType, BadValue
 from actorgraph.distributed._holding import Site, host_thread
 from actorgraph.distributed._runtime import backend_of, require_shared, ungrouped, warn
 from actorgraph.distributed._steward import Handover
@@ -173,19 +174,19 @@ def _by_name(apps: Iterable[ag.App[Any]]) -> dict[str, ag.App[Any]]:
     named: dict[str, ag.App[Any]] = {}
     for app in [apps] if isinstance(apps, ag.App) else apps:
         if not isinstance(app, ag.App):
-            raise TypeError(f"A worker takes a list of compiled graphs, and one is a {type(app).__name__}.")
+            raise BadType(f"A worker takes a list of compiled graphs, and one is a {type(app).__name__}.")
         if named.setdefault(app.name, app) is not app:
             raise ag.GraphError(f"Two graphs are called {app.name!r}. Give each its own name, with compile(name=...).")
     if not named:
-        raise ValueError("A worker needs at least one graph.")
+        raise BadValue("A worker needs at least one graph.")
     return named
 
 
 def _check_numbers(max_runs: int, drain: float, **durations: float) -> None:
     if type(max_runs) is not int or max_runs < 1:
-        raise ValueError(f"max_runs must be a whole number of at least 1, not {max_runs!r}.")
+        raise BadValue(f"max_runs must be a whole number of at least 1, not {max_runs!r}.")
     if type(drain) not in (int, float) or not drain >= 0:
-        raise ValueError(f"drain must be a number of seconds, 0 or more, not {drain!r}.")
+        raise BadValue(f"drain must be a number of seconds, 0 or more, not {drain!r}.")
     for name, seconds in durations.items():
         if type(seconds) not in (int, float) or not 0 < seconds < math.inf:
-            raise ValueError(f"{name} must be a number of seconds above 0, not {seconds!r}.")
+            raise BadValue(f"{name} must be a number of seconds above 0, not {seconds!r}.")

@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 import actorgraph as ag
+from actorgraph._errors import BadCall, BadType, BadValue
 from actorgraph.server._guard import Authorize, Guard
 from actorgraph.server._handlers import Call, Service
 from actorgraph.server._hosts import RunHost
@@ -47,7 +48,7 @@ class Server:
         opened. Cancellation stops the runs at once, ready to resume.
         """
         if not trio.lowlevel.in_trio_task():
-            raise RuntimeError(_NEEDS_TRIO)
+            raise BadCall(_NEEDS_TRIO)
         if self._open:
             yield
             return
@@ -157,16 +158,16 @@ def create_app(
     answered. Raises `ValueError` or `TypeError` for a bad option.
     """
     if host is not None and store is not None:
-        raise ValueError("A host has its own store. Give store= or host=, not both.")
+        raise BadValue("A host has its own store. Give store= or host=, not both.")
     if deps is not None and not isinstance(host, ag.Host | None):
-        raise ValueError("This host runs graphs elsewhere, where deps cannot follow. Give deps to its workers.")
+        raise BadValue("This host runs graphs elsewhere, where deps cannot follow. Give deps to its workers.")
     if not isinstance(store, str | ag.Store | None):
-        raise TypeError(f"store is a URL or what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")
+        raise BadType(f"store is a URL or what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")
     for name, count in (("max_runs", max_runs), ("max_body_bytes", max_body_bytes)):
         if type(count) is not int or count < 1:
-            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
+            raise BadValue(f"{name} must be a whole number of at least 1, not {count!r}.")
     if type(drain) not in (int, float) or not drain >= 0:
-        raise ValueError(f"drain must be a number of seconds, 0 or more, not {drain!r}.")
+        raise BadValue(f"drain must be a number of seconds, 0 or more, not {drain!r}.")
     guard = Guard(token, authorize, allowed_hosts, allowed_origins)
     options = {} if deps is None else {"deps": deps}
     if host is None:

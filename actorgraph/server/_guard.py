@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
+from actorgraph._errors import BadType, BadValue
 from actorgraph.server._replies import Refusal
 
 Action = Literal["list", "read", "run", "resume", "answer", "cancel", "delete"]
@@ -32,14 +33,14 @@ class Guard:
         self, token: str | None, authorize: Authorize | None, hosts: Iterable[str], origins: Iterable[str]
     ) -> None:
         if token is not None and not (isinstance(token, str) and token and all("!" <= c <= "~" for c in token)):
-            raise ValueError("token must be printable ASCII with no spaces, and not empty. Give None for no token.")
+            raise BadValue("token must be printable ASCII with no spaces, and not empty. Give None for no token.")
         if authorize is not None and not callable(authorize):
-            raise TypeError("authorize must be a function of (request, graph, thread, action), or None.")
+            raise BadType("authorize must be a function of (request, graph, thread, action), or None.")
         self._token, self._authorize = token, authorize
         self._hosts, self._origins = _lowered(hosts), _lowered(origins)
         self.is_open = token is None and authorize is None
         if self.is_open and self._hosts:
-            raise ValueError("allowed_hosts lets other machines in, so it needs a token or an authorize hook too.")
+            raise BadValue("allowed_hosts lets other machines in, so it needs a token or an authorize hook too.")
 
     def check_source(self, request: Request) -> None:
         """Keep out other machines while nothing tells clients apart, and other sites' pages always."""

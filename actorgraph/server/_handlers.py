@@ -1,7 +1,6 @@
 """What each route does."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -147,11 +146,7 @@ async def delete(call: Call) -> Response:
     """Delete a thread that is not running."""
     thread = await call.existing_thread()
     streams = [stream for stream in call.service.streams if stream.thread.id == thread.id]
-    if (await thread.info()).status == "paused":
-        # Input that is queued behind the pause goes too. A thread that cannot be loaded can still be deleted.
-        with suppress(ag.MigrationError, ag.StoreError):
-            await call.host.cancel(call.graph.app, thread.id)
-    await thread.delete()
+    await call.host.delete(thread.id)
     for stream in streams:
         stream.end(DELETED)
     return Response(status_code=204)

@@ -29,7 +29,7 @@ class RunHost(Protocol):
 
     @property
     def store(self) -> ag.Store:
-        """Where the threads are. The server reads and deletes them here."""
+        """Where the threads are. The server reads them here."""
 
     async def start(
         self,
@@ -49,6 +49,9 @@ class RunHost(Protocol):
 
     async def cancel(self, app: ag.App[Any], thread: str, /) -> None:
         """Void what the thread has in hand."""
+
+    async def delete(self, thread: str, /) -> None:
+        """Delete a thread that is not running, with its queued input and whatever else is kept of it."""
 
     async def wait(self, app: ag.App[Any], thread: str, /) -> ag.Snapshot[Any]:
         """Wait until nobody is running the thread."""

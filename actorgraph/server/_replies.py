@@ -47,8 +47,9 @@ def refusal_for(error: Exception) -> Refusal:
     """What the client is told of an error. One that nobody expected is logged, and its text withheld."""
     if isinstance(error, Refusal):
         return error
+    # Requests are checked first, so misuse of a call is a fault of this process, which no retry will mend.
     for kind, status, code in _STATUSES:
-        if isinstance(error, kind):
+        if isinstance(error, kind) and not isinstance(error, (ValueError, TypeError, RuntimeError)):
             return _explained(error, status, code)
     import logging
 

@@ -20,6 +20,7 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 
 import actorgraph as ag
+from actorgraph._errors import BadValue
 from actorgraph.server._app import DRAIN, MAX_BODY_BYTES, MAX_RUNS, Server, create_app
 from actorgraph.server._guard import Authorize, is_loopback
 from actorgraph.server._hosts import RunHost
@@ -57,9 +58,9 @@ async def serve(
     loopback with neither `token` nor `authorize`, `OSError` if it cannot listen, and `StoreError`.
     """
     if not isinstance(bind, str) or type(port) is not int or not 0 <= port < 2**16:
-        raise ValueError(f"bind must be an address and port a number from 0 to 65535, not {bind!r} and {port!r}.")
+        raise BadValue(f"bind must be an address and port a number from 0 to 65535, not {bind!r} and {port!r}.")
     if token is None and authorize is None and not is_loopback(bind):
-        raise ValueError(f"Other machines could reach {bind!r}. Give a token or an authorize hook, or use 127.0.0.1.")
+        raise BadValue(f"Other machines could reach {bind!r}. Give a token or an authorize hook, or use 127.0.0.1.")
     access: dict[str, Any] = {"allowed_hosts": allowed_hosts, "allowed_origins": allowed_origins}
     limits: dict[str, Any] = {"drain": drain, "max_runs": max_runs, "max_body_bytes": max_body_bytes}
     server = create_app(apps, store=store, token=token, authorize=authorize, deps=deps, host=host, **access, **limits)

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 import actorgraph as ag
+from actorgraph._errors import BadType, BadValue
 
 Apps = Mapping[str, ag.App[Any]] | Iterable[ag.App[Any]]
 
@@ -35,20 +36,20 @@ class Served:
 
 def by_name(apps: Apps) -> dict[str, Served]:
     if not isinstance(apps, Iterable):
-        raise TypeError(f"Give a list of compiled graphs or a mapping of them by name, not a {type(apps).__name__}.")
+        raise BadType(f"Give a list of compiled graphs or a mapping of them by name, not a {type(apps).__name__}.")
     pairs = list(apps.items()) if isinstance(apps, Mapping) else [(getattr(app, "name", ""), app) for app in apps]
     compiled = set()
     for name, app in pairs:
         if not isinstance(app, ag.App):
-            raise TypeError(f"A server takes what graph.compile() returns, not a {type(app).__name__}.")
+            raise BadType(f"A server takes what graph.compile() returns, not a {type(app).__name__}.")
         if not isinstance(name, str) or name in ("", ".", ".."):
-            raise ValueError(f"{name!r} cannot name a graph in a URL. Choose another name.")
+            raise BadValue(f"{name!r} cannot name a graph in a URL. Choose another name.")
         if app.name in compiled:
-            raise ValueError(
+            raise BadValue(
                 f"Two graphs are compiled as {app.name!r}, and would take each other's threads. Give each its own "
                 "compile(name=...)."
             )
         compiled.add(app.name)
     if not pairs:
-        raise ValueError("There is no graph to serve. Give at least one.")
+        raise BadValue("There is no graph to serve. Give at least one.")
     return {name: Served(name, app) for name, app in pairs}

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from actorgraph.distributed import open_client, run_worker
+from actorgraph.stores import open_backend
 from tests.distributed import graphs
 from tests.distributed.fleet import MISSING, TemporalServer, command
 
@@ -55,6 +56,11 @@ class Fleet:
         while len(found := self.traces(what)) < count:
             await trio.sleep(0.02)
         return found
+
+    async def stored(self):
+        """Every record in the store, as text."""
+        async with open_backend(self.url) as backend:
+            return repr([await backend.read(head.thread, head.first, 100) for head in await backend.heads(None, 100)])
 
     def release(self):
         (self.folder / "open").touch()

@@ -52,10 +52,10 @@ async def test_refusals_are_those_of_a_host_and_change_nothing(client):
         await client.start(counting, {"parcel": object()}, thread="t")
     with pytest.raises(ag.GraphError, match="no graph 'unserved', only 'counting'"):
         await client.start(unserved, thread="t")
-    with pytest.raises(TypeError, match="run_worker"):
-        await client.start(counting, thread="t", deps=1)
-    with pytest.raises(ValueError, match="max_steps"):
-        await client.start(counting, thread="t", max_steps=0)
+    for name, kind, message in (("deps", TypeError, "run_worker"), ("max_steps", ValueError, "max_steps")):
+        with pytest.raises(kind, match=message) as misuse:
+            await client.start(counting, thread="t", **{name: 0})
+        assert isinstance(misuse.value, ag.Error)
     for call in (client.cancel, client.wait, partial(client.answer, id="x", value=1)):
         with pytest.raises(ag.ThreadNotFound):
             await call(counting, "t")
@@ -94,10 +94,39 @@ async def test_a_paused_thread_holds_no_worker_and_no_workflow(fleet, nursery):
         await aio.to_asyncio((await workflow_of(fleet, "c")).result)
 
 
+async def test_a_worker_leaves_a_thread_alone_once_its_run_is_over(fleet):
+    class Counting:
+        def __getattr__(self, name):
+            return getattr(backend, name)
+
+        async def acquire(self, thread, seconds):
+            taken.append(thread)
+            return await backend.acquire(thread, seconds)
+
+    taken = []
+    async with ag.stores.open_backend(fleet.url) as backend, trio.open_nursery() as workers, fleet.client() as client:
+        await workers.start(partial(fleet.work, store=Counting()))
+        await client.start(counting, {"hold_at": 2}, thread="t", metadata=fleet.metadata)
+        with pytest.raises(ag.AnswerError):
+            await client.answer(counting, "t", "nope", 1)  # this wakes the workflow for one more look
+        fleet.release()
+        await aio.to_asyncio((await workflow_of(fleet)).result)
+        workers.cancel_scope.cancel()
+    # A second hold would make the caller's next update fail with ThreadBusy.
+    assert taken.count("t") == 1
+
+
 async def test_each_resume_releases_one_breakpoint(client):
     for n, input in enumerate([{}, ag.Resume(), ag.Resume()]):
         result = await run(client, gated, input)
         assert (result.status, result.state.n) == ("paused", n)
+
+
+async def test_a_resume_with_empty_answers_releases_no_breakpoint(client):
+    gates = (await run(client, gated)).interrupts
+    result = await run(client, gated, ag.Resume({}))
+    assert (result.status, result.state.n, result.interrupts) == ("paused", 0, gates)
+    assert (await run(client, gated, ag.Resume(None))).state.n == 1
 
 
 async def test_an_answer_reaches_a_live_run_and_only_one_of_several_counts(client, fleet):
@@ -136,8 +165,8 @@ async def test_a_busy_thread_rejects_queues_or_is_cancelled(client, fleet):
     a, b, c = [await client.start(counting, {"inputs": [name]}, thread="t", on_busy="queue") for name in "abc"]
     assert a.queued and not second.queued
     b.cancel()
-    for withdrawn in (dropped, b):
-        with pytest.raises(ag.RunEnded):
+    for withdrawn, cause in ((dropped, "by later input"), (b, "by its own cancel")):
+        with pytest.raises(ag.RunEnded, match=cause):
             await withdrawn.wait()
     fleet.release()
     assert (await client.wait(counting, "t")).state.inputs == ["second", "a", "c"]
@@ -166,14 +195,30 @@ async def test_events_come_in_order_across_runs_without_tokens(client):
     assert seen[9].error.startswith("NodeError: ")
 
 
-async def test_a_deleted_thread_leaves_no_data_and_can_be_made_anew(client, fleet):
-    await run(client, counting, {"parcel": PARCEL}, metadata={"due": "2030"})
-    await aio.to_asyncio((await workflow_of(fleet)).result)
+@pytest.mark.parametrize("url", ["postgres", "redis"], indirect=True)
+async def test_a_deleted_thread_leaves_no_data_and_its_queue_never_runs(client, fleet):
+    await run(client, asking, {"parcel": PARCEL}, metadata={"due": "2030-01-02"})
+    queued = await client.start(asking, {"inputs": ["2030-01-02"]}, thread="t", on_busy="queue")
     await client.delete("t")
-    async with ag.stores.open_backend(fleet.url) as backend:
-        left = [await backend.read(head.thread, head.first, 100) for head in await backend.heads(None, 100)]
-    assert "2030" not in repr(left)
+    assert "2030-01-02" not in await fleet.stored()
+    with pytest.raises(ag.ThreadNotFound, match="deleted while this run was queued"):
+        await queued.wait()
     assert (await run(client, counting)).state == Job(n=5, steps=[0, 1, 2, 3, 4])
+    await client.delete("never made")
+
+
+async def test_delete_refuses_a_running_thread_but_waits_for_a_worker_that_runs_nothing(client, fleet):
+    first = await client.start(counting, {"hold_at": 2}, thread="t", metadata=fleet.metadata)
+    queued = await client.start(counting, thread="t", on_busy="queue")
+    with pytest.raises(ag.ThreadBusy):
+        await client.delete("t")
+    fleet.release()
+    assert [(await each.wait()).state.n for each in (first, queued)] == [5, 10]
+    await aio.to_asyncio((await workflow_of(fleet)).result)
+    async with ag.stores.open_backend(fleet.url) as backend:
+        await backend.acquire("t", 0.2)
+        await client.delete("t")
+    assert await client.store.threads() == []
 
 
 async def test_a_terminated_workflow_ends_the_wait_and_leaves_a_thread_that_resumes(fleet, nursery):

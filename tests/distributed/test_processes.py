@@ -107,3 +107,8 @@ async def test_a_second_front_end_follows_and_cancels_a_run_that_the_first_start
         assert (seen[-1]["run_id"], seen[-1]["status"]) == (run.id, "done")
         assert (await http.post("/t/runs", json={"input": {"inputs": ["web"]}})).status_code == 202
         assert (await client.wait(counting, "t")).state.n == 10
+        due = {"input": {"parcel": {"due": "2030-01-02"}}}
+        assert (await http.post("/gone/runs?wait", json=due)).json()["value"]["due"] == "2030-01-02"
+        assert "2030-01-02" in await fleet.stored()
+        assert (await http.delete("/gone")).status_code == 204
+        assert "2030-01-02" not in await fleet.stored()

@@ -353,6 +353,27 @@ async def test_queued_input_does_not_bring_a_deleted_thread_back(host, store, au
     assert await store.threads() == []
 
 
+async def test_delete_drops_the_queue_and_frees_the_name_at_once(host, autojump_clock):
+    await (await host.start(APP, {"mode": "ask"}, thread="t")).wait()
+    queued = [await host.start(APP, {"log": ["old"]}, thread="t", on_busy="queue") for _ in range(2)]
+    await host.delete("t")
+    assert (await (await host.start(APP, {}, thread="t")).wait()).state.log == ["reply"]
+    for run in queued:
+        with pytest.raises(ag.ThreadNotFound, match="deleted"):
+            await run.wait()
+    await host.delete("never made")
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_delete_refuses_a_running_thread_and_keeps_its_queue(host, store, elsewhere, autojump_clock):
+    async with ag.open_host(store) as other:
+        await (other if elsewhere else host).start(APP, {}, thread="t")
+        queued = await host.start(APP, {}, thread="t", on_busy="queue")
+        with pytest.raises(ag.ThreadBusy):
+            await host.delete("t")
+        assert (await queued.wait()).state.log == ["reply", "reply"]
+
+
 async def test_a_refused_resume_is_not_pointed_to_on_busy(host, autojump_clock):
     await host.start(APP, {}, thread="t")
     with pytest.raises(ag.ThreadBusy, match="Wait for it, or cancel it"):

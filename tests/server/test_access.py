@@ -103,3 +103,9 @@ async def test_named_hosts_and_origins_are_let_in():
 def test_bad_options_are_refused(apps, options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         create_app(apps, **options)
+
+
+async def test_misuse_in_a_hook_is_the_servers_fault_and_its_text_is_withheld():
+    async with serving(authorize=lambda *_: ag.Every(commits="private")) as client:
+        reply = await client.get("/graphs")
+    assert (reply.status_code, reply.json()["error"]) == (500, "internal") and "private" not in reply.text
