@@ -23,6 +23,8 @@ from actorgraph._cli.text import lines_of, safe
 _STATUSES = ["running", "done", "paused", "failed", "stopped", "cancelled"]
 _POSITIVE = click.IntRange(min=1)
 _SECONDS = click.FloatRange(0, math.inf, min_open=True, max_open=True)
+_FILE = click.Path(exists=True, dir_okay=False)
+_FLEET = ("temporal", "queue", "namespace", "tls", "tls_ca", "tls_cert", "tls_key", "api_key")
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -59,6 +61,9 @@ _fleet = _all(
     click.option("--queue", metavar="NAME", help="Temporal's task queue."),
     click.option("--namespace", metavar="NAME", help="Temporal's namespace. Default: default."),
     click.option("--tls", is_flag=True, default=None, help="Reach Temporal over TLS."),
+    click.option("--tls-ca", type=_FILE, help="Trust this CA, in PEM. Implies --tls."),
+    click.option("--tls-cert", type=_FILE, help="A client certificate, in PEM. Implies --tls."),
+    click.option("--tls-key", type=_FILE, help="Its private key, in PEM, with no passphrase."),
     click.option("--api-key", envvar="TEMPORAL_API_KEY", metavar="KEY", help="Default: $TEMPORAL_API_KEY."),
 )
 
@@ -186,9 +191,9 @@ def history(named: str | None, thread: str | None, store: str | None, **options:
 def serve(targets: tuple[str, ...], store: str | None, lease: float | None, **options: Any) -> int:
     """Serve graphs over HTTP, with live streams and an inspector page."""
     url, options = _store_url(store), _given(options)
-    fleet = {key: options.pop(key) for key in ("temporal", "queue", "namespace", "tls", "api_key") if key in options}
+    fleet = {key: options.pop(key) for key in _FLEET if key in options}
     if "temporal" not in fleet and (stray := sorted(fleet.keys() - {"api_key"})):
-        raise click.UsageError(f"--{stray[0]} needs --temporal.")
+        raise click.UsageError(f"--{stray[0].replace('_', '-')} needs --temporal.")
     if "temporal" in fleet and "queue" not in fleet:
         raise click.UsageError("--temporal needs --queue, the one that the workers serve.")
     if "temporal" in fleet and "max_runs" in options:

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import ipaddress
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
@@ -11,10 +10,12 @@ from typing import Any
 import trio
 
 import actorgraph as ag
+from actorgraph._actors.groups import ungrouped
 from actorgraph._cli import places
 from actorgraph._cli.problems import FAILED, Problem
 from actorgraph._cli.screen import Screen
 from actorgraph._cli.text import Line
+from actorgraph._cli.tls import with_tls
 
 # module: (its extra, the packages that the extra installs)
 _EXTRAS = {"server": ("server", ("starlette", "hypercorn")), "distributed": ("temporal", ("temporalio",))}
@@ -45,16 +46,16 @@ async def serve(
 ) -> None:
     server = require("server", "serve")
     distributed = require("distributed", "--temporal") if "temporal" in fleet else None
-    if not (options.get("token") or _is_loopback(options["bind"])):
+    from actorgraph.server._guard import is_loopback
+
+    if not (options.get("token") or is_loopback(options["bind"])):
         # The server refuses this too, but in its own terms, and only once the store has been made.
         raise Problem(f"Other machines could reach {options['bind']!r}. Set --token or ACTORGRAPH_TOKEN.")
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(places.open_store(url, create=True, lease=lease))
         if distributed:
-            options = {
-                **options,
-                "host": await stack.enter_async_context(distributed.open_client(store=store, **fleet)),
-            }
+            client = await stack.enter_async_context(distributed.open_client(store=store, **with_tls(fleet)))
+            options = {**options, "host": client}
         else:
             options = {**options, "store": store}
 
@@ -68,26 +69,14 @@ async def serve(
             raise Problem(f"{error.strerror or error} (--host and --port set them.)", code=FAILED) from None
 
 
-def _is_loopback(address: str) -> bool:
-    try:
-        return ipaddress.ip_address(address.strip("[]")).is_loopback
-    except ValueError:
-        return address.lower() == "localhost"
-
-
 async def work(screen: Screen, apps: Mapping[str, ag.App], url: str, options: dict[str, Any]) -> None:
     line: Line = [f"Worker ready: {', '.join(apps)} on the queue {options['queue']} at {options['temporal']}"]
-    worker = partial(require("distributed", "worker").run_worker, list(apps.values()), store=url, **options)
+    worker = partial(require("distributed", "worker").run_worker, list(apps.values()), store=url, **with_tls(options))
     await _announced(worker, lambda _: screen.show([line]))
 
 
 async def _announced(service: Callable[..., Awaitable[object]], ready: Callable[[Any], None]) -> None:
     """Run a service to its end. Its one error comes out as itself."""
-    try:
+    with ungrouped():
         async with trio.open_nursery() as nursery:
             ready(await nursery.start(service))
-    except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
-        raise error from error.__cause__

@@ -47,6 +47,7 @@ def test_a_port_that_is_taken_is_explained():
     [
         ("serve flows.py:order --host 0.0.0.0 --port 0", "--token"),
         ("serve flows.py:order --queue q", "needs --temporal"),
+        ("serve flows.py:order --tls-ca flows.py", "--tls-ca needs --temporal"),
         ("serve flows.py:order --temporal address", "needs --queue"),
         ("serve flows.py:order --temporal address --queue q", "postgresql://"),
         ("serve flows.py:order --store runs.db", "sqlite:///runs.db"),
