@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal
 
 import actorgraph as ag
+from actorgraph._errors import BadType
 from actorgraph.agents._tools import Tool, ToolCall, ToolFault
 
 Verdict = Literal["allow", "deny", "ask"]
@@ -37,7 +38,7 @@ async def _denial(policy: Policy, call: ToolCall, ctx: ag.Context) -> str | None
     except PermissionError as error:
         return str(error)
     if verdict not in ("allow", "deny", "ask"):
-        raise TypeError(f'The policy returned {verdict!r} for {call.name!r}. Return "allow", "deny" or "ask".')
+        raise BadType(f'The policy returned {verdict!r} for {call.name!r}. Return "allow", "deny" or "ask".')
     if verdict == "deny":
         return ""
 

@@ -10,6 +10,7 @@ import attrs
 import trio
 
 import actorgraph as ag
+from actorgraph._errors import BadValue
 from actorgraph.agents._functions import ToolLike, toolbox
 from actorgraph.agents._history import Message
 from actorgraph.agents._state import messages_of
@@ -92,7 +93,7 @@ class Model(ABC):
         """
         history = _plain([{"role": "user", "content": messages}] if isinstance(messages, str) else messages)
         if not history:
-            raise ValueError('There is no message to reply to. Give input like {"messages": [{"role": "user", ...}]}.')
+            raise BadValue('There is no message to reply to. Give input like {"messages": [{"role": "user", ...}]}.')
         request = self._request(
             history,
             self._system if system is None else system,

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import actorgraph as ag
+from actorgraph._errors import BadType
 
 
 @ag.state
@@ -36,5 +37,5 @@ class AgentState:
 def messages_of(state: Any) -> Sequence[Any]:
     messages: Sequence[Any] | None = ag.get_in(state, ("messages",), None)
     if messages is None:
-        raise TypeError("A model node reads the field 'messages', which this state lacks. Subclass AgentState.")
+        raise BadType("A model node reads the field 'messages', which this state lacks. Subclass AgentState.")
     return messages

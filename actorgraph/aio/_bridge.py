@@ -12,6 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import attrs
 import trio
 
+from actorgraph._errors import BadCall, BadType
 from actorgraph.aio._loops import asyncio_origin, background, trio_origin
 
 P = ParamSpec("P")
@@ -52,7 +53,7 @@ class TrioJob(Generic[T]):
 
     def __init__(self, fn: Callable[[], Any]) -> None:
         if trio.lowlevel.in_trio_task():
-            raise RuntimeError("This call is for asyncio code. Under trio, use the app, thread or store directly.")
+            raise BadCall("This call is for asyncio code. Under trio, use the app, thread or store directly.")
         self._loop = asyncio.get_running_loop()
         self._scope = trio.CancelScope()
         self.outcome: asyncio.Future[Outcome | None] = self._loop.create_future()
@@ -173,7 +174,7 @@ async def to_asyncio(fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: 
     the call cancels the function, and waits until it has ended. Raises `RuntimeError` if asyncio cancels it.
     """
     if not trio.lowlevel.in_trio_task():
-        raise RuntimeError("to_asyncio is for async nodes and other trio code. Under asyncio, await the function.")
+        raise BadCall("to_asyncio is for async nodes and other trio code. Under asyncio, await the function.")
     await trio.lowlevel.checkpoint_if_cancelled()
     job = _AsyncioJob(_bound(fn, args, kwargs))
     try:
@@ -231,5 +232,5 @@ def _bound(fn: Callable[..., T], args: Any, kwargs: Any) -> Callable[[], T]:
     if not callable(fn):
         if inspect.iscoroutine(fn):
             fn.close()
-        raise TypeError(f"Give the function and its arguments, as in (fn, x), not the {type(fn).__name__} from fn(x).")
+        raise BadType(f"Give the function and its arguments, as in (fn, x), not the {type(fn).__name__} from fn(x).")
     return partial(fn, *args, **kwargs)

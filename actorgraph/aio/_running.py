@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Generic, ParamSpec, Self, TypeVar
 
 import actorgraph as ag
+from actorgraph._errors import BadType
 from actorgraph.aio._bridge import Outcome, TrioJob, call, enter, holding
 
 P = ParamSpec("P")
@@ -167,5 +168,5 @@ def open_store(url: str, **options: Any) -> AbstractAsyncContextManager[ag.Store
 
 def _runnable(app: Any) -> Any:
     if not isinstance(app, (ag.App, ag.Thread)):
-        raise TypeError(f"Give graph.compile() or app.thread(id, store), not a {type(app).__name__}.")
+        raise BadType(f"Give graph.compile() or app.thread(id, store), not a {type(app).__name__}.")
     return app
