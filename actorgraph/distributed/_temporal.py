@@ -84,6 +84,10 @@ class Link:
         self._has_workers = False
 
     async def connect(self, tls: bool | TLSConfig | None, api_key: str | None) -> None:
+        # Temporal's client takes such a key without complaint, though no header can carry it.
+        if api_key is not None and not (isinstance(api_key, str) and re.fullmatch(r"[!-~]+", api_key)):
+            raise BadValue("The API key must be printable ASCII with no spaces. Check it for a trailing line break.")
+
         async def connect() -> None:
             self.client = await Client.connect(self.address, namespace=self.namespace, tls=tls, api_key=api_key)
             await self.client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=self.namespace))

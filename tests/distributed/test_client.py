@@ -255,6 +255,13 @@ async def test_tls_or_an_api_key_never_falls_back_to_plain_text(fleet, secure):
     assert "s3cret" not in str(caught.value)
 
 
+async def test_an_api_key_that_cannot_be_sent_is_refused_without_being_shown(fleet):
+    with pytest.raises(ValueError, match="line break") as caught:
+        async with open_client(fleet.temporal, store=fleet.url, queue="q", api_key="s3cret\n"):
+            pass
+    assert "s3cret" not in str(caught.value)
+
+
 async def test_workers_on_another_store_or_queue_are_named_as_the_cause(client, fleet, postgres_server):
     async def fails(message, **where):
         async with open_client(fleet.temporal, **{"store": fleet.url, "queue": fleet.queue, **where}) as lost:
