@@ -15,6 +15,7 @@ import attrs
 from benchmarks import chart, report
 from benchmarks.disk import file_system
 from benchmarks.job import sample
+from benchmarks.layers import by_layer
 from benchmarks.runner import FEWEST, PATIENCE, ROOT, Failed, measure
 from benchmarks.worker import load_library
 from benchmarks.workloads import FLOOR, OURS, PACKAGES, WORKLOADS, Workload
@@ -60,6 +61,7 @@ def profile(workload: Workload, folder: Path) -> None:
         sample(library, entry.task, "defaults", min(entry.size, 200), Path(kept))
         sample(library, entry.task, "defaults", entry.size, Path(kept), profiler)
     print(workload.title)
+    print(by_layer(pstats.Stats(profiler)))
     pstats.Stats(profiler).strip_dirs().sort_stats("tottime").print_stats(30).sort_stats("cumtime").print_stats(30)
 
 

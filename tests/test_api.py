@@ -23,6 +23,11 @@ A class with no parameters shown is one that you are given, or subclass. This pa
 BUILT_BY_USERS = {"Command", "Every", "Resume", "Retry", "Send", "Head", "Lease", "Tool", "ToolCall", "Reply"}
 HANDED_OUT = {"App", "Context", "Diff", "Host", "HostedRun", "Keeper", "Report", "Run", "Store", "StoredThread"}
 HANDED_OUT |= {"Stream", "Subscription", "Thread", "Update", "Client", "RemoteRun", "Server", "Exploration"}
+MARKERS = {
+    "START": "Where a run begins, as the source of edges.",
+    "END": "Where a branch ends, as a target.",
+    "DELETE": "In an update, removes a key or puts a field back to its default.",
+}
 
 
 class Spelled(str):
@@ -83,7 +88,7 @@ def rows(names):
         elif typing.get_origin(thing) is typing.Literal:
             yield f"`{name}`", f"One of `{'`, `'.join(typing.get_args(thing))}`."
         else:
-            yield f"`{name}`", "A [reducer](state.md#reducers)." if callable(thing) else "A marker."
+            yield f"`{name}`", "A [reducer](state.md#reducers)." if callable(thing) else MARKERS[name]
 
 
 def reference():

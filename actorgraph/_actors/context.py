@@ -74,6 +74,7 @@ class Context(Generic[Deps, Input]):
 
     @property
     def node(self) -> str:
+        """The name of the node whose turn this is."""
         return self._work.turn.node
 
     @property
@@ -88,10 +89,12 @@ class Context(Generic[Deps, Input]):
 
     @property
     def run_id(self) -> str:
+        """New for each run, and so for each resume."""
         return self._work.scope.run.id
 
     @property
     def thread_id(self) -> str | None:
+        """None unless the run is on a thread."""
         return self._work.scope.run.thread_id
 
     @property

@@ -38,6 +38,7 @@ class Report:
 
     @cached_property
     def turns(self) -> tuple[TurnReport, ...]:
+        """Each has `node`, `path`, `status`, `attempts`, `start`, `duration`, `error` and `diff`."""
         return tuple(TurnReport(*row[:-1], Diff(row[-1])) for row in self._rows)
 
     def __repr__(self) -> str:

@@ -233,4 +233,6 @@ def _failure(work: Work, error: Exception) -> RunError:
     tries = f" on attempt {work.attempt}" if work.attempt > 1 else ""
     failure = NodeError(f"{work.turn.node!r} failed{tries}: {describe(error)}", node=work.turn.node)
     failure.__cause__ = error
+    if isinstance(error, RuntimeError) and "event loop" in str(error):
+        failure.add_note("Nodes run on trio. Await asyncio code through actorgraph.aio.to_asyncio.")
     return failure

@@ -38,6 +38,7 @@ class App(Runner[S]):
 
     @property
     def name(self) -> str:
+        """What `compile` was given. Stored threads, logs and routes carry it."""
         return self._program.plan.name
 
     @property

@@ -16,7 +16,7 @@ from actorgraph._actors.report import Result
 from actorgraph._api.handles import Run, Stream
 from actorgraph._api.options import is_count
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import BadType, BadValue, ValidationError, suggest
+from actorgraph._errors import BadCall, BadType, BadValue, ValidationError, suggest
 from actorgraph._plan.plan import START
 from actorgraph._state.freeze import freeze
 
@@ -76,6 +76,7 @@ class Runner(ABC, Generic[S]):
     def _settings(
         self, options: Mapping[str, Any], keep_alive: bool = False, replay: int = 0, *, open: bool = False
     ) -> Settings:
+        require_trio()
         for name in options.keys() - self._option_names:
             raise BadType(f"A run has no option {name!r}.{suggest(name, self._option_names)}")
         limits = {"max_steps": 10_000, "max_pending": 1_000_000, "report_size": 1_000 if keep_alive else 10_000}
@@ -95,6 +96,11 @@ class Runner(ABC, Generic[S]):
             open=open,
             keep_alive=keep_alive,
         )
+
+
+def require_trio() -> None:
+    if not trio.lowlevel.in_trio_task():
+        raise BadCall("actorgraph runs on trio. Use trio.run, or from asyncio go through actorgraph.aio.")
 
 
 def first_ledger(program: Program, input: Any) -> Ledger:

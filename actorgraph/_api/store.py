@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args, overload
 from actorgraph._actors.reader import look
 from actorgraph._actors.writer import Place, Writer, new_summary
 from actorgraph._api.options import is_count, is_number
-from actorgraph._api.runner import frozen_metadata
+from actorgraph._api.runner import frozen_metadata, require_trio
 from actorgraph._api.stored import StoredThread, ThreadInfo, check_thread_id, info_of, writing
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound
@@ -129,6 +129,7 @@ async def open_store(
 
     A dead writer's hold on a thread lapses after `lease` seconds. Raises `StoreError` if the store cannot be opened.
     """
+    require_trio()
     if not is_number(lease, 0) or not 0 < lease < math.inf:
         raise BadValue(f"lease must be a number of seconds above 0, not {lease!r}.")
     if not is_count(max_update_bytes):

@@ -120,6 +120,7 @@ class StoredThread(Generic[S]):
 
     @property
     def id(self) -> str:
+        """The name that the thread was given."""
         return self._place.thread
 
     async def info(self) -> ThreadInfo:

@@ -141,8 +141,9 @@ class Thread(StoredThread[S], Runner[S]):
             writer.summary = attrs.evolve(writer.summary, metadata=dump_metadata(settings.metadata))
         execution = Execution(self._program, ledger, settings, writer)
         if resuming:
-            # Nobody has seen the gates of a thread that stopped or failed before it could pause.
-            release = not input.answers and writer.summary.status == "paused"
+            # Nobody has seen the gates of a thread that stopped or failed before it could pause. Recovery gives an
+            # empty mapping, since another process may have brought the thread to a pause meanwhile.
+            release = input.answers is None and writer.summary.status == "paused"
             await execution.resume(_checked_answers(input.answers), release=release)
         else:
             execution.begin(self._later_input(input))

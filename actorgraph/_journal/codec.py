@@ -78,6 +78,14 @@ class Encoder:
         place = f"The value at {show_path(where)}" if where else "The value"
         raise ValidationError(f"{place} cannot be stored: it {problem}", path=where, value=value)
 
+    def encode_path(self, path: Sequence[Hashable]) -> list[Any]:
+        """Each step by itself. Every commit has several paths, and nearly all are field names and indexes."""
+        for step in path:
+            is_name = type(step) is str and len(step) <= _SHORT and step.isascii()
+            if not (is_name or (type(step) is int and 0 <= step < _BIG)):
+                return [self.encode(step, path) for step in path]
+        return list(path)
+
     def encode_state(self, state: Any, schema: Schema | None) -> Any:
         """A whole state, with no name for its class or its channels' classes. With None, one that was read as named."""
         return self.encode(state if schema is None else _by_position(state, schema))

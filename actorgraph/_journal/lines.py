@@ -20,7 +20,7 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Encoder
-from actorgraph._journal.pieces import dump_asked, dump_effect, dump_path, dump_updates
+from actorgraph._journal.pieces import dump_asked, dump_effect, dump_updates
 from actorgraph._state.compare import edits
 from actorgraph._state.edit import put, with_fields
 from actorgraph._state.freeze import ATOMS
@@ -69,9 +69,9 @@ def _write(write: Write, encoder: Encoder, line: dict[str, Any]) -> None:
     # The effect comes first, since a load needs nothing else. The update then refers to the same values.
     line["effect"] = dump_effect(encoder, write.effect)
     if write.places:
-        line["places"] = [dump_path(encoder, place) for place in write.places]
+        line["places"] = [encoder.encode_path(place) for place in write.places]
     if write.gathered:
-        line["gathered"] = [[dump_path(encoder, path), count] for path, count in write.gathered]
+        line["gathered"] = [[encoder.encode_path(path), count] for path, count in write.gathered]
     if write.serial:
         line["serial"] = True
     line["updates"] = dump_updates(encoder, write.updates)

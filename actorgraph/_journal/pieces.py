@@ -41,17 +41,13 @@ def lenient(classes: Classes, plain: bool) -> Decode:
     return decode
 
 
-def dump_path(encoder: Encoder, path: Path) -> list[Any]:
-    return [encoder.encode(step, path) for step in path]
-
-
 def load_path(decode: Decode, data: Iterable[Any]) -> Path:
     return tuple([decode(step) for step in data])
 
 
 def dump_effect(encoder: Encoder, effect: Iterable[Edit]) -> list[Any]:
     return [
-        [op, dump_path(encoder, path), encoder.encode(old if op == "exclude" else new, path)]
+        [op, encoder.encode_path(path), encoder.encode(old if op == "exclude" else new, path)]
         for op, path, old, new in effect
     ]
 
@@ -63,7 +59,7 @@ def load_effect(decode: Decode, data: Iterable[Sequence[Any]]) -> list[Edit]:
 
 def dump_updates(encoder: Encoder, parts: Iterable[tuple[Any, Any]]) -> list[Any]:
     return [
-        [encoder.encode(update, ()), *([dump_path(encoder, path), n] for path, n in (offsets or {}).items())]
+        [encoder.encode(update, ()), *([encoder.encode_path(path), n] for path, n in (offsets or {}).items())]
         for update, offsets in parts
     ]
 

@@ -12,7 +12,7 @@ from actorgraph._core.strands import Strand
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Encoder
-from actorgraph._journal.pieces import Decode, dump_asked, dump_path, dump_updates, load_asked, load_path, load_updates
+from actorgraph._journal.pieces import Decode, dump_asked, dump_updates, load_asked, load_path, load_updates
 
 
 def dump_snapshot(ledger: Ledger, blueprint: Blueprint) -> dict[str, Any]:
@@ -65,9 +65,9 @@ class _Dump:
             "turns": [self._turn(turn) for turn in ledger.turns.values()],
             "result": ledger.result and [self._order(ledger.result[0]), self._value(ledger.result[1])],
             "gathered": [
-                [dump_path(keys, path), self._runs(orders)] for path, orders in ledger.gathered.orders.items()
+                [keys.encode_path(path), self._runs(orders)] for path, orders in ledger.gathered.orders.items()
             ],
-            "recent": [[dump_path(keys, place), *write] for place, write in ledger.recent.writes.items()],
+            "recent": [[keys.encode_path(place), *write] for place, write in ledger.recent.writes.items()],
             "handed": dump_updates(keys, ledger.handed),
             "origins": self._origin_rows,
             "children": [
@@ -88,7 +88,7 @@ class _Dump:
             for spot, found in epoch.joins.items()
         ]
         claims = [
-            [dump_path(self._keys, place), [[self._strands[strand], node] for strand, node in writers]]
+            [self._keys.encode_path(place), [[self._strands[strand], node] for strand, node in writers]]
             for place, writers in epoch.claims.writes.items()
         ]
         return {"number": epoch.number, "deepest": epoch.deepest, "joins": joins, "claims": claims}

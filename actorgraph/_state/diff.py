@@ -5,7 +5,7 @@ from typing import Any, Literal, overload
 
 import attrs
 
-from actorgraph._errors import show_path
+from actorgraph._errors import BadValue, show_path
 from actorgraph._state.compare import Edit, edits
 from actorgraph._state.jsonable import key_name, to_json
 from actorgraph._state.records import fields_of, is_record
@@ -96,7 +96,7 @@ def _operation(edit: Edit) -> dict[str, Any]:
     op, path, _, new = edit
     pointer = "".join("/" + key_name(step).replace("~", "~0").replace("/", "~1") for step in path)
     if op == "exclude":
-        raise ValueError(
+        raise BadValue(
             f"JSON Patch removes by index, which this diff does not know for the set at {show_path(path)}. "
             "Use ag.diff(before, after).json_patch()."
         )

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+from actorgraph._errors import BadType
 from actorgraph._state.freeze import CONTAINERS, depth_with
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.readonly import UNKNOWN, FrozenList
@@ -112,7 +113,7 @@ def get_in(state: Any, path: str | Sequence[Hashable], default: Any = None) -> A
     """
     dotted = isinstance(path, str)
     if not dotted and not isinstance(path, tuple | list | PVector):
-        raise TypeError(f"A path is a tuple or list of steps, or a dotted string, not {type(path).__name__}.")
+        raise BadType(f"A path is a tuple or list of steps, or a dotted string, not {type(path).__name__}.")
     for step in path.split(".") if isinstance(path, str) and path else path:
         child = _child(state, step)
         if child is _ABSENT and dotted and str(step).removeprefix("-").isdecimal():

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from operator import is_
 from typing import Any
 
-from actorgraph._errors import ValidationError, show_path
+from actorgraph._errors import BadValue, ValidationError, show_path
 from actorgraph._state.jsonable import loaded_classes
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.readonly import UNKNOWN, FrozenDict, FrozenList, FrozenSet, Immutable
@@ -340,7 +340,7 @@ def thaw(value: Any) -> Any:
     try:
         return _thaw(value)
     except RecursionError:
-        raise ValueError("Cannot thaw a value that contains itself or nests far beyond max_nesting.") from None
+        raise BadValue("Cannot thaw a value that contains itself or nests far beyond max_nesting.") from None
 
 
 def _thaw(value: Any) -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, ItemsView, Iterator, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
+from actorgraph._errors import BadType
+
 P = ParamSpec("P")
 S = TypeVar("S")
 S_co = TypeVar("S_co", covariant=True)
@@ -35,7 +37,7 @@ class Update(Mapping[str, Any], Generic[S_co]):
 def update(cls: Callable[P, S], /, *args: P.args, **values: P.kwargs) -> Update[S]:
     """Build an update whose names and types mypy and pyright check. At run time it is checked when applied."""
     if args or not isinstance(cls, type):
-        raise TypeError("Give the state class and then its fields by name, as in ag.update(State, field=value).")
+        raise BadType("Give the state class and then its fields by name, as in ag.update(State, field=value).")
     return Update(values)
 
 

@@ -171,9 +171,11 @@ async def test_damaged_records_give_only_store_error(store, backend):
             assert await thread.load() == attrs.evolve(good, id="bad")
     for at in range(0, len(summary), 5):
         await plant(backend, found, summary[:at] + bytes([summary[at] ^ 1]) + summary[at + 1 :])
-        for call in (thread.load, thread.resume, store.threads):
+        for call in (thread.load, thread.resume):
             with pytest.raises(ag.StoreError, match="damaged"):
                 await call()
+        (listed,) = await store.threads(status="failed")
+        assert listed.id == "bad" and "damaged" in listed.error
     await thread.delete()
     assert len(await store.threads()) == 2
 

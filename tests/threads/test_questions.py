@@ -332,6 +332,7 @@ async def test_interrupt_before_holds_a_node_until_a_resume_without_answers(stor
     question, held = (await thread.run()).interrupts
     assert (held.node, held.name) == ("b", "interrupt_before")
     assert ((await thread.resume({question.id: 1})).interrupts, calls) == ((held,), ["a"])
+    assert ((await thread.resume({})).interrupts, calls) == ((held,), ["a"])
     assert ((await thread.resume()).status, calls) == ("done", ["a", "b"])
 
 
