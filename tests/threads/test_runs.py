@@ -190,7 +190,7 @@ async def test_a_later_input_is_a_commit_and_a_second_run_gathers_after_the_firs
     assert (await thread.load()).state == Log(log=["one", "a", "b", "two", "a", "b"], n=2)
 
 
-@ag.register
+@ag.register(name="test_runs.Colour")
 class Colour(enum.Enum):
     RED = 1
 
