@@ -68,7 +68,7 @@ def scaling(task: str, small: int, large: int, most: float, figure: str = "time"
 
 _DELTA = f"{LANGGRAPH}/DeltaChannel"
 # LangGraph is fastest with sync nodes that route by `Command`. This is the graph as ours is written.
-_ALIKE = f"{LANGGRAPH}/like ours"
+_ALIKE = f"{LANGGRAPH}/async router"
 _MESSAGES: dict[str, float | None] = {LANGGRAPH: 10, _ALIKE: None, PYDANTIC: 3}
 _FANOUT: dict[str, float | None] = {LANGGRAPH: 10, PYDANTIC: None, BURR: 4}
 _TRIO = Entry(FLOOR, "import", 1)

@@ -175,10 +175,10 @@ def loop_forms(fn: Callable[..., Any]) -> dict[str, Any]:
 
 TASKS = {
     "loop": loop_forms(loop),
-    "loop/like ours": {"async, router": partial(loop, asynchronous=True, router=True)},
+    "loop/async router": {"written as ours is": partial(loop, asynchronous=True, router=True)},
     "stream": loop_forms(stream),
     "messages": loop_forms(messages),
-    "messages/like ours": {"async, router": partial(messages, asynchronous=True, router=True)},
+    "messages/async router": {"written as ours is": partial(messages, asynchronous=True, router=True)},
     "fanout": forms(fanout),
     "concurrent": {"async": concurrent},
     "uneven": {"async": partial(uneven, subgraphs=False)},

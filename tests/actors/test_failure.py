@@ -1,6 +1,5 @@
-import sys
-
 import asyncio
+import sys
 
 import pytest
 import trio
