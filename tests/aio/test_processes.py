@@ -34,7 +34,15 @@ asyncio.new_event_loop().run_until_complete(main())
 
 @pytest.mark.parametrize("waiting", ["trio.sleep_forever()", "aio.to_asyncio(asyncio.sleep, 999)"])
 async def test_the_interpreter_exits_with_a_store_and_a_run_left_open(waiting, sqlite_url):
-    command = [sys.executable, "-c", LEFT_OPEN.format(waiting=waiting), sqlite_url]
+    # From Python 3.13, asyncio itself warns of any async generator that is left open on a loop that is never closed.
+    command = [
+        sys.executable,
+        "-W",
+        "ignore:coroutine method 'aclose'",
+        "-c",
+        LEFT_OPEN.format(waiting=waiting),
+        sqlite_url,
+    ]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
     async with ag.open_store(sqlite_url) as store:
