@@ -232,7 +232,7 @@ class Keeper:
             (log.warning if failure else log.debug)("turn finished", status=status, attempts=work.attempt, **failure)
         if work.reserved:
             run.feed.release()
-        work.ctx = work.end = None
+        work.end = None
         del scope.works[work.turn.id]
         work.actor.settled(work)
         if scope.owner is not None and not scope.works:

@@ -79,18 +79,25 @@ class NodeActor:
         self._coming -= 1
         work = self.mailbox.popleft()
         if self.mailbox and not self.scope.stopped:
-            for _ in range(min(len(self.mailbox) - self._unclaimed - self._coming, 2)):
+            more = int(not self._coming) if self._keeper_is_behind() else 2
+            for _ in range(min(len(self.mailbox) - self._unclaimed - self._coming, more)):
                 self._employ()
         return work
 
     def next_for(self, context: Context) -> Work | None:
         """A turn for which no task is coming, if the last one left this task's context as it found it."""
-        if len(self.mailbox) - self._unclaimed <= self._coming or len(context) != len(self._context):
+        if len(self.mailbox) - self._unclaimed <= self._coming or self._keeper_is_behind():
+            return None
+        if len(context) != len(self._context):
             return None
         for variable, value in context.items():
             if self._context.get(variable, self) is not value:
                 return None
         return self.mailbox.popleft()
+
+    def _keeper_is_behind(self) -> bool:
+        """A wide fan-out then lets it catch up. Answers that piled up would all be there for the cycle collector."""
+        return len(self.scope.run.keeper.mailbox.messages) >= _WAVE
 
     async def serve(self, work: Work) -> None:
         """Take a turn, and post it to the keeper however it ends."""
@@ -117,6 +124,7 @@ class NodeActor:
             work.ended = work.ended or run.clock()
             raise
         finally:
+            work.ctx = None
             run.keeper.mailbox.post(work)
 
     async def stop(self) -> None:

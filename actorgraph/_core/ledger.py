@@ -234,10 +234,11 @@ class Ledger:
     def _route(self, step: Step, source: Turn, epoch: Epoch, leading: bool) -> tuple[list[Turn], list[Spot]]:
         began: list[Turn] = []
         opened: list[Spot] = []
-        counts, forks, origin = epoch.counts, len(step.routes) > 1, None
+        counts, origin = epoch.counts, None
+        fork = (source.strand,) if len(step.routes) > 1 else None
         for position, (node, laps, merges, value) in enumerate(step.routes):
             spot = (node, laps)
-            strand = Strand((source.strand,)) if forks else source.strand
+            strand = Strand(fork) if fork else source.strand
             if not merges:
                 origin = origin or Origin(source.name, None if leading else source.order)
                 began.append(
