@@ -1,12 +1,9 @@
 """One turn: middleware around supervision around the node's own code."""
 
 import inspect
-import math
 import reprlib
-import time
 import traceback
 from collections.abc import Awaitable, Mapping
-from functools import partial
 from typing import Any
 
 import trio
@@ -22,6 +19,7 @@ from actorgraph._core.commands import Command, Outcome, Send
 from actorgraph._errors import NodeError, RunError, ValidationError
 from actorgraph._state.detach import detach
 from actorgraph._state.freeze import freeze
+from actorgraph.stores._clock import ClockHold
 
 _NOTHING = Outcome()
 
@@ -173,23 +171,9 @@ async def _handle(handler: Function, work: Work, error: Exception) -> Any:
     args, node = (work.scope.state, error), work.actor.node
     if handler.is_async:
         return await handler.fn(*args)
-    call = partial(_in_thread, handler, args, node.abandon or node.timeout is not None)
-    if getattr(trio.lowlevel.current_clock(), "autojump_threshold", math.inf) == math.inf:
-        return await call()
-    # A jumping mock clock takes the wait for a thread as idleness, and would time out even an instant handler.
-    hold = trio.CancelScope(shield=True)
-    trio.lowlevel.spawn_system_task(_hold_clock, hold)
-    try:
-        return await call()
-    finally:
-        hold.cancel()
-
-
-async def _hold_clock(hold: trio.CancelScope) -> None:
-    until = time.monotonic() + 0.5
-    with hold:
-        while time.monotonic() < until:
-            await trio.lowlevel.checkpoint()
+    # A jumping mock clock would time out even an instant handler. The hold is brief, so one that hangs still does.
+    with ClockHold(seconds=0.5):
+        return await _in_thread(handler, args, node.abandon or node.timeout is not None)
 
 
 def _outcome(work: Work, answer: Any) -> Outcome:

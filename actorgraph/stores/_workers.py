@@ -1,7 +1,6 @@
 """Long-lived OS threads, each with its own driver, and a hand-off that is cheaper than `trio.to_thread`."""
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -11,6 +10,7 @@ import trio
 from trio.lowlevel import Abort
 
 from actorgraph._errors import StoreError
+from actorgraph.stores._clock import ClockHold
 from actorgraph.stores._driver import Driver, Outcome, T, Unreachable, Work
 
 
@@ -31,39 +31,11 @@ def _see_through(_: object) -> Abort:
     return Abort.FAILED
 
 
-class _Pending:
-    """Counts the calls in progress, and keeps trio's `MockClock` from jumping during them.
-
-    That clock jumps whenever every task is blocked, so each write would last until the next timeout of the program
-    under test. One runnable task makes a store call take no virtual time.
-    """
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._may_jump = hasattr(trio.lowlevel.current_clock(), "autojump_threshold")
-
-    def add(self) -> None:
-        self.count += 1
-        if self._may_jump:
-            self._may_jump = False
-            trio.lowlevel.spawn_system_task(self._hold_clock)
-
-    async def _hold_clock(self) -> None:
-        while self.count:
-            time.sleep(0.00005)
-            await trio.lowlevel.checkpoint()
-        self._may_jump = True
-
-
 async def outside(fn: Callable[[], T]) -> T:
     """Run something blocking that needs no driver."""
-    pending = _Pending()
-    pending.add()
-    try:
+    with ClockHold():
         # The default limiter may be used up by the user's own blocking calls.
         return await trio.to_thread.run_sync(fn, limiter=trio.CapacityLimiter(1))
-    finally:
-        pending.count = 0
 
 
 class Workers:
@@ -74,7 +46,7 @@ class Workers:
         self._trio = trio.lowlevel.current_trio_token()
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._pending = _Pending()
+        self._hold = ClockHold()
         self._closed = False
 
     async def call(self, work: Work[T], *, abandon: bool = False) -> T:
@@ -82,11 +54,11 @@ class Workers:
         await trio.lowlevel.checkpoint_if_cancelled()
         if self._closed:
             raise StoreError(f"The store {self._place} is closed. Use it inside the `async with` block that opens it.")
-        if len(self._threads) < min(self._pending.count + 1, self._size):
+        if len(self._threads) < min(self._hold.calls + 1, self._size):
             thread = threading.Thread(target=self._serve, name="actorgraph store", daemon=True)
             thread.start()
             self._threads.append(thread)
-        self._pending.add()
+        self._hold.begin()
         job = _Job(work)
         self._jobs.put(job)
         await trio.lowlevel.wait_task_rescheduled(job.abandon if abandon else _see_through)
@@ -128,8 +100,8 @@ class Workers:
         return jobs
 
     def _deliver(self, jobs: list[_Job], outcomes: list[Outcome]) -> None:
-        self._pending.count -= len(jobs)
         for job, outcome in zip(jobs, outcomes, strict=True):
+            self._hold.end()
             if job.task is not None:
                 job.outcome = outcome
                 trio.lowlevel.reschedule(job.task)
