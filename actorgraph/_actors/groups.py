@@ -1,8 +1,11 @@
 """Nurseries wrap even a single error in a group. The library's own nurseries must not show in that way."""
 
 from types import TracebackType
+from typing import TypeVar, cast
 
 import trio
+
+E = TypeVar("E", Exception, BaseException)
 
 
 class ungrouped:
@@ -27,3 +30,8 @@ class ungrouped:
             finally:
                 # Raising here would make the group the error's context.
                 error.__context__ = context
+
+
+def first_error(error: E) -> E:
+    """The error itself, or the first in a group, however deeply that is nested."""
+    return first_error(cast(E, error.exceptions[0])) if isinstance(error, BaseExceptionGroup) else error

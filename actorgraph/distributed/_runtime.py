@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 import actorgraph as ag
-from actorgraph._actors.groups import ungrouped
+from actorgraph._actors.groups import first_error, ungrouped
 from actorgraph._actors.logs import is_configured, logger
 from actorgraph._api.hosted import deleted_while_queued
 from actorgraph._journal.classes import Classes
@@ -13,7 +13,7 @@ from actorgraph._state.detach import detach
 from actorgraph._state.jsonable import to_json
 from actorgraph.stores import Backend
 
-__all__ = ["deleted_while_queued", "to_json", "ungrouped"]
+__all__ = ["deleted_while_queued", "first_error", "to_json", "ungrouped"]
 
 
 def encode(app: ag.App[Any], value: Any, name: str) -> Any:

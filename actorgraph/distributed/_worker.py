@@ -19,7 +19,7 @@ import actorgraph as ag
 from actorgraph import aio
 from actorgraph._errors import BadType, BadValue
 from actorgraph.distributed._holding import Site, host_thread
-from actorgraph.distributed._runtime import backend_of, require_shared, ungrouped, warn
+from actorgraph.distributed._runtime import backend_of, first_error, require_shared, ungrouped, warn
 from actorgraph.distributed._steward import Handover
 from actorgraph.distributed._temporal import ACTIVITY, FleetError, Link, ThreadWorkflow, heartbeats
 
@@ -146,8 +146,7 @@ class _Shift:
         except BaseException as error:
             # Even SystemExit, which would end the loop that all activities share. Only the store's messages are
             # known to hold none of the user's data, which must stay out of Temporal.
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
+            error = first_error(error)
             warn("thread handed over", thread_id=thread, error=type(error).__name__)
             message = str(error) if type(error) is ag.StoreError else "The thread could not be hosted."
             raise ApplicationError(message, type=type(error).__name__) from None

@@ -38,11 +38,6 @@ class Refusal(Exception):
         return reply(self.body, self.status, self.headers)
 
 
-def first_error(error: Exception) -> Exception:
-    """An error without the groups that nurseries put around it."""
-    return first_error(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
-
-
 def refusal_for(error: Exception) -> Refusal:
     """What the client is told of an error. One that nobody expected is logged, and its text withheld."""
     if isinstance(error, Refusal):

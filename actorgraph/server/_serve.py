@@ -20,11 +20,11 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 
 import actorgraph as ag
+from actorgraph._actors.groups import first_error
 from actorgraph._errors import BadValue
 from actorgraph.server._app import DRAIN, MAX_BODY_BYTES, MAX_RUNS, Server, create_app
 from actorgraph.server._guard import Authorize, is_loopback
 from actorgraph.server._hosts import RunHost
-from actorgraph.server._replies import first_error
 from actorgraph.server._served import Apps
 
 _STALLED_SECONDS = 30.0

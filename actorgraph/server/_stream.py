@@ -18,10 +18,11 @@ import attrs
 import trio
 
 import actorgraph as ag
+from actorgraph._actors.groups import first_error
 from actorgraph._state.jsonable import to_json
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._outbox import Outbox
-from actorgraph.server._replies import first_error, refusal_for, snapshot_json, status_json
+from actorgraph.server._replies import refusal_for, snapshot_json, status_json
 from actorgraph.server._served import Served
 
 _STALL_SECONDS = 1.0

@@ -9,6 +9,7 @@ from typing import Any
 import trio
 
 from actorgraph import StoreError, ThreadBusy
+from actorgraph._actors.groups import first_error
 from actorgraph.stores import Backend, Head, Lease
 
 _LONG, _BRIEF = 120.0, 0.05  # leases, in seconds
@@ -346,9 +347,7 @@ async def _first_failure(backend: Backend) -> AssertionError | None:
             await check(trial)
             await trial.clean_up()
         except Exception as error:
-            cause: BaseException = error
-            while isinstance(cause, BaseExceptionGroup):
-                cause = cause.exceptions[0]
+            cause = first_error(error)
             seen = str(cause) if isinstance(cause, AssertionError) else f"it raised {cause!r}"
             failure = AssertionError(f"The backend breaks this rule: {check.__doc__ or check.__name__}\nHere, {seen}.")
             failure.__cause__ = error
