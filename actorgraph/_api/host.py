@@ -10,29 +10,23 @@ import trio
 from actorgraph._actors.events import Event, S
 from actorgraph._actors.groups import ungrouped
 from actorgraph._actors.subscription import SubscribeOptions, Subscription
+from actorgraph._api.admission import OnBusy, ThreadBusyHere, check_on_busy
 from actorgraph._api.app import App
-from actorgraph._api.hosted import POLL_SECONDS, HostedRun, Line, Lines, Watching
-from actorgraph._api.jobs import BusyHere, Job, OnBusy, log_failure, own_info
+from actorgraph._api.hosted import HostedRun
+from actorgraph._api.jobs import Job, own_info
+from actorgraph._api.lines import POLL_SECONDS, Lines
 from actorgraph._api.options import is_count, is_number
+from actorgraph._api.recovery import Recovery
 from actorgraph._api.runner import Resume
 from actorgraph._api.store import Store, open_store
 from actorgraph._api.stored import Snapshot, check_thread_id
 from actorgraph._api.thread import ThreadOptions
-from actorgraph._errors import (
-    BadType,
-    BadValue,
-    Error,
-    MigrationError,
-    RunEnded,
-    StoreError,
-    ThreadBusy,
-    ThreadNotFound,
-)
+from actorgraph._errors import BadType, BadValue, RunEnded
 from actorgraph._state.detach import detach
 
 
 class Host:
-    """Holds runs in the background. A run that fails harms no other, and its error waits in its `wait()`."""
+    """Holds runs in the background, on `store`. One that fails harms no other, and its error waits in its `wait()`."""
 
     def __init__(self, nursery: trio.Nursery, store: Store, own_store: bool, max_runs: int, replay: int) -> None:
         self.store = store
@@ -40,7 +34,7 @@ class Host:
         self._slots = trio.CapacityLimiter(max_runs)
         self._lines = Lines(replay)
         self._jobs: set[Job] = set()
-        self._recovering: dict[str, tuple[trio.CancelScope, Mapping[str, Any]]] = {}
+        self._recoveries: dict[str, Recovery] = {}
         self._closing = False
 
     async def start(
@@ -62,8 +56,7 @@ class Host:
         Cancelling the call withdraws a run that has not begun.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        if on_busy not in ("reject", "queue", "cancel"):
-            raise BadValue(f'on_busy must be "reject", "queue" or "cancel", not {on_busy!r}.')
+        check_on_busy(on_busy)
         if self._closing:
             raise RunEnded("The host is closing, and starts no more runs.")
         if thread is None and not self._own_store:
@@ -72,7 +65,7 @@ class Host:
         settings = (stored or app)._settings(options, keep_alive, self._replay)
         if isinstance(input, Mapping):
             input = detach(app._program.schema, input)
-        line = Line(0, 0) if thread is None else self._lines.use(thread)
+        line = self._lines.use(thread)
         job = Job(HostedRun(thread), app, stored, line, input, settings, options, on_busy, self._slots)
         self._jobs.add(job)
         self._nursery.start_soon(self._serve, job, name="actorgraph hosted run")
@@ -86,8 +79,7 @@ class Host:
 
     def get(self, thread: str) -> HostedRun[Any] | None:
         """The run that is going on in this host on a thread, if any."""
-        line = self._lines.all.get(thread)
-        run = None if line is None else line.holder
+        run = self._lines.holder(thread)
         return None if run is None or run.queued else run
 
     async def answer(
@@ -98,53 +90,45 @@ class Host:
         A paused thread resumes with `options`, or else those of the run that paused here, or those given to
         `recover`. Raises `AnswerError`, or `ThreadBusy` if another process is running it.
         """
-        line = self._lines.use(check_thread_id(thread))
-        try:
+        with self._lines.using(check_thread_id(thread)) as line:
             await own_info(app, app.thread(thread, self.store))
             while True:
                 if (run := await line.answer(id, value)) is not None:
                     return run
-                remembered = line.options or self._recovering.get(app.name, (None, {}))[1]
-                with suppress(BusyHere):
+                recovery = self._recoveries.get(app.name)
+                remembered = line.options or (recovery.options if recovery else {})
+                with suppress(ThreadBusyHere):
                     return await self.start(app, Resume({id: value}), thread=thread, **{**remembered, **options})
-        finally:
-            self._lines.done_with(thread)
 
     async def cancel(self, app: App[Any], thread: str) -> None:
         """Cancel a thread's run and queue, void its turns and questions, and wait until that is stored.
 
         Raises `ThreadNotFound`, or `ThreadBusy` if another process is running it.
         """
-        stored, line = app.thread(thread, self.store), self._lines.use(thread)
-        try:
+        stored = app.thread(thread, self.store)
+        with self._lines.using(thread) as line:
             await own_info(app, stored)
             async with line.cancelling:
                 await line.clear()
                 await stored.cancel()
             line.options = {}
-        finally:
-            self._lines.done_with(thread)
 
     async def delete(self, thread: str) -> None:
-        """Delete a thread and drop its queued input. One that does not exist is no error.
+        """Delete a thread, with its queued input and the events kept for `since=`. One that does not exist is no error.
 
         Raises `ThreadBusy`, and drops nothing, while any process is running it.
         """
-        stored, line = self.store.thread(thread), self._lines.use(thread)
-        try:
-            with line.held(thread):
-                await stored.delete()
-                line.drop_queue(thread)
-            line.options = {}
-        finally:
-            self._lines.done_with(thread)
+        stored = self.store.thread(thread)
+        with self._lines.using(thread) as line, line.held():
+            await stored.delete()
+            line.forget()
 
     async def wait(self, app: App[S], thread: str) -> Snapshot[S]:
         """Wait until no process is running the thread, and load it. Raises `ThreadNotFound`."""
         stored = app.thread(thread, self.store)
         while True:
-            while (line := self._lines.all.get(thread)) is not None and line.holder is not None:
-                await line.holder._over.wait()
+            while (holder := self._lines.holder(thread)) is not None:
+                await holder._over.wait()
             if (await stored.info()).status != "running":
                 if (snapshot := await stored.load()).status != "running":
                     return snapshot
@@ -158,12 +142,7 @@ class Host:
         """
         if options.get("overflow") == "block":
             raise BadValue('A host lets no subscriber slow a run. Choose overflow="error" or "latest".')
-        line = self._lines.use(check_thread_id(thread))
-        try:
-            return Watching(line.feed, lambda: self._lines.done_with(thread), options)
-        except BaseException:
-            self._lines.done_with(thread)
-            raise
+        return self._lines.watch(check_thread_id(thread), options)
 
     async def recover(self, app: App[S], **options: Unpack[ThreadOptions]) -> list[HostedRun[S]]:
         """Resume the stopped threads of this graph, and return their runs.
@@ -173,49 +152,25 @@ class Host:
         remaining threads to those later looks.
         """
         app.thread("any", self.store)._settings(options)  # a bad option must not wait for a thread to stop
-        unfit: set[str] = set()
-        if app.name in self._recovering:
-            self._recovering[app.name][0].cancel()
+        recovery = Recovery(app, options, self.store, self.start)
         if not self._closing:
-            scope = trio.CancelScope()
-            self._recovering[app.name] = (scope, options)
-            self._nursery.start_soon(self._keep_recovering, app, options, unfit, scope, name="actorgraph recovery")
-        return await self._sweep(app, options, unfit)
-
-    async def _keep_recovering(self, app: App[Any], options: Any, unfit: set[str], scope: trio.CancelScope) -> None:
-        with scope:
-            while True:
-                await trio.sleep(self.store._lease / 2)
-                with suppress(StoreError):
-                    await self._sweep(app, options, unfit)
-
-    async def _sweep(self, app: App[S], options: Any, unfit: set[str]) -> list[HostedRun[S]]:
-        runs = []
-        for info in await self.store.threads(status="stopped", graph=app.name):
-            try:
-                # Waiting for a slot may have taken long, and a thread that has failed meanwhile must stay failed.
-                if info.id not in unfit and (await self.store.thread(info.id).info()).status == "stopped":
-                    runs.append(await self.start(app, Resume({}), thread=info.id, **options))
-            except (ThreadBusy, ThreadNotFound, RunEnded):
-                continue
-            except Error as error:
-                if isinstance(error, MigrationError):
-                    unfit.add(info.id)
-                log_failure("thread not recovered", app, info.id, error)
-        return runs
+            if app.name in self._recoveries:
+                self._recoveries[app.name].stop()
+            self._recoveries[app.name] = recovery
+            self._nursery.start_soon(recovery.keep_looking, name="actorgraph recovery")
+        return await recovery.sweep()
 
     async def _serve(self, job: Job) -> None:
         try:
             await job.serve()
         finally:
             self._jobs.remove(job)
-            if job.run.thread_id is not None:
-                self._lines.done_with(job.run.thread_id)
+            self._lines.done_with(job.line)
 
     async def _drain(self, seconds: float) -> None:
         self._closing = True
-        for scope, _ in self._recovering.values():
-            scope.cancel()
+        for recovery in self._recoveries.values():
+            recovery.stop()
         for job in self._jobs:
             job.leave()
         with trio.move_on_after(seconds):
@@ -237,7 +192,7 @@ async def open_host(
     cancellation does at once. Stopped threads can be resumed. The last `replay` events of each thread are kept for
     `since=`.
     """
-    if not (is_count(max_runs) and is_number(drain, 0) and type(replay) is int and replay >= 0):
+    if not (is_count(max_runs) and is_number(drain, 0) and is_count(replay, 0)):
         raise BadValue("max_runs must be a whole number of at least 1, and drain and replay 0 or more.")
     if not isinstance(store, Store | None):
         raise BadType(f"A host takes what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 import attrs
 import trio
@@ -12,29 +12,20 @@ from actorgraph._actors import logs
 from actorgraph._actors.events import describe
 from actorgraph._actors.execution import Execution, Settings
 from actorgraph._actors.writer import dump_metadata
+from actorgraph._api import admission
 from actorgraph._api.app import App
-from actorgraph._api.hosted import POLL_SECONDS, HostedRun, Line, deleted_while_queued
+from actorgraph._api.hosted import HostedRun
+from actorgraph._api.leases import writing
+from actorgraph._api.lines import POLL_SECONDS, Line
 from actorgraph._api.runner import Resume
-from actorgraph._api.stored import ThreadInfo, writing
+from actorgraph._api.stored import ThreadInfo
 from actorgraph._api.thread import Thread
-from actorgraph._errors import GraphError, NodeError, RunEnded, ThreadBusy, ThreadNotFound, ThreadUnfinished
+from actorgraph._errors import NodeError, RunEnded, ThreadBusy, ThreadNotFound, ThreadUnfinished
 from actorgraph._journal.codec import Encoder
 from actorgraph._state.diff import diff
 
-OnBusy = Literal["reject", "queue", "cancel"]
-
-_MOST_QUEUED = 1000
 _NOT_THE_RUNS = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
-_REMEDY = 'Wait for it, or pass on_busy="queue" or "cancel".'
 _WITHDRAWN = "The run was withdrawn before it began, by a cancel or as the host closed. Its input was not stored."
-
-
-class BusyHere(ThreadBusy):
-    """The run that has the thread is in this host."""
-
-
-class _Paused(ThreadBusy, ThreadUnfinished):
-    """To a host a paused thread is busy."""
 
 
 @attrs.define(eq=False)
@@ -46,7 +37,7 @@ class Job:
     input: Any
     settings: Settings
     options: Mapping[str, Any]
-    on_busy: OnBusy
+    on_busy: admission.OnBusy
     slots: trio.CapacityLimiter
     _leaving: bool = False
     _saw_thread: bool = False
@@ -98,8 +89,7 @@ class Job:
             if isinstance(error, Exception) or BaseExceptionGroup("", [error]).subgroup(_NOT_THE_RUNS):
                 raise
             await self._fail(execution, error)
-        carried = {key: value for key, value in self.options.items() if key not in ("metadata", "discard")}
-        self.line.options = carried if execution.status == "paused" else {}
+        self.line.options = admission.lasting(self.options) if execution.status == "paused" else {}
 
     async def _fail(self, execution: Execution, cause: BaseException) -> NoReturn:
         """A `sys.exit` must not end the host, nor leave a stopped thread that recovery would run again and again."""
@@ -119,11 +109,12 @@ class Job:
 
     async def _admit(self) -> Execution:
         """Wait for the thread and for a slot, as `on_busy` allows, and prepare the run."""
-        if self.on_busy == "cancel" and not self._resuming:
+        replaces = self.on_busy == "cancel" and not self._resuming
+        if replaces:
             self.options = {**self.options, "discard": True}
         if self.on_busy == "queue" and not self._resuming:
-            if len(self.line.queue) >= _MOST_QUEUED:
-                raise ThreadBusy(f"{_MOST_QUEUED} runs are queued on this thread. Try again later.", retry_after=1.0)
+            if len(self.line.queue) >= admission.MOST_QUEUED:
+                raise admission.queue_full()
             self.line.queue.append(self.run)
         while True:
             changed = self.line.changed
@@ -131,7 +122,7 @@ class Job:
                 return await self._begin()
             except ThreadBusy as busy:
                 self._let_go()
-                displaces = self.on_busy == "cancel" and isinstance(busy, BusyHere) and not self._resuming
+                displaces = replaces and isinstance(busy, admission.ThreadBusyHere)
                 if not (displaces or self.on_busy == "queue"):
                     raise
             if not self.run._answered.is_set():
@@ -158,8 +149,7 @@ class Job:
         if not (self.run._answered.is_set() and self._is_behind_others()):
             await self._refuse_if_paused()
         if self._is_behind_others():
-            remedy = "Wait for it, or cancel it." if self._resuming else _REMEDY
-            raise BusyHere(f"The thread {self.run.thread_id!r} has a run in hand. {remedy}", retry_after=1.0)
+            raise admission.busy(self.run.thread_id, is_input=not self._resuming)
         self.line.holder = self.run
         await self.slots.acquire_on_behalf_of(self)
         settings = attrs.evolve(self.settings, upstream=self.line.feed)
@@ -174,10 +164,10 @@ class Job:
     async def _refuse_if_paused(self) -> None:
         info = None if self.thread is None else await own_info(self.app, self.thread)
         if info is None and self._saw_thread and self.on_busy == "queue":
-            raise deleted_while_queued(self.run.thread_id)
+            raise admission.deleted_while_queued(self.run.thread_id)
         self._saw_thread = info is not None
         if info is not None and info.status == "paused" and not (self._resuming or self.options.get("discard")):
-            raise _Paused(f"The thread {info.id!r} waits for an answer. {_REMEDY}", retry_after=1.0)
+            raise admission.paused(info.id)
 
     async def _try_input(self) -> None:
         """Refuse bad input now, before it waits in a queue or costs another run its life."""
@@ -211,10 +201,7 @@ async def own_info(app: App[Any], thread: Thread[Any]) -> ThreadInfo | None:
         info = await thread.info()
     except ThreadNotFound:
         return None
-    if info.graph != app.name:
-        raise GraphError(
-            f"The thread {info.id!r} belongs to the graph {info.graph!r}, not {app.name!r}. Use another thread id."
-        )
+    admission.require_owner(app.name, info)
     return info
 
 

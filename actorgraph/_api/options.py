@@ -34,8 +34,8 @@ class NodeOptions(Defaults, total=False):
     output: Callable[..., Any] | None
 
 
-def is_count(value: Any) -> bool:
-    return type(value) is int and value >= 1
+def is_count(value: Any, least: int = 1) -> bool:
+    return type(value) is int and value >= least
 
 
 def is_number(value: Any, least: float) -> bool:

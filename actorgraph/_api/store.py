@@ -9,9 +9,10 @@ from typing import Any, TypeVar, get_args, overload
 
 from actorgraph._actors.reader import look
 from actorgraph._actors.writer import Place, Writer, new_summary
+from actorgraph._api.leases import writing
 from actorgraph._api.options import is_count, is_number
 from actorgraph._api.runner import frozen_metadata, require_trio
-from actorgraph._api.stored import StoredThread, ThreadInfo, check_thread_id, info_of, writing
+from actorgraph._api.stored import StoredThread, ThreadInfo, check_thread_id, info_of
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint

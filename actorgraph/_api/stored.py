@@ -1,28 +1,25 @@
 """A thread as stored data: reading, following, forking, pruning and deleting it."""
 
 import copy
-from collections import deque
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 from typing import Any, Generic, Self
 
 import attrs
-import trio
 
 from actorgraph._actors.events import Change, S
-from actorgraph._actors.groups import ungrouped
-from actorgraph._actors.reader import Changes, View, look, read_unleased
+from actorgraph._actors.reader import View, look, read_unleased
 from actorgraph._actors.writer import Pen, Place, new_summary
+from actorgraph._api.follower import Follower
+from actorgraph._api.leases import writing
+from actorgraph._api.options import is_count
 from actorgraph._core.entries import Question
-from actorgraph._errors import BadType, BadValue, Lagged, StoreError, ThreadNotFound
+from actorgraph._errors import BadType, BadValue, StoreError
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder
 from actorgraph._journal.fit import require_fit
-from actorgraph._journal.records import Line, Summary, ThreadStatus, unpack_summary
+from actorgraph._journal.records import Line, Summary, ThreadStatus
 from actorgraph.stores import Head
-
-_POLL_SECONDS = 1.0
 
 
 @attrs.frozen(kw_only=True)
@@ -70,38 +67,6 @@ def check_thread_id(id: object) -> str:
     if not 0 < len(id) <= 512 or any(c < " " or "\ud800" <= c <= "\udfff" for c in id):
         raise BadValue(f"{id[:40]!r} cannot be a thread id. Give 1 to 512 characters, with no control characters.")
     return id
-
-
-async def take_pen(place: Place) -> Pen:
-    """Become the thread's one writer, or raise `ThreadBusy`."""
-    pen = Pen(place, await place.backend.acquire(place.thread, place.lease_seconds), 0, None)
-    try:
-        if (head := await place.backend.head(place.thread)) is not None:
-            pen.end, pen.summary = head.end, unpack_summary(head.summary) if head.summary else None
-    except BaseException:
-        await pen.release()
-        raise
-    return pen
-
-
-@asynccontextmanager
-async def renewing(pen: Pen) -> AsyncIterator[None]:
-    """Keep the lease from lapsing. If it is lost all the same, that shows at the next write."""
-    with ungrouped():
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(pen.hold_lease, lambda _: None)
-            yield
-            nursery.cancel_scope.cancel()
-
-
-@asynccontextmanager
-async def writing(place: Place) -> AsyncIterator[Pen]:
-    pen = await take_pen(place)
-    try:
-        async with renewing(pen):
-            yield pen
-    finally:
-        await pen.release()
 
 
 class StoredThread(Generic[S]):
@@ -152,7 +117,7 @@ class StoredThread(Generic[S]):
 
     async def history(self, *, since: int = 0, limit: int | None = None) -> list[Change[S]]:
         """The changes after the commit `since`, oldest first, at most `limit` of them. Pruned ones are left out."""
-        if type(since) is not int or since < 0 or not (limit is None or (type(limit) is int and limit >= 0)):
+        if not (is_count(since, 0) and (limit is None or is_count(limit, 0))):
             raise BadValue(f"since and limit must be whole numbers, 0 or more, not {since!r} and {limit!r}.")
 
         async def read(view: View) -> list[Change[S]]:
@@ -164,9 +129,9 @@ class StoredThread(Generic[S]):
 
         return await read_unleased(self._place, read)
 
-    def follow(self, *, since: int | None = None) -> "Follower[S]":
+    def follow(self, *, since: int | None = None) -> Follower[S]:
         """Each stored change after the commit `since`, or from now, whichever process writes it."""
-        if not (since is None or (type(since) is int and since >= 0)):
+        if not (since is None or is_count(since, 0)):
             raise BadValue(f"since must be a whole number, 0 or more, not {since!r}.")
         return Follower(self._place, self._blueprint, since)
 
@@ -181,14 +146,16 @@ class StoredThread(Generic[S]):
             if pen.summary is not None:
                 raise StoreError(f"The thread {id!r} exists already. Fork to another id, or delete it first.")
             await pen.copy(lines, summary)
-        return self._at(target)
+        fork = copy.copy(self)  # of the same class, so that a `Thread` keeps its graph
+        fork._place = target
+        return fork
 
     async def prune(self, *, keep: int) -> None:
         """Forget all but the last `keep` changes. The state and the outstanding work stay whole.
 
         Space is freed up to the last snapshot before those changes.
         """
-        if type(keep) is not int or keep < 0:
+        if not is_count(keep, 0):
             raise BadValue(f"keep must be a whole number, 0 or more, not {keep!r}.")
         async with writing(self._place) as pen:
             seq = await self._before_pruning(pen)
@@ -211,11 +178,6 @@ class StoredThread(Generic[S]):
     async def _before_pruning(self, pen: Pen) -> int:
         return (await (await look(self._place)).load(None)).ledger.seq
 
-    def _at(self, place: Place) -> Self:
-        other = copy.copy(self)
-        other._place = place
-        return other
-
 
 async def _forked(view: View, at: int | None) -> tuple[list[Line], Summary]:
     """The lines and the summary of a fork."""
@@ -227,81 +189,3 @@ async def _forked(view: View, at: int | None) -> tuple[list[Line], Summary]:
     lines, _ = await view.lines(source.base, at)
     fresh = new_summary(source.graph, status, {})
     return lines, attrs.evolve(fresh, metadata=source.metadata, floor=source.floor, error=error)
-
-
-class Follower(Generic[S]):
-    """A subscription to a stored thread, for `async with` around `async for`.
-
-    It goes on across runs until the caller leaves, and waits for a thread that does not exist yet. It reads only as
-    fast as the caller does, so it never lags or slows a run. `state` is the snapshot that it starts from, or None if
-    the thread does not exist yet. Iteration raises `ThreadNotFound` if the thread is deleted, and `Lagged` if
-    changes that it has not read are pruned. It holds no nursery or cancel scope, and cancelling a wait loses nothing.
-    """
-
-    def __init__(self, place: Place, blueprint: Blueprint | None, since: int | None) -> None:
-        self.state: Any = None
-        self._place, self._blueprint, self._seq = place, blueprint, since
-        self._salt: str | None = None
-        self._changes: Changes | None = None
-        self._ready: deque[Change[S]] = deque()
-        self._closed = False
-
-    async def __aenter__(self) -> Self:
-        await self._advance()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._changes, self._closed = None, True
-        self._ready.clear()
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Change[S]:
-        await trio.lowlevel.checkpoint()
-        while not self._ready:
-            if self._closed:
-                raise StopAsyncIteration
-            if (position := await self._advance()) is not None and not self._ready:
-                await self._place.backend.wait(self._place.thread, position, _POLL_SECONDS)
-        return self._ready.popleft()
-
-    async def _advance(self) -> int | None:
-        """Read a page. Returns the position to wait for, if there is no more to read."""
-        try:
-            return await read_unleased(self._place, self._read)
-        except ThreadNotFound:
-            if self._salt is not None:
-                raise
-            self._seq = self._seq or 0
-            # A fork or a big first save may be under way, and have written records already.
-            head = await self._place.backend.head(self._place.thread)
-            return 0 if head is None or head.summary else head.end
-
-    async def _read(self, view: View) -> int | None:
-        if self._salt not in (None, view.summary.salt):
-            raise ThreadNotFound(
-                f"The thread {view.head.thread!r} was deleted and made anew. Follow it from the start."
-            )
-        if self._changes is None or self._changes.position < view.summary.base:
-            self._changes = await self._begin(view)
-        changes = self._changes
-        if changes.has_more(view):
-            try:
-                self._ready += await changes.page(view)
-            except StoreError:
-                self._changes = None
-                raise
-            self._seq = changes.seq
-        return None if changes.has_more(view) else view.head.end
-
-    async def _begin(self, view: View) -> Changes:
-        if self._seq is not None and self._seq < view.summary.floor:
-            raise Lagged(
-                f"The changes after {self._seq} were pruned, up to {view.summary.floor}. Follow without since=, and "
-                "start from .state."
-            )
-        if self._salt is None or self._seq is None:
-            ledger = (await view.load(self._blueprint, self._seq)).ledger
-            self.state, self._seq, self._salt = ledger.state, ledger.seq, view.summary.salt
-        return await view.changes(self._blueprint, self._seq)

@@ -1,7 +1,7 @@
 """A stored thread of one graph, which can also be run."""
 
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, Unpack
 
 import attrs
@@ -13,8 +13,9 @@ from actorgraph._actors.reader import look
 from actorgraph._actors.report import Result
 from actorgraph._actors.writer import Every, Pen, Place, Writer, dump_metadata, new_summary
 from actorgraph._api.handles import Run, Stream
+from actorgraph._api.leases import renewing, take_pen, writing
 from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, first_ledger
-from actorgraph._api.stored import StoredThread, metadata_of, renewing, take_pen, writing
+from actorgraph._api.stored import StoredThread, metadata_of
 from actorgraph._core.core import Core
 from actorgraph._core.entries import Cleared
 from actorgraph._core.ledger import Ledger
@@ -47,7 +48,7 @@ class Thread(StoredThread[S], Runner[S]):
     def __init__(self, place: Place, program: Program, blueprint: Blueprint, save: Every | None) -> None:
         super().__init__(place, blueprint)
         self._program = program
-        self._save = _checked_policy(save)
+        self._save = checked_policy(save)
 
     async def run(self, input: Any = None, **options: Unpack[ThreadOptions]) -> Result[S]:
         """Run until the graph is done or paused. The first input is the starting state; a later one is a commit."""
@@ -93,7 +94,7 @@ class Thread(StoredThread[S], Runner[S]):
                 await writer.save()
 
     async def _prepare(self, input: Any, settings: Settings, options: Mapping[str, Any]) -> Execution:
-        every = _checked_policy(options.get("save", self._save))
+        every = checked_policy(options.get("save", self._save))
         if isinstance(input, Resume) and options.get("discard"):
             raise BadValue("discard=True voids the work that Resume goes on with. Give new input, or drop discard.")
         pen = await take_pen(self._place)
@@ -116,11 +117,8 @@ class Thread(StoredThread[S], Runner[S]):
         writer = Writer(pen, self._blueprint, ledger, summary, every)
         execution = Execution(self._program, ledger, settings, writer)
         execution.begin(None)
-        try:
+        with _from_start():
             writer.start_over(resets=False)
-        except ValidationError as error:
-            error.node = START
-            raise
         return execution
 
     async def _go_on(
@@ -144,9 +142,11 @@ class Thread(StoredThread[S], Runner[S]):
             # Nobody has seen the gates of a thread that stopped or failed before it could pause. Recovery gives an
             # empty mapping, since another process may have brought the thread to a pause meanwhile.
             release = input.answers is None and writer.summary.status == "paused"
-            await execution.resume(_checked_answers(input.answers), release=release)
+            await execution.resume(checked_answers(input.answers), release=release)
         else:
-            execution.begin(self._later_input(input))
+            with _from_start():
+                update = self._program.schema.structure(input)
+            execution.begin(update)
         if not resuming or unfinished or settings.keep_alive:
             # Whoever recovers the thread after a crash finds it by the name of the graph that was running.
             writer.summary = attrs.evolve(writer.summary, graph=self._program.plan.name)
@@ -182,13 +182,6 @@ class Thread(StoredThread[S], Runner[S]):
         await writer.save()
         return ledger.seq
 
-    def _later_input(self, input: Any) -> Mapping[str, Any]:
-        try:
-            return self._program.schema.structure(input)
-        except ValidationError as error:
-            error.node = START
-            raise
-
     def _core(self, ledger: Ledger, writer: Writer) -> Core:
         return Core(self._program.plan, self._program.schema, ledger, writer.log, len(ledger.turns))
 
@@ -199,17 +192,27 @@ class Thread(StoredThread[S], Runner[S]):
         return changes
 
 
+@contextmanager
+def _from_start() -> Iterator[None]:
+    """What is refused here is the input."""
+    try:
+        yield
+    except ValidationError as error:
+        error.node = START
+        raise
+
+
 def _is_unfinished(summary: Summary) -> bool:
     return summary.status not in ("done", "cancelled")
 
 
-def _checked_policy(save: object) -> Every | None:
+def checked_policy(save: object) -> Every | None:
     if save is not None and not isinstance(save, Every):
         raise BadType(f"save takes ag.Every(commits=, seconds=), or None to save every commit, not {save!r}.")
     return save
 
 
-def _checked_answers(answers: object) -> Mapping[str, Any]:
+def checked_answers(answers: object) -> Mapping[str, Any]:
     if answers is not None and not isinstance(answers, Mapping):
         raise BadType("answers maps question ids to values, as in {result.interrupts[0].id: True}.")
     return answers or {}

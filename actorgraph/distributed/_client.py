@@ -4,19 +4,19 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 import attrs
 import trio
 from temporalio.service import TLSConfig
 
 import actorgraph as ag
-from actorgraph._errors import BadType, BadValue
+from actorgraph._errors import BadType
 from actorgraph.distributed import _runtime as runtime
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._events import Events
 from actorgraph.distributed._logs import Inbox, Note, Notes, NoteWriter, Request, dump, first_of, give_up, take
-from actorgraph.distributed._steward import busy
+from actorgraph.distributed._runtime import admission
 from actorgraph.distributed._temporal import FleetError, Link
 from actorgraph.stores import Lease
 
@@ -46,15 +46,14 @@ class Client:
         input: Any = None,
         *,
         thread: str | None = None,
-        on_busy: Literal["reject", "queue", "cancel"] = "reject",
+        on_busy: admission.OnBusy = "reject",
         **options: Any,
     ) -> "RemoteRun[S]":
         """Start a run from input or `ag.Resume`, and return once a worker has stored or queued it.
 
         Waits while every worker is full. Queued input is stored. `options` are those of `Thread.run`, except `deps`.
         """
-        if on_busy not in ("reject", "queue", "cancel"):
-            raise BadValue(f'on_busy must be "reject", "queue" or "cancel", not {on_busy!r}.')
+        admission.check_on_busy(on_busy)
         thread = os.urandom(16).hex() if thread is None else thread
         request = _request(app, "input", on_busy=on_busy, options=wire.dump_options(app, options))
         if isinstance(input, ag.Resume):
@@ -64,7 +63,7 @@ class Client:
         with suppress(ag.ThreadNotFound):
             info = await self.store.thread(thread).info()
             if on_busy == "reject" and (info.status, info.graph) == ("running", app.name):
-                raise busy(thread, is_input=request.kind == "input")
+                raise admission.busy(thread, is_input=request.kind == "input")
         return await self._send(app, thread, request)
 
     async def answer(self, app: ag.App[S], thread: str, id: str, value: Any, **options: Any) -> "RemoteRun[S]":
@@ -102,7 +101,7 @@ class Client:
         lease = await self._take_idle(self.store.thread(thread))
         try:
             notes = NoteWriter(self._backend, thread)
-            await notes.erase(wire.dump_error(runtime.deleted_while_queued(thread)))
+            await notes.erase(wire.dump_error(admission.deleted_while_queued(thread)))
             await Inbox(self._backend, thread).close(notes.cursor)
             # Last, so that a delete that breaks off leaves a thread to delete again.
             await self._backend.delete(thread, lease)
@@ -114,9 +113,9 @@ class Client:
         with trio.move_on_after(_SILENCE_SECONDS):
             with suppress(ag.ThreadNotFound, ag.StoreError):  # a damaged thread can be deleted too
                 if (await thread.info()).status == "running":
-                    raise busy(thread.id)
+                    raise admission.busy(thread.id)
             return await take(self._backend, thread.id, _DELETE_LEASE_SECONDS)
-        raise busy(thread.id)
+        raise admission.busy(thread.id)
 
     async def _send(self, app: ag.App[S], thread: str, request: Request) -> "RemoteRun[S]":
         stored, record = app.thread(thread, self.store), dump(attrs.asdict(request, recurse=False))
@@ -236,8 +235,7 @@ def _request(app: ag.App[Any], kind: Any, **details: Any) -> Request:
 
 
 def _encode_answers(app: ag.App[Any], answers: Mapping[str, Any] | None) -> Any:
-    if not isinstance(answers, Mapping | None):
-        raise BadType("answers maps question ids to values, as in {result.interrupts[0].id: True}.")
+    runtime.checked_answers(answers)
     try:
         return runtime.encode(app, None if answers is None else dict(answers), "answers")
     except ag.ValidationError as error:

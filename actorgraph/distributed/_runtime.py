@@ -1,4 +1,4 @@
-"""All that this package takes from below the public API: the journal's codec, input checks, and a store's backend."""
+"""All that this package takes from below the public API: a host's checks, the codec, and a store's backend."""
 
 import re
 from typing import Any
@@ -6,14 +6,15 @@ from typing import Any
 import actorgraph as ag
 from actorgraph._actors.groups import first_error, ungrouped
 from actorgraph._actors.logs import is_configured, logger
-from actorgraph._api.hosted import deleted_while_queued
+from actorgraph._api import admission
+from actorgraph._api.thread import checked_answers, checked_policy
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._state.detach import detach
 from actorgraph._state.jsonable import to_json
 from actorgraph.stores import Backend
 
-__all__ = ["deleted_while_queued", "first_error", "to_json", "ungrouped"]
+__all__ = ["admission", "checked_answers", "checked_policy", "first_error", "to_json", "ungrouped"]
 
 
 def encode(app: ag.App[Any], value: Any, name: str) -> Any:

@@ -10,9 +10,8 @@ import trio
 import actorgraph as ag
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._logs import Inbox, NoteWriter, Request, first_of
-from actorgraph.distributed._runtime import decode, encode, try_input
+from actorgraph.distributed._runtime import admission, decode, encode, try_input
 
-_MOST_QUEUED = 1000
 _EVENT_BUFFER = 100_000
 _WAIT_SECONDS = 30.0
 _WITHDRAWN_BY = {
@@ -28,11 +27,6 @@ class Handover(Exception):
 
 class _Unreadable(Exception):
     """Its cause is a `StoreError` from before anything was tried, so a refusal is true."""
-
-
-def busy(thread: str, *, is_input: bool = False) -> ag.ThreadBusy:
-    remedy = 'Wait for it, or pass on_busy="queue" or "cancel".' if is_input else "Wait for it, or cancel it."
-    return ag.ThreadBusy(f"The thread {thread!r} has a run in hand. {remedy}", retry_after=1.0)
 
 
 class Steward:
@@ -153,10 +147,8 @@ class Steward:
             now = await self._load()
         except ag.StoreError as error:
             raise _Unreadable from error
-        if now is not None and now.graph != app.name:
-            raise ag.GraphError(
-                f"The thread {now.id!r} belongs to the graph {now.graph!r}, not {app.name!r}. Use another thread id."
-            )
+        if now is not None:
+            admission.require_owner(app.name, now)
         if request.kind in ("cancel", "withdraw"):
             await self._cancel(app, request)
             self._reply(request, at, "done")
@@ -171,17 +163,19 @@ class Steward:
         occupied = bool(cursor.run or cursor.queue) if is_input else self._live is not None
         if request.on_busy == "reject" or not (occupied or self._is_blocked(request, now)):
             if occupied:
-                raise busy(self._thread, is_input=is_input)
+                raise admission.busy(self._thread, is_input=is_input)
             return await self._launch(app, request, at, now)
         if is_input and now is not None:
             # Refuse bad input now, before it waits in a queue or costs another run its life.
             try_input(app, (await self._typed(app).load()).state, decode(app, request.body))
-        if request.on_busy == "queue" and len(cursor.queue) < _MOST_QUEUED:
+        if request.on_busy == "queue" and len(cursor.queue) < admission.MOST_QUEUED:
             self._reply(request, at, "queued")
             # What waits for a paused thread must not hold up the Resume that it waits for.
             return cursor.queue.insert(len(cursor.queue) if is_input else 0, [at, request.id])
-        if request.on_busy == "queue" or not is_input:
-            raise busy(self._thread)
+        if request.on_busy == "queue":
+            raise admission.queue_full()
+        if not is_input:
+            raise admission.busy(self._thread)
         await self._cancel(app, request)
         return await self._launch(app, request, at, await self._load())
 
@@ -212,7 +206,7 @@ class Steward:
         cursor = self._cursor
         if cursor.run is None:
             cursor.run, cursor.graph = request.id, request.graph
-            cursor.options = wire.lasting(self._options_for(request))
+            cursor.options = admission.lasting(self._options_for(request))
             self._notes.add("started", run=cursor.run, seq=seq or 0)
         self._reply(request, at, "accepted", run=cursor.run)
 

@@ -8,7 +8,7 @@ import attrs
 
 import actorgraph as ag
 from actorgraph._errors import BadType
-from actorgraph.distributed._runtime import decode, encode, to_json
+from actorgraph.distributed._runtime import checked_policy, decode, encode, to_json
 
 LIMITS = ("max_steps", "max_pending", "report_size")
 _BUILT_IN = {"TypeError": TypeError, "ValueError": ValueError}
@@ -21,8 +21,7 @@ def dump_options(app: ag.App[Any], options: Mapping[str, Any]) -> dict[str, Any]
         remedy = " Give it to run_worker." if name == "deps" else ""
         raise BadType(f"A run on a fleet has no option {name!r}.{remedy}")
     if "save" in given:
-        if not isinstance(given["save"], ag.Every):
-            raise BadType(f"save takes ag.Every(commits=, seconds=), not {given['save']!r}.")
+        checked_policy(given["save"])
         given["save"] = attrs.asdict(given["save"])
     return {name: encode(app, value, name) for name, value in given.items()}
 
@@ -32,11 +31,6 @@ def load_options(app: ag.App[Any], data: Mapping[str, Any]) -> dict[str, Any]:
     if "save" in options:
         options["save"] = ag.Every(**options["save"])
     return options
-
-
-def lasting(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that hold for a run after a takeover or an answer. The thread itself keeps the metadata."""
-    return {name: value for name, value in options.items() if name not in ("metadata", "discard")}
 
 
 def dump_question(app: ag.App[Any], question: ag.Question) -> dict[str, Any]:

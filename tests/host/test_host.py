@@ -364,6 +364,19 @@ async def test_delete_drops_the_queue_and_frees_the_name_at_once(host, autojump_
     await host.delete("never made")
 
 
+async def test_delete_leaves_nothing_of_the_thread_to_replay(host, autojump_clock):
+    state = weakref.ref((await (await host.start(APP, {"log": ["private"]}, thread="t")).wait()).state)
+    await host.delete("t")
+    await trio.sleep(1)
+    gc.collect()
+    assert state() is None
+    async with host.events("t", since=0) as events:
+        assert events.state is None
+        await host.start(APP, {}, thread="t")
+        gap, started = await anext(events), await anext(events)
+    assert (type(gap), gap.count, type(started), started.id) == (ag.Gap, 5, ag.RunStarted, 6)
+
+
 @pytest.mark.parametrize("elsewhere", [False, True])
 async def test_delete_refuses_a_running_thread_and_keeps_its_queue(host, store, elsewhere, autojump_clock):
     async with ag.open_host(store) as other:

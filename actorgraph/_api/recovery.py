@@ -1,0 +1,54 @@
+"""A host's watch for the threads of one graph whose writer has died."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import attrs
+import trio
+
+from actorgraph._api.app import App
+from actorgraph._api.hosted import HostedRun
+from actorgraph._api.jobs import log_failure
+from actorgraph._api.runner import Resume
+from actorgraph._api.store import Store
+from actorgraph._errors import Error, MigrationError, RunEnded, StoreError, ThreadBusy, ThreadNotFound
+
+
+@attrs.define(eq=False)
+class Recovery:
+    """`start` is the host's. A thread that does not fit the graph is tried only once."""
+
+    app: App[Any]
+    options: Mapping[str, Any]
+    store: Store
+    start: Callable[..., Awaitable[HostedRun[Any]]]
+    _unfit: set[str] = attrs.field(init=False, factory=set)
+    _scope: trio.CancelScope = attrs.field(init=False, factory=trio.CancelScope)
+
+    async def keep_looking(self) -> None:
+        """Sweep twice per lease, until `stop`."""
+        with self._scope:
+            while True:
+                await trio.sleep(self.store._lease / 2)
+                with suppress(StoreError):
+                    await self.sweep()
+
+    def stop(self) -> None:
+        self._scope.cancel()
+
+    async def sweep(self) -> list[HostedRun[Any]]:
+        """Resume the threads that are stopped now."""
+        runs = []
+        for info in await self.store.threads(status="stopped", graph=self.app.name):
+            try:
+                # Waiting for a slot may have taken long, and a thread that has failed meanwhile must stay failed.
+                if info.id not in self._unfit and (await self.store.thread(info.id).info()).status == "stopped":
+                    runs.append(await self.start(self.app, Resume({}), thread=info.id, **self.options))
+            except (ThreadBusy, ThreadNotFound, RunEnded):
+                continue
+            except Error as error:
+                if isinstance(error, MigrationError):
+                    self._unfit.add(info.id)
+                log_failure("thread not recovered", self.app, info.id, error)
+        return runs
