@@ -84,7 +84,8 @@ class Client:
             cursor = notes.cursor
             if abandoned or not (cursor.run or cursor.intent):
                 snapshot = await stored.load()
-                if snapshot.status != "running" and (abandoned or snapshot.status == "paused" or not cursor.queue):
+                waits = snapshot.status in ("paused", "stopped")  # and so does its queue
+                if snapshot.status != "running" and (abandoned or waits or not cursor.queue):
                     return snapshot
             abandoned = not await self._listen(thread, notes)
             notes.unread.clear()
@@ -186,13 +187,16 @@ class RemoteRun(Generic[S]):
     async def wait(self) -> ag.Result[S]:
         """Wait until the run ends or pauses, through any takeover. Cancelling the wait leaves it running.
 
-        Raises its `RunError` if it failed. The `report` is empty, and an error has no `__cause__`.
+        Raises its `RunError` if it failed. The `report` is empty, and an error has no `__cause__`. If no worker
+        can take the thread over, it raises what they met, such as `MigrationError`, and the thread is stopped.
         """
         await self.started()
         if not await self._read_until(lambda: self._end is not None):
             raise ag.RunEnded(f"The workflow of {self.thread_id!r} was ended in Temporal. Resume or cancel the thread.")
         assert self._end is not None
         end, report = self._end, ag.Report((), 0, 0.0)
+        if end["status"] == "stopped":
+            raise wire.load_error(end["error"])
         state = (await self._thread.load(at=end["seq"])).state
         if "error" in end:
             error = wire.load_error(end["error"])

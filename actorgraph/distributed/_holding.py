@@ -7,8 +7,9 @@ import attrs
 import trio
 
 import actorgraph as ag
+from actorgraph.distributed._giving_up import gives_up
 from actorgraph.distributed._logs import Inbox, Notes, NoteWriter, give_up, take
-from actorgraph.distributed._runtime import ungrouped
+from actorgraph.distributed._runtime import first_error, ungrouped, warn
 from actorgraph.distributed._steward import Steward
 from actorgraph.stores import Backend, Lease
 
@@ -56,7 +57,12 @@ async def host_thread(site: Site, thread: str) -> None:
             await notes.open()
             # Fails if this process slept since it took the lease, and the cursor is somebody else's.
             await site.backend.renew(thread, lease, site.lease)
-            await _serve(site, thread, lease, inbox, notes)
+            try:
+                await _serve(site, thread, lease, inbox, notes)
+            except Exception as error:
+                if site.draining.is_set() or not await gives_up(thread, first_error(error), inbox, notes):
+                    raise
+                warn("thread given up", thread_id=thread, error=type(first_error(error)).__name__)
         finally:
             await give_up(site.backend, thread, lease)
         # Only now, so that whoever hears that the run is over finds the thread free.

@@ -57,7 +57,7 @@ class Cursor:
 
     `seen` is the position of the first request with no reply, and `queue` has the position and id of those that wait.
     `run` is the id of the run in hand; `graph` and `options` are those of the last one. `asked` has the questions
-    that notes have announced.
+    that notes have announced. `failures` counts the attempts at the thread that have failed since a run last began.
     """
 
     seen: int = 0
@@ -67,6 +67,7 @@ class Cursor:
     graph: str = ""
     options: dict[str, Any] = attrs.field(factory=dict)
     asked: list[str] = attrs.field(factory=list)
+    failures: int = 0
 
 
 def dump(data: Any) -> bytes:
@@ -198,18 +199,31 @@ class NoteWriter(Notes):
 
     async def open(self) -> None:
         self._lease = await take(self._backend, self._key, _NOTES_LEASE_SECONDS)
+        await self.rewind()
+
+    async def rewind(self) -> None:
+        """Forget what has not been written, and stand where another worker would begin."""
         self._unsent: list[Note] = []
+        self.position, self.cursor = 0, Cursor()
         await self.seek()
+        self._failures_written = self.cursor.failures
 
     def add(self, type: str, **details: Any) -> None:
         self._unsent.append({"type": type, **details})
 
+    def reply(self, request: Request, at: int, type: str, **details: Any) -> None:
+        """Say what became of the request at the position `at`, and be done with it."""
+        cursor = self.cursor
+        cursor.seen, cursor.intent = max(cursor.seen, at + 1), None
+        cursor.queue = [entry for entry in cursor.queue if entry[0] != at]
+        self.add(type, request=request.id, **details)
+
     async def flush(self, *, force: bool = False) -> None:
-        if not (self._unsent or force):
+        if not (self._unsent or force or self.cursor.failures != self._failures_written):
             return
         record = dump({"cursor": attrs.asdict(self.cursor, recurse=False), "notes": self._unsent})
         await self._backend.append(self._key, self._lease, self.position, record, None)
-        self._unsent = []
+        self._unsent, self._failures_written = [], self.cursor.failures
         self.position += 1
         if self.position > _NOTES_KEPT and self.position % _TRIM_EVERY == 0:
             await self._backend.trim(self._key, self._lease, self.position - _NOTES_KEPT)

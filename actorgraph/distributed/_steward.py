@@ -25,6 +25,10 @@ class Handover(Exception):
     """The thread has work that another worker must take."""
 
 
+class _LacksGraph(Handover, ag.GraphError):
+    """A `GraphError` to the caller, if it turns out that no worker has the graph."""
+
+
 class _Unreadable(Exception):
     """Its cause is a `StoreError` from before anything was tried, so a refusal is true."""
 
@@ -111,7 +115,7 @@ class Steward:
 
     def _app_in_hand(self) -> ag.App[Any]:
         if self._cursor.graph not in self._apps:
-            raise Handover(f"This worker lacks the graph {self._cursor.graph!r}.")
+            raise _LacksGraph(f"The worker lacks the graph {self._cursor.graph!r}.")
         return self._apps[self._cursor.graph]
 
     # Requests.
@@ -121,7 +125,11 @@ class Steward:
             return None
         request = await self._inbox.read(self._cursor.queue[0][0])
         assert request is not None
-        return None if self._is_blocked(request, await self._load()) else request
+        now = await self._load()
+        # The fleet gave up on its run. Under this worker's lease, a stopped thread shows as running.
+        if now is not None and now.status in ("stopped", "running") and request.kind == "input":
+            return None
+        return None if self._is_blocked(request, now) else request
 
     def _is_blocked(self, request: Request, now: ag.Snapshot[Any] | None) -> bool:
         paused = now is not None and now.status == "paused"
@@ -135,7 +143,9 @@ class Steward:
             if isinstance(error, (ag.StoreError, Handover)) and not isinstance(error, ag.MigrationError):
                 raise
             cause = error.__cause__ if isinstance(error, _Unreadable) else None
-            self._reply(request, at, "refused", error=wire.dump_error(cause if isinstance(cause, Exception) else error))
+            self._notes.reply(
+                request, at, "refused", error=wire.dump_error(cause if isinstance(cause, Exception) else error)
+            )
 
     async def _apply(self, request: Request, at: int) -> None:
         if (app := self._apps.get(request.graph)) is None:
@@ -151,7 +161,7 @@ class Steward:
             admission.require_owner(app.name, now)
         if request.kind in ("cancel", "withdraw"):
             await self._cancel(app, request)
-            self._reply(request, at, "done")
+            self._notes.reply(request, at, "done")
         elif request.kind == "answer" or at != self._cursor.seen:
             await self._launch(app, request, at, now)
         else:
@@ -169,7 +179,7 @@ class Steward:
             # Refuse bad input now, before it waits in a queue or costs another run its life.
             try_input(app, (await self._typed(app).load()).state, decode(app, request.body))
         if request.on_busy == "queue" and len(cursor.queue) < admission.MOST_QUEUED:
-            self._reply(request, at, "queued")
+            self._notes.reply(request, at, "queued")
             # What waits for a paused thread must not hold up the Resume that it waits for.
             return cursor.queue.insert(len(cursor.queue) if is_input else 0, [at, request.id])
         if request.on_busy == "queue":
@@ -208,13 +218,7 @@ class Steward:
             cursor.run, cursor.graph = request.id, request.graph
             cursor.options = admission.lasting(self._options_for(request))
             self._notes.add("started", run=cursor.run, seq=seq or 0)
-        self._reply(request, at, "accepted", run=cursor.run)
-
-    def _reply(self, request: Request, at: int, type: str, **details: Any) -> None:
-        cursor = self._cursor
-        cursor.seen, cursor.intent = max(cursor.seen, at + 1), None
-        cursor.queue = [entry for entry in cursor.queue if entry[0] != at]
-        self._notes.add(type, request=request.id, **details)
+        self._notes.reply(request, at, "accepted", run=cursor.run)
 
     async def _cancel(self, app: ag.App[Any], request: Request) -> None:
         """Void everything, or the one run that is withdrawn. It needs no intent, since to repeat it changes nothing."""
@@ -240,7 +244,7 @@ class Steward:
                 self._ended = run
                 self._stirred.set()
 
-        self._live = run
+        self._live, self._cursor.failures = run, 0
         self._nursery.start_soon(watch)
 
     async def _collect(self, events: ag.Subscription[ag.Event]) -> None:

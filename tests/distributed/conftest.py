@@ -43,9 +43,9 @@ class Fleet:
             async with open_client(self.temporal, store=self.url, queue=self.queue) as client:
                 yield client
 
-    async def work(self, task_status, **options):
+    async def work(self, task_status, apps=graphs.SERVED, **options):
         options = {"store": self.url, "drain": 0, **options}
-        await run_worker(graphs.SERVED, temporal=self.temporal, queue=self.queue, task_status=task_status, **options)
+        await run_worker(apps, temporal=self.temporal, queue=self.queue, task_status=task_status, **options)
 
     def traces(self, what):
         """The thread and the process id of each."""
