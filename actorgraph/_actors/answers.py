@@ -7,12 +7,14 @@ from typing import Any
 
 from actorgraph._actors.context import context_of
 from actorgraph._actors.messages import Ask, Work
+from actorgraph._actors.node import NodeActor
 from actorgraph._actors.program import Subgraph
 from actorgraph._actors.questions import PLAIN_TYPES, Pause, has_expired, judge
 from actorgraph._actors.scope import Scope
 from actorgraph._actors.subgraph import child_scope
 from actorgraph._actors.turn import timed_call
 from actorgraph._core.commands import Command
+from actorgraph._core.core import Core
 from actorgraph._core.entries import Answered, Asked
 from actorgraph._core.memos import Memos
 from actorgraph._errors import AnswerError, ValidationError
@@ -32,6 +34,13 @@ async def vet(root: Scope, answers: Mapping[str, Any]) -> list[Answered]:
         value = judge(asked.question.name, value, ask.expect, ask.check)
         entries.append(Answered(asked.question.id, _storable(value, ask.expect)))
     return entries
+
+
+def record(core: Core, entry: Answered) -> None:
+    try:
+        core.note(entry)
+    except ValidationError as error:
+        raise AnswerError(f"The answer cannot be stored, so the question is still open. {error}") from None
 
 
 def require_open(memos: Memos, id: str) -> Asked:
@@ -87,7 +96,7 @@ async def _rehearse(work: Work, index: int) -> Command:
 
 def _stand_in(scope: Scope, turn_id: int) -> Work:
     turn = scope.core.ledger.turns[turn_id]
-    work = Work(scope, scope.new_actor(turn.node), turn)
+    work = Work(scope, NodeActor(scope, scope.program.nodes[turn.node]), turn)
     work.probing, work.attempt = True, 1
     return work
 

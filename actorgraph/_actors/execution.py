@@ -1,7 +1,7 @@
-"""One run: its settings, its tasks, and how it rests and ends."""
+"""One run: how it begins, rests and ends."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,22 +9,23 @@ import attrs
 import trio
 
 from actorgraph._actors import logs
-from actorgraph._actors.answers import require_open, vet
-from actorgraph._actors.events import Change, RunFinished, RunStarted, RunStatus, describe
+from actorgraph._actors.answers import record, vet
+from actorgraph._actors.events import RunFinished, RunStarted, RunStatus, describe
 from actorgraph._actors.feed import Feed
 from actorgraph._actors.groups import ungrouped
-from actorgraph._actors.keeper import Keeper
+from actorgraph._actors.keeper import Keeper, nothing
+from actorgraph._actors.mailbox import Mailbox
+from actorgraph._actors.messages import Errand, Message
 from actorgraph._actors.program import Program
+from actorgraph._actors.publish import publish
 from actorgraph._actors.questions import BREAKPOINT, has_expired
-from actorgraph._actors.report import Reporter, Result, Statistics
+from actorgraph._actors.report import Reporter, Result
 from actorgraph._actors.scope import Scope
 from actorgraph._core.core import Core, Decision
 from actorgraph._core.entries import Answered, Cleared
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import AnswerError, BadCall, Error, RunEnded, RunError, StoreError, ValidationError
+from actorgraph._errors import BadCall, Error, RunEnded, RunError, StoreError
 from actorgraph._plan.plan import START
-from actorgraph._state.detach import detach
-from actorgraph._state.freeze import freeze
 
 if TYPE_CHECKING:
     from actorgraph._actors.writer import Writer
@@ -46,7 +47,7 @@ class Settings:
 
 
 class Execution:
-    """A run, from `begin` or `resume` through `drive`."""
+    """A run, from `begin` or `resume` through `drive`. `mailbox` is its keeper's."""
 
     def __init__(self, program: Program, ledger: Ledger, settings: Settings, writer: "Writer | None" = None) -> None:
         self.id = os.urandom(16).hex()
@@ -54,31 +55,29 @@ class Execution:
         self.cancelled = False
         self.store_error: StoreError | None = None
         self.status: RunStatus = "running"
-        self._finished = False
-        self._end_announced = False
         self.thread_id = None if writer is None else writer.thread
         self.salt = self.id if writer is None else writer.salt
         self.metadata, self.deps, self.max_steps = settings.metadata, settings.deps, settings.max_steps
         self.clock: Callable[[], float] = trio.lowlevel.current_clock().current_time
-        self.started = self.clock()
         self.logged = logs.is_configured()
         self.feed = Feed(ledger.state, ledger.seq, settings.replay, settings.upstream)
-        self.reporter = Reporter(settings.report_size)
+        self.reporter = Reporter(settings.report_size, self.clock)
+        self.mailbox: Mailbox[Message] = Mailbox()
         self.keeper = Keeper(self)
         core = Core(program.plan, program.schema, ledger, None if writer is None else writer.log, settings.max_pending)
         self.root = Scope(self, program, core)
-        self._open, self._keep_alive = settings.open, settings.keep_alive
-        self._until_left = settings.keep_alive
+        self._settings = settings
+        self._left = self._finished = self._end_announced = False
         self._result: Result | None = None
-        self._waiters = trio.lowlevel.ParkingLot()
+        self._rested: trio.Event | None = None
 
     def begin(self, update: Mapping[str, Any] | None) -> None:
         """Route from `START`. `update` is a thread's later input. Raises before anything has happened."""
         try:
-            self._stage_first(self.root.core.start(update))
+            self.mailbox.post(partial(self._start, self.root.core.start(update)))
         except RunError as error:
             error.node = error.node or START
-            error.state, error.report = self.root.state, self.reporter.report(0.0)
+            error.state, error.report = self.root.state, self.reporter.report()
             raise
 
     async def resume(self, answers: Mapping[str, Any], *, release: bool) -> None:
@@ -91,95 +90,44 @@ class Execution:
             elif release and asked.question.name == BREAKPOINT:
                 entries.append(Answered(id, None))
         for entry in entries:
-            self._record_answer(entry)
-        self._stage_first(core.resume())
+            record(core, entry)
+        self.mailbox.post(partial(self._start, core.resume()))
 
-    def _stage_first(self, decision: Decision) -> None:
-        self.keeper.stage(self._announce)
-        self.keeper.stage(partial(self.keeper.publish, self.root, START, decision))
+    def _start(self, decision: Decision) -> None:
+        self._announce_start()
+        publish(self.root, START, decision)
+
+    def drive(self) -> Awaitable[None]:
+        """Run to the end. A failure is left for `result`. If this is cancelled, the run is stopped."""
+        return self._keep() if self.writer is None else self._keep_under_lease(self.writer)
 
     @trio.lowlevel.enable_ki_protection
-    async def drive(self) -> None:
-        """Run to the end. A failure is left for `result`. If this is cancelled, the run is stopped."""
+    async def _keep(self) -> None:
+        """This task is the keeper's, and the turns' tasks are its children."""
         try:
             with ungrouped():
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self.keeper.serve, name="actorgraph keeper")
-                    if self.writer is not None:
-                        nursery.start_soon(self.writer.hold_lease, self._lose_store, name="actorgraph lease")
                     try:
-                        await self.root.serve(None)
+                        self.root.open(nursery)
+                        await trio.lowlevel.checkpoint_if_cancelled()
+                        await self.keeper.serve()
                     finally:
-                        self.keeper.mailbox.post("close")
+                        await self.keeper.wind_down()
         finally:
-            if not self._finished:
-                # The keeper itself died, as when a reducer calls sys.exit. Nobody may wait for it.
-                self.status = "stopped"
-                self._finish(self.root.error)
+            try:
+                await self.root.retire()
+            finally:
+                await self._close()
 
-    # What callers outside the run ask for.
+    @trio.lowlevel.enable_ki_protection
+    async def _keep_under_lease(self, writer: "Writer") -> None:
+        # The caller may be trio's main task, where no shield would keep Ctrl-C out of a save.
+        with ungrouped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._keep, name="actorgraph keeper")
+                await writer.hold_lease(self._lose_store)
 
-    async def update(self, update: Mapping[str, Any], node: str) -> Change:
-        root = self.root
-
-        def decide() -> Callable[[], Any]:
-            decision = root.core.update(frozen, node)
-            self._result = None
-            return partial(self.keeper.publish, root, node, decision)
-
-        await trio.lowlevel.checkpoint_if_cancelled()
-        frozen = detach(root.program.schema, update) if isinstance(update, Mapping) else update
-        try:
-            change: Change = await self.keeper.call(decide)
-        except ValidationError as error:
-            error.node, error.state = node, root.state
-            raise
-        return change
-
-    async def send(self, node: str, payload: Any) -> None:
-        root = self.root
-        root.core.require_node(node)
-        payload = freeze(payload, ("payload",), root.program.schema.max_nesting)
-        accepted = False
-
-        def decide() -> Callable[[], Any]:
-            nonlocal accepted
-            decision = root.core.send(node, payload)
-            actor.take_letter(decision.began[0].id)
-            accepted = True
-            self._go_on()
-            return partial(self.keeper.publish, root, node, decision)
-
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if root.stopped:
-            raise self.ended()
-        actor = root.actor(node)
-        await actor.promise_room()
-        try:
-            if self._until_left and not self._keep_alive:
-                # Otherwise a sender that never pauses would keep the block from ending.
-                raise self.ended()
-            await self.keeper.call(decide)
-        finally:
-            if not accepted:
-                actor.withdraw()
-
-    async def answer(self, id: str, value: Any) -> None:
-        def decide() -> Callable[[], None]:
-            asked = require_open(self.root.core.ledger.memos, id)
-            self._record_answer(entry)
-            self._go_on()
-            return partial(self.root.wake, asked.address)
-
-        await trio.lowlevel.checkpoint_if_cancelled()
-        (entry,) = await vet(self.root, {id: value})
-        await self.keeper.call(decide)
-
-    def _record_answer(self, entry: Answered) -> None:
-        try:
-            self.root.core.note(entry)
-        except ValidationError as error:
-            raise AnswerError(f"The answer cannot be stored, so the question is still open. {error}") from None
+    # For the caller.
 
     def cancel(self) -> None:
         if not self.root.stopped:
@@ -188,13 +136,19 @@ class Execution:
 
     def leave(self) -> None:
         """No caller will send or answer any more: end once the work in hand is done."""
-        self._open = self._keep_alive = False
-        self.keeper.mailbox.post("nudge")
+        self._left = True
+        self.mailbox.post(nothing)
+
+    def is_left(self) -> bool:
+        """Whether the run was kept alive for a block that is over."""
+        return self._left and self._settings.keep_alive
 
     async def wait(self) -> Result:
         await trio.lowlevel.checkpoint()
         while not self._finished and (self._result is None or self.root.stopped):
-            await self._waiters.park()
+            if self._rested is None:
+                self._rested = trio.Event()
+            await self._rested.wait()
         return self.result()
 
     def result(self) -> Result:
@@ -205,42 +159,31 @@ class Execution:
 
     def ended(self) -> Error:
         how = "has failed" if self.root.error or self.store_error else "was cancelled" if self.cancelled else "is over"
-        hint = " Pass keep_alive=True to keep an idle run open." if how == "is over" and not self._until_left else ""
+        could_stay = how == "is over" and not self._settings.keep_alive
+        hint = " Pass keep_alive=True to keep an idle run open." if could_stay else ""
         error = RunEnded(f"The run {how}, and takes no more messages.{hint}")
         error.__cause__ = self.store_error or self.root.error
         return error
 
-    def statistics(self) -> Statistics:
-        scopes = list(_scopes(self.root))
-        queued = sum(len(actor.mailbox) for scope in scopes for actor in scope.actors.values())
-        return Statistics(
-            seq=self.root.seq,
-            running=sum(len(scope.works) for scope in scopes) - queued,
-            queued=queued,
-            paused=len(self.root.core.ledger.memos.open),
-            joining=sum(len(epoch.joins) for scope in scopes for epoch in scope.core.ledger.epochs.values()),
-            finished=self.reporter.count,
-            subscribers=len(self.feed.subscriptions),
-            mailboxes={name: len(actor.mailbox) for name, actor in self.root.actors.items()},
-        )
-
-    # What the keeper asks for.
+    # In the keeper's task.
 
     async def save(self) -> bool:
-        """Write what has been logged. If the store refuses, the run fails."""
+        """Write what has been logged. If the store refuses, the run fails. The shield leaves no write in doubt."""
         assert self.writer is not None
         if self.store_error is None:
             try:
-                await self.writer.save()
+                with trio.CancelScope(shield=True):
+                    await self.writer.save()
             except StoreError as error:
                 self._lose_store(error)
         return self.store_error is None
 
-    async def on_idle(self) -> None:
-        """No turn is in hand and no message is waiting."""
-        paused = bool(self.root.core.ledger.turns)
-        if not (self._keep_alive or (paused and self._open)):
-            self.status = self.root.core.ledger.resting_status()
+    async def rest(self) -> None:
+        """No turn is in hand and no message is waiting: stop, unless a caller may set the run going again."""
+        ledger, settings = self.root.core.ledger, self._settings
+        paused = bool(ledger.turns)
+        if self._left or not (settings.keep_alive or (paused and settings.open)):
+            self.status = ledger.resting_status()
             self.root.stop()
             return
         if paused and self.status == "running":
@@ -249,70 +192,82 @@ class Execution:
                 self.writer.set_status("paused")
                 if not await self.save():
                     return
-            self._report_end()
-        self._result = self._make_result("paused" if paused else "done")
-        self._waiters.unpark_all()
-        if not self._keep_alive:
+            self._announce_end()
+        self._set_result("paused" if paused else "done")
+        if self._left or not settings.keep_alive:
             self.feed.rest()
 
-    async def close(self) -> None:
+    def forget_result(self) -> None:
+        """It is out of date, so `wait` must wait for the next."""
+        self._result = None
+
+    def go_on(self, errand: Errand) -> Callable[[], None]:
+        """A resting run has work again. Returns what to do once that is saved: say so, then `errand`."""
+        restarts = self.status != "running"
+        self._result, self.feed.resting, self.status = None, False, "running"
+        if restarts and self.writer is not None:
+            self.writer.set_status("running")
+
+        def finish() -> None:
+            if restarts:
+                self._announce_start()
+            errand()
+
+        return finish
+
+    async def _close(self) -> None:
         """Every turn has ended: settle the status, store it, and let everyone go."""
-        if self.cancelled:
-            self.root.core.note(Cleared())
-        self.status = "cancelled" if self.cancelled else self.root.core.ledger.resting_status()
-        self.root.finish("failed" if self.store_error else self.status)
-        error: Error | None = self.root.error
-        if error is not None and not self.cancelled:
-            self.status = "failed"
-        if self.writer is not None:
-            self.writer.set_status(self.status, describe(error))
-            await self.save()
-            await self.writer.release()
-        if self.store_error is not None:
-            self.status, error = "failed", self.store_error
-        self._finish(error)
+        root, writer = self.root, self.writer
+        # A keeper that broke down leaves half a batch, which must not be stored.
+        sound = not self.keeper.batch
+        if self.cancelled and sound:
+            root.core.note(Cleared())
+        self.status = "stopped" if not sound else "cancelled" if self.cancelled else root.core.ledger.resting_status()
+        try:
+            root.finish("failed" if self.store_error else self.status)
+            if root.error is not None and not self.cancelled:
+                self.status = "failed"
+            if writer is not None and sound:
+                writer.set_status(self.status, describe(root.error))
+                await self.save()
+        finally:
+            if writer is not None:
+                await writer.release()
+            if self.store_error is not None:
+                self.status = "failed"
+            self._finish(self.store_error or root.error)
 
     def _finish(self, error: Error | None) -> None:
-        self._result = self._make_result(self.status if self.status in ("done", "paused") else "cancelled")
+        result = self._set_result(self.status if self.status in ("done", "paused") else "cancelled")
         if isinstance(error, RunError):
             for failure in (error, *error.others):
-                failure.state, failure.report = self.root.state, self._result.report
-        if not (self._end_announced and self.status == "paused"):
-            self._report_end(error)
+                failure.state, failure.report = result.state, result.report
         self._finished = True
+        if not (self._end_announced and self.status == "paused"):
+            self._announce_end(error)
         self.feed.rest(error)
-        self._waiters.unpark_all()
 
-    def _make_result(self, status: Any) -> Result:
-        ledger = self.root.core.ledger
-        return Result(
-            state=self.root.state,
-            status=status,
-            value=ledger.value,
-            interrupts=ledger.questions(),
-            report=self.reporter.report(self.clock() - self.started),
-        )
-
-    def _go_on(self) -> None:
-        self._result, self.feed.resting = None, False
-        if self.status != "running":
-            self.status = "running"
-            self.keeper.stage(self._announce)
-            if self.writer is not None:
-                self.writer.set_status("running")
+    def _set_result(self, status: Any) -> Result:
+        ledger, report = self.root.core.ledger, self.reporter.report()
+        state, questions = self.root.state, ledger.questions()
+        self._result = Result(state=state, status=status, value=ledger.value, interrupts=questions, report=report)
+        if self._rested is not None:
+            self._rested.set()
+            self._rested = None
+        return self._result
 
     def _lose_store(self, error: StoreError) -> None:
         self.store_error = self.store_error or error
         self.root.stop()
 
-    def _announce(self) -> None:
+    def _announce_start(self) -> None:
         self._end_announced = False
         if self.feed.wants_events:
             self.feed.publish(RunStarted(id=self.feed.last_id + 1, run_id=self.id))
         if self.logged:
             logs.logger(self.root.bindings()).info("run started")
 
-    def _report_end(self, error: BaseException | None = None) -> None:
+    def _announce_end(self, error: BaseException | None = None) -> None:
         self._end_announced = True
         if self.feed.wants_events:
             event = RunFinished(id=self.feed.last_id + 1, run_id=self.id, status=self.status, error=describe(error))
@@ -323,10 +278,3 @@ class Execution:
             (log.error if failure else log.info)(
                 "run finished", status=self.status, turns=self.reporter.count, **failure
             )
-
-
-def _scopes(scope: Scope) -> Iterator[Scope]:
-    yield scope
-    for work in scope.works.values():
-        if work.child is not None:
-            yield from _scopes(work.child)

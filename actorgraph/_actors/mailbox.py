@@ -1,42 +1,35 @@
 """The keeper's mailbox, and the replies that callers wait for."""
 
-import math
-from collections.abc import Awaitable
 from typing import Generic, TypeVar
 
 import trio
 
-from actorgraph._actors.sleepers import Sleepers
+from actorgraph._actors.sleeper import Sleeper
 
 T = TypeVar("T")
 
 
-class Mailbox(Generic[T]):
-    """Many senders and one reader, who takes everything at once.
+class Mailbox(Sleeper, Generic[T]):
+    """Many senders and one reader, who takes everything at once and sleeps until there is more.
 
     Posting never waits. The size is bounded all the same, since each sender waits for its message to be handled.
     A trio channel would cost a scheduling round for each send and each receive.
     """
 
-    __slots__ = ("_reader", "messages")
+    __slots__ = ("messages",)
 
     def __init__(self) -> None:
+        super().__init__()
         self.messages: list[T] = []
-        self._reader = Sleepers()
 
     @trio.lowlevel.enable_ki_protection
     def post(self, message: T) -> None:
         self.messages.append(message)
-        if self._reader:
-            self._reader.wake_one()
+        self.wake()
 
-    def wait(self, deadline: float) -> Awaitable[object]:
-        """Wait for the next message, or until the deadline."""
-        return self._reader.sleep() if deadline == math.inf else self._wait_until(deadline)
-
-    async def _wait_until(self, deadline: float) -> None:
+    async def sleep_until(self, deadline: float) -> None:
         with trio.move_on_at(deadline):
-            await self._reader.sleep()
+            await self.sleep()
 
 
 class Reply(Generic[T]):

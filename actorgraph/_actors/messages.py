@@ -35,36 +35,36 @@ class Parked:
 Ending = Outcome | RunError | Ask | Parked
 
 
-@attrs.define(eq=False, weakref_slot=False)
 class Work:
     """A turn, from its delivery to a node actor until the keeper settles it.
 
-    The node actor posts it to the keeper with its `end` set: an outcome to commit, an error, a question, or None
-    if it was cancelled.
+    It is posted to the keeper with its `end` set: an outcome to commit, an error, a question, or None if it was
+    cancelled. `seen` is the `seq` of its snapshot. `reserved` says that it holds room with the `"block"`
+    subscribers, and `probing` that it runs only to find how its question is judged.
     """
 
-    scope: "Scope"
-    actor: "NodeActor"
-    turn: Turn
-    end: Ending | None = None
-    attempt: int = 0
-    seen: int = 0
-    started: float = 0.0
-    ended: float = 0.0
-    rescue: Literal["skipped", "handled"] | None = None
-    error: BaseException | None = None
-    ask: Ask | None = None
-    ctx: "Context | None" = None
-    child: "Scope | None" = None
-    cancel_scope: trio.CancelScope | None = None
-    reserved: bool = False
-    probing: bool = False
+    __slots__ = ("actor", "ask", "attempt", "cancel_scope", "child", "ctx", "end", "ended", "error", "probing",
+                 "rescue", "reserved", "scope", "seen", "started", "turn")  # fmt: skip
+
+    def __init__(self, scope: "Scope", actor: "NodeActor", turn: Turn) -> None:
+        self.scope = scope
+        self.actor = actor
+        self.turn = turn
+        self.end: Ending | None = None
+        self.attempt = self.seen = 0
+        self.started = self.ended = 0.0
+        self.rescue: Literal["skipped", "handled"] | None = None
+        self.error: BaseException | None = None
+        self.ask: Ask | None = None
+        self.ctx: Context | None = None
+        self.child: Scope | None = None
+        self.cancel_scope: trio.CancelScope | None = None
+        self.reserved = self.probing = False
 
     @property
     def address(self) -> Address:
         return (*self.scope.core.ledger.address, self.turn.id)
 
-    @property
     def label(self) -> str:
         """The `turn` of its events."""
         return f"{self.scope.turn_prefix}{self.turn.id}"
@@ -81,7 +81,7 @@ class Work:
             "id": scope.run.feed.last_id + 1,
             "node": self.turn.node,
             "path": scope.path,
-            "turn": self.label,
+            "turn": self.label(),
             "attempt": self.attempt,
         }
 
@@ -98,4 +98,7 @@ class Call:
     outside: bool
 
 
-Message = Work | Call | Literal["nudge", "close"]
+Errand = Callable[[], object]
+"""Something for the keeper to do once all before it is saved."""
+
+Message = Work | Call | Errand

@@ -1,7 +1,7 @@
 """What a run leaves behind: its result and the report of its turns."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Generic, Literal
 
@@ -12,6 +12,7 @@ from actorgraph._core.entries import Question
 from actorgraph._state.diff import Diff, Edit
 
 Row = tuple[str, tuple[str, ...], TurnStatus, int, float, float, BaseException | None, Sequence[Edit]]
+"""A `TurnReport` in the raw: with the clock at its start and end, and its edits."""
 
 
 @attrs.frozen
@@ -31,15 +32,18 @@ class TurnReport:
 class Report:
     """The turns of a run, in the order they ended. `dropped` counts the oldest ones, left out to bound its size."""
 
-    def __init__(self, rows: Sequence[Row], dropped: int, duration: float) -> None:
-        self._rows = rows
+    def __init__(self, rows: Sequence[Row], dropped: int, duration: float, began: float = 0.0) -> None:
+        self._rows, self._began = rows, began
         self.dropped = dropped
         self.duration = duration
 
     @cached_property
     def turns(self) -> tuple[TurnReport, ...]:
         """Each has `node`, `path`, `status`, `attempts`, `start`, `duration`, `error` and `diff`."""
-        return tuple(TurnReport(*row[:-1], Diff(row[-1])) for row in self._rows)
+        return tuple(
+            TurnReport(node, path, status, attempts, start - self._began, end - start, error, Diff(effect))
+            for node, path, status, attempts, start, end, error, effect in self._rows
+        )
 
     def __repr__(self) -> str:
         return f"<Report of {len(self._rows) + self.dropped} turns in {self.duration:.3f} s>"
@@ -48,9 +52,10 @@ class Report:
 class Reporter:
     """Collects rows. They hold each commit's edits and never a state."""
 
-    __slots__ = ("count", "rows")
+    __slots__ = ("_began", "_clock", "count", "rows")
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, clock: Callable[[], float]) -> None:
+        self._clock, self._began = clock, clock()
         self.rows: deque[Row] = deque(maxlen=size)
         self.count = 0
 
@@ -62,8 +67,8 @@ class Reporter:
         """The run is ending: its cancelled turns must not push out the one that failed."""
         self.rows = deque(self.rows)
 
-    def report(self, duration: float) -> Report:
-        return Report(list(self.rows), self.count - len(self.rows), duration)
+    def report(self) -> Report:
+        return Report(list(self.rows), self.count - len(self.rows), self._clock() - self._began, self._began)
 
 
 @attrs.frozen(kw_only=True)

@@ -1,19 +1,20 @@
 """A scope: one graph at work within a run. Each subgraph turn has its own, nested in its parent's."""
 
-from collections.abc import Callable
-from contextvars import Context, copy_context
+from collections.abc import Iterable
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 import trio
-from trio.lowlevel import Task, current_task
 
+from actorgraph._actors.crew import Crew
 from actorgraph._actors.events import RunStatus, describe
 from actorgraph._actors.groups import ungrouped
+from actorgraph._actors.hooks import Hooks
 from actorgraph._actors.messages import Work
-from actorgraph._actors.middleware import Middleware, RunInfo
+from actorgraph._actors.middleware import Middleware
 from actorgraph._actors.node import NodeActor
 from actorgraph._actors.program import Program
-from actorgraph._actors.sleepers import Sleepers
+from actorgraph._actors.sleeper import Sleeper
 from actorgraph._core.core import Core, Decision
 from actorgraph._core.ledger import Turn
 from actorgraph._core.order import digest
@@ -22,14 +23,12 @@ from actorgraph._errors import NodeError, RunError, StepLimitError
 if TYPE_CHECKING:
     from actorgraph._actors.execution import Execution
 
-# Waking a task is cheaper than starting one, so a few wait for the next turn.
-_IDLE_TASKS = 4
-
 
 class Scope:
-    """The node actors of one graph, their tasks, and the state that their turns read.
+    """The node actors of one graph, the turns in hand, and the state that those read.
 
     `state` and `seq` trail the core's while a commit is being saved. `owner` is the subgraph turn around it.
+    `middleware` is all that wraps its turns, outermost first, each with the hooks of the scope that owns it.
     """
 
     def __init__(self, run: "Execution", program: Program, core: Core, owner: Work | None = None) -> None:
@@ -37,128 +36,93 @@ class Scope:
         self.program = program
         self.core = core
         self.owner = owner
-        self._nursery: trio.Nursery | None = None
-        self._begun = self._finished = self.stopped = False
+        self.stopped = False
         self.error: RunError | None = None
         self.state = core.ledger.state
         self.seq = core.ledger.seq
         self.works: dict[int, Work] = {}
         self.actors: dict[str, NodeActor] = {}
+        self.crew = Crew()
+        self.context = copy_context()
         self.path: tuple[str, ...] = () if owner is None else (*owner.scope.path, owner.turn.node)
         self.name: str = "" if owner is None else digest(owner.scope.name, owner.turn.name)
         self.turn_prefix: str = "" if owner is None else f"{owner.scope.turn_prefix}{owner.turn.id}."
-        self.context = copy_context()
-        self.middleware: list[tuple[Middleware, Scope]] = [] if owner is None else [*owner.scope.middleware]
-        inherited = [id(middleware) for middleware, _ in self.middleware]
-        self.middleware += [(m, self) for m in program.middleware if id(m) not in inherited]
-        self._started: list[Middleware] = []
-        self._idle = Sleepers()
-        self._next: dict[Task, NodeActor] = {}
-        self._host = Sleepers()
+        self.middleware: tuple[tuple[Middleware, Hooks], ...] = () if owner is None else owner.scope.middleware
+        self._host = run.mailbox if owner is None else Sleeper()
+        self._hooks: Hooks | None = None
+        if program.middleware:
+            own = [new for new in program.middleware if not any(new is known for known, _ in self.middleware)]
+            self._hooks = hooks = Hooks(self, own)
+            self.middleware += tuple([(middleware, hooks) for middleware in own])
 
     def inside(self, owner: Work, program: Program, core: Core) -> "Scope":
         return Scope(self.run, program, core, owner)
 
-    async def serve(self, first: Decision | None) -> None:
-        """Host this graph's turns until the scope stops. No task and no started `Actor` outlives the call."""
-        if self.owner is not None:
-            self.context = copy_context()
-        self._start_middleware()
+    def open(self, nursery: trio.Nursery) -> None:
+        """Run the turns in `nursery`. It must `stop` before the nursery's block ends, and `retire` after."""
+        self.crew.nursery = nursery
+        if self._hooks is not None:
+            self._hooks.start()
+
+    async def host(self, first: Decision) -> None:
+        """Run a subgraph's turns until it stops. No task and no started `Actor` outlives the call."""
+        self.context = copy_context()
         try:
             with ungrouped():
-                async with trio.open_nursery() as self._nursery:
+                async with trio.open_nursery() as nursery:
                     try:
-                        if first is not None:
-                            self.dispatch(first)
-                            self.stop_if_idle()
+                        self.open(nursery)
+                        self.deliver(first.began)
+                        self.stop_if_idle()
                         await (trio.lowlevel.checkpoint() if self.stopped else self._host.sleep())
                     finally:
-                        # Cancellation does not reach the keeper, which must start no turn in a closing nursery.
                         self.stop()
         finally:
-            await self._retire_actors()
+            await self.retire()
 
-    def dispatch(self, decision: Decision) -> None:
-        for turn in decision.voided:
+    def deliver(self, turns: Iterable[Turn]) -> None:
+        """Put each turn in its node's mailbox."""
+        run = self.run
+        for turn in turns:
+            if self.stopped or turn.id not in self.core.ledger.turns:
+                continue
+            if turn.depth >= run.max_steps:
+                self.fail(_too_deep(turn))
+                return
+            actor = self.actors.get(turn.node) or self.actor(turn.node)
+            work = self.works[turn.id] = Work(self, actor, turn)
+            run.feed.width += 1
+            actor.deliver(work)
+
+    def void(self, turns: Iterable[Turn]) -> None:
+        """Cancel the turns that lost a race."""
+        for turn in turns:
             work = self.works.get(turn.id)
             if work is not None and work.cancel_scope is not None:
                 work.cancel_scope.cancel()
-        for turn in decision.began:
-            self.deliver(turn)
-
-    def deliver(self, turn: Turn) -> None:
-        if self.stopped or turn.id not in self.core.ledger.turns:
-            return
-        if turn.depth >= self.run.max_steps:
-            message = (
-                f"{turn.node!r} would run after a chain of {turn.depth:,} turns, the most that max_steps allows. "
-                "Check that each loop can end, or raise max_steps."
-            )
-            self.fail(StepLimitError(message, node=turn.node))
-            return
-        actor = self.actors.get(turn.node) or self.actor(turn.node)
-        work = self.works[turn.id] = Work(self, actor, turn)
-        actor.deliver(work)
 
     def wake(self, address: tuple[int, ...]) -> None:
         """A question of the turn at `address` was closed: start it, or the subgraph turn that holds it."""
         work, turn = self.works.get(address[0]), self.core.ledger.turns.get(address[0])
         if work is None and turn is not None:
-            self.deliver(turn)
+            self.deliver([turn])
         elif work is not None and work.child is not None:
             work.child.wake(address[1:])
 
     def actor(self, node: str) -> NodeActor:
         if node not in self.actors:
-            # An outside message may come before `serve`, and its actor must see the context that `on_start` sets.
-            self._start_middleware()
-            self.actors[node] = self.new_actor(node)
+            if self._hooks is not None:
+                # An outside message may come before `open`, and its actor must see the context that `on_start` sets.
+                self._hooks.start()
+            self.actors[node] = NodeActor(self, self.program.nodes[node])
         return self.actors[node]
 
-    def new_actor(self, node: str) -> NodeActor:
-        return NodeActor(self, self.program.nodes[node])
-
-    def employ(self, actor: NodeActor, context: Context) -> None:
-        """Have a task serve `actor`, in a copy of `context` so that turns leak nothing to each other."""
-        if self._idle:
-            task = self._idle.wake_one()
-            task.context = context.copy()
-            self._next[task] = actor
-        else:
-            context.run(self._spawn, actor)
-
-    def _spawn(self, actor: NodeActor) -> None:
-        assert self._nursery is not None
-        self._nursery.start_soon(self._work, actor, name="actorgraph turn")
-
-    async def _work(self, actor: NodeActor | None) -> None:
-        task = current_task()
-        while actor is not None:
-            await actor.serve(actor.arrive())
-            while actor.mailbox and (work := actor.next_for(task.context)) is not None:
-                await actor.serve(work)
-            if self.stopped or len(self._idle) >= _IDLE_TASKS:
-                return
-            await self._idle.sleep()
-            actor = self._next.pop(task, None)
-
-    def stop_if_idle(self) -> None:
-        if not self.works:
-            self.stop()
-
-    def stop(self) -> None:
-        """Start no more turns, and cancel those that are running."""
-        if self.stopped:
-            return
-        self.stopped = True
-        self._host.wake_all()
-        self._idle.wake_all()
-        for actor in self.actors.values():
-            actor.release_senders()
-        if self.works and self._nursery is not None:
-            self._nursery.cancel_scope.cancel()
-        if self.works and self.owner is None:
-            self.run.reporter.unbound()
+    def bindings(self, node: str | None = None) -> dict[str, Any]:
+        """What each log line carries."""
+        run = self.run
+        bound = {key: value for key, value in run.metadata.items() if key not in ("event", "self")}
+        bound.update(graph=self.program.plan.name, run_id=run.id, thread_id=run.thread_id)
+        return bound if node is None else {**bound, "node": node}
 
     def is_cancelled(self) -> bool:
         return self.stopped or (self.owner is not None and self.owner.scope.is_cancelled())
@@ -170,56 +134,46 @@ class Scope:
             self.error.others += (error,)
         self.stop()
 
-    async def _retire_actors(self) -> None:
+    def stop_if_idle(self) -> None:
+        if not self.works:
+            self.stop()
+
+    @trio.lowlevel.enable_ki_protection
+    def stop(self) -> None:
+        """Start no more turns, and cancel those in hand. Each of them still reaches the keeper."""
+        if self.stopped:
+            return
+        self.stopped = True
+        self._host.wake()
+        self.crew.dismiss(cancel=bool(self.works))
+        for actor in self.actors.values():
+            actor.close()
+        if self.works and self.owner is None:
+            self.run.reporter.unbound()
+
+    async def retire(self) -> None:
+        """Stop each `Actor` that has started."""
         for actor in reversed(self.actors.values()):
-            while actor.mailbox:
-                work = actor.mailbox.popleft()
-                work.started = work.ended = self.run.clock()
-                self.run.keeper.mailbox.post(work)
+            if actor.instance is None:
+                continue
             try:
                 await actor.stop()
             except Exception as error:
                 failure = NodeError(f"{actor.node.name!r} failed in on_stop: {describe(error)}", node=actor.node.name)
                 failure.__cause__ = error
                 self.fail(failure)
-        # They refer back to this scope, and would otherwise wait for the cycle collector.
+        # The run and its root scope refer to each other, so these would wait for the cycle collector.
         self.actors.clear()
-
-    def bindings(self, node: str | None = None) -> dict[str, Any]:
-        """What each log line carries."""
-        run = self.run
-        bound = {key: value for key, value in run.metadata.items() if key not in ("event", "self")}
-        bound.update(graph=self.program.plan.name, run_id=run.id, thread_id=run.thread_id)
-        return bound if node is None else {**bound, "node": node}
-
-    def tell(self, hook: Callable[..., object], *args: object) -> bool:
-        """Call a hook of middleware that this scope owns. Returns whether it succeeded."""
-        if self._finished:
-            # The keeper may still hold a commit of a subgraph that was cancelled.
-            return False
-        run = self.run
-        info = RunInfo(
-            run_id=run.id, graph=self.program.plan.name, thread_id=run.thread_id, metadata=run.metadata, path=self.path
-        )
-        try:
-            self.context.run(hook, info, *args)
-        except Exception as error:
-            failure = RunError(f"The middleware hook {hook.__qualname__} failed: {describe(error)}")
-            failure.__cause__ = error
-            self.fail(failure)
-            return False
-        return True
-
-    def _start_middleware(self) -> None:
-        if self._begun:
-            return
-        self._begun = True
-        for middleware, scope in self.middleware:
-            if scope is self and self.error is None and self.tell(middleware.on_start):
-                self._started.append(middleware)
 
     def finish(self, status: RunStatus) -> None:
         """Tell this scope's middleware how it ended."""
-        while self._started:
-            self.tell(self._started.pop().on_finish, "failed" if self.error else status, self.error)
-        self._finished = True
+        if self._hooks is not None:
+            self._hooks.finish(status)
+
+
+def _too_deep(turn: Turn) -> StepLimitError:
+    return StepLimitError(
+        f"{turn.node!r} would run after a chain of {turn.depth:,} turns, the most that max_steps allows. "
+        "Check that each loop can end, or raise max_steps.",
+        node=turn.node,
+    )

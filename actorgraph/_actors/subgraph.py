@@ -109,7 +109,7 @@ async def _run(work: Work, scope: "Scope", decision: Decision) -> None:
     work.child = scope
     status: Any = "stopped"
     try:
-        await scope.serve(decision)
+        await scope.host(decision)
         status = "paused" if scope.core.ledger.turns else "done"
     finally:
         work.child = None

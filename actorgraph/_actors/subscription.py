@@ -14,7 +14,7 @@ import trio
 
 from actorgraph._actors.events import Change, Event, Gap
 from actorgraph._actors.feed import Feed
-from actorgraph._actors.sleepers import Sleepers
+from actorgraph._actors.sleeper import Sleeper
 from actorgraph._errors import BadValue, Lagged
 
 E = TypeVar("E", bound=Event)
@@ -71,7 +71,8 @@ class Subscription(Generic[E]):
         self._fetch: Callable[[], Awaitable[list[Change]]] | None = None
         self._merged: Change | None = None
         self._gap: Gap | None = None
-        self._readers = Sleepers()
+        self._reader = Sleeper()
+        self._other_readers: trio.lowlevel.ParkingLot | None = None
         self._reads = self._burst = self._credit = 0
         self._behind_since: float | None = None
         self._entered = self._demoted = self._reading = self._lagged = self._closed = False
@@ -127,7 +128,7 @@ class Subscription(Generic[E]):
             if self._feed.resting:
                 self._feed.raise_error()
                 raise StopAsyncIteration
-            await self._readers.sleep()
+            await (self._reader.sleep() if self._reader.task is None else self._wait_beside_another())
         item: E = self._past.popleft() if self._past else self._take()
         return item
 
@@ -157,8 +158,7 @@ class Subscription(Generic[E]):
                 self._feed.pressed = True
             elif self._overflow == "latest":
                 self._shed(self._items.popleft())
-        if self._readers:
-            self._readers.wake_all()
+        self._wake()
 
     def _shed(self, oldest: Any) -> None:
         if _is_main(oldest):
@@ -175,7 +175,14 @@ class Subscription(Generic[E]):
         return any(path[: len(field)] == field[: len(path)] for path in edited for field in self._fields)
 
     def _wake(self) -> None:
-        self._readers.wake_all()
+        self._reader.wake()
+        if self._other_readers is not None:
+            self._other_readers.unpark_all()
+
+    async def _wait_beside_another(self) -> None:
+        if self._other_readers is None:
+            self._other_readers = trio.lowlevel.ParkingLot()
+        await self._other_readers.park()
 
     def _stop_blocking(self) -> None:
         # One that another task has entered is in use, and will be closed when that task is done with it.

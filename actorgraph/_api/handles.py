@@ -3,6 +3,7 @@
 from collections.abc import Coroutine, Mapping
 from typing import Any, Generic, Self, Unpack
 
+from actorgraph._actors import outside
 from actorgraph._actors.events import Change, Event, S
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.report import Result, Statistics
@@ -31,7 +32,7 @@ class Keeper(Generic[S]):
         """
         if not isinstance(node, str):
             raise BadType(f"node names the writer and must be a str, not {node!r}.")
-        return await self._execution.update(update, node)
+        return await outside.update(self._execution, update, node)
 
     def subscribe(self, **options: Unpack[SubscribeOptions]) -> Subscription[Change[S]]:
         """Receive every change from this call on, or from the one after the `seq` in `since`.
@@ -61,7 +62,7 @@ class Run(Keeper[S]):
 
     def statistics(self) -> Statistics:
         """Counts of the turns, joins and subscribers at this moment."""
-        return self._execution.statistics()
+        return outside.statistics(self._execution)
 
     def cancel(self) -> None:
         """Cancel the running turns, and void all outstanding work and questions. Does not block."""
@@ -81,11 +82,11 @@ class Run(Keeper[S]):
         Raises `RoutingError` for an unknown node and `RunEnded` if the run is over. If the call is cancelled, the
         message may still have been accepted.
         """
-        await self._execution.send(node, payload)
+        await outside.send(self._execution, node, payload)
 
     async def answer(self, id: str, value: Any) -> None:
         """Answer a question. Raises `AnswerError`, changing nothing, if it is unknown, used, late or invalid."""
-        await self._execution.answer(id, value)
+        await outside.answer(self._execution, id, value)
 
 
 class Stream(Generic[S]):

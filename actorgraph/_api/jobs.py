@@ -78,7 +78,7 @@ class Job:
     async def _drive(self, execution: Execution) -> None:
         execution.id = self.run.id
         self.line.feed.state, self.line.feed.seq = execution.feed.state, execution.feed.seq
-        execution.keeper.stage(self.run._accept)
+        execution.mailbox.post(self.run._accept)
         if self.run._cancelled:
             execution.cancel()
         if self._leaving:
@@ -94,10 +94,7 @@ class Job:
     async def _fail(self, execution: Execution, cause: BaseException) -> NoReturn:
         """A `sys.exit` must not end the host, nor leave a stopped thread that recovery would run again and again."""
         error = NodeError(f"The graph's own code raised {cause!r}, which ended the run. Catch it there, and resume.")
-        error.state, error.report = (
-            execution.root.state,
-            execution.reporter.report(execution.clock() - execution.started),
-        )
+        error.state, error.report = execution.root.state, execution.reporter.report()
         if self.thread is not None:
             with suppress(ThreadBusy, ThreadNotFound):
                 async with writing(self.thread._place) as pen:
