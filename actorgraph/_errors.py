@@ -37,7 +37,7 @@ class GraphError(Error):
 
 
 class RunError(Error):
-    """A run failed.
+    """A run failed, or a value was refused.
 
     `node` is where, `within` the subgraph nodes around it, `state` the last committed state, `report` the record
     of its turns, and `others` the failures that happened at the same moment. Outside a run, as from `apply`, those

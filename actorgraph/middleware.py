@@ -15,7 +15,7 @@ from actorgraph._errors import BadValue
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider
 
-__all__ = ["AuditLog", "Metrics", "NodeMetrics", "OpenTelemetry", "UpdateSizeLimit"]
+__all__ = ["AuditLog", "Metrics", "OpenTelemetry", "UpdateSizeLimit"]
 
 _Call = Callable[[], Awaitable[Command]]
 
@@ -50,7 +50,7 @@ class AuditLog(Middleware):
 
 
 @attrs.frozen(kw_only=True)
-class NodeMetrics:
+class _NodeMetrics:
     """One node's totals. `turns` have ended, in any way; `failures` are those that raised past retry and handler."""
 
     turns: int = 0
@@ -75,9 +75,9 @@ class Metrics(Middleware):
         return +self._runs
 
     @property
-    def nodes(self) -> Mapping[str, NodeMetrics]:
+    def nodes(self) -> Mapping[str, _NodeMetrics]:
         """The totals so far, by node. One inside a subgraph is named `"subgraph/node"`."""
-        return {name: NodeMetrics(**totals) for name, totals in self._nodes.items()}
+        return {name: _NodeMetrics(**totals) for name, totals in self._nodes.items()}
 
     def on_start(self, run: RunInfo) -> None:
         self._runs["running"] += 1

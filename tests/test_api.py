@@ -1,11 +1,15 @@
 """docs/api.md pins the public names and signatures. `python -m tests.test_api` writes it anew."""
 
+import ast
 import importlib
 import inspect
+import pkgutil
 import subprocess
 import sys
 import typing
+from collections.abc import Awaitable
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import attrs
@@ -16,13 +20,24 @@ PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 MODULES = ["", ".middleware", ".testing", ".stores", ".agents", ".aio", ".server", ".distributed"]
 HEAD = """# API reference
 
-Every public name, with the first paragraph of its docstring; `help()` has the rest, and the source has the types.
-A class with no parameters shown is one that you are given, or subclass. This page is generated from the code.
+Every public name, with the first paragraph of its docstring; `help()` has the rest, and the source has the types. What
+is not here is private. A class with no parameters shown is one that you are given, or subclass. `…` is a default that
+the manual gives. This page is generated from the code.
 """
-# Users are handed these records and do not build them, so their constructors are not public.
-BUILT_BY_USERS = {"Command", "Every", "Resume", "Retry", "Send", "Head", "Lease", "Tool", "ToolCall", "Reply"}
-HANDED_OUT = {"App", "Context", "Diff", "Host", "HostedRun", "Keeper", "Report", "Run", "Store", "StoredThread"}
-HANDED_OUT |= {"Stream", "Subscription", "Thread", "Update", "Client", "RemoteRun", "Server", "Exploration"}
+# Any other class is handed to users, or subclassed by them, so its constructor is not public.
+BUILT_BY_USERS = {"Command", "Every", "Graph", "Resume", "Retry", "Send", "ThreadBusy", "Head", "Lease"}
+BUILT_BY_USERS |= {"AuditLog", "Metrics", "OpenTelemetry", "UpdateSizeLimit", "AnthropicModel", "OpenAIModel"}
+# These have no public name, though what they hold is public.
+UNNAMED = {
+    "Diff[i]": "_state.diff.Difference",
+    "Report.turns[i]": "_actors.report.TurnReport",
+    "Run.statistics()": "_actors.report.Statistics",
+    "StoredThread.follow()": "_api.follower.Follower",
+    "Context.sync": "_actors.context.BlockingContext",
+    "Metrics.nodes[name]": "middleware._NodeMetrics",
+    "Exploration.fields[name][i]": "testing._explore.Variant",
+    "Client.events()": "distributed._events.Events",
+}
 MARKERS = {
     "START": "Where a run begins, as the source of edges.",
     "END": "Where a branch ends, as a target.",
@@ -54,24 +69,37 @@ def parameters(function):
 
 
 def call(name, function):
-    prefix = "await " if inspect.iscoroutinefunction(function) else ""
-    return f"`{prefix}{name}{inspect.Signature(list(parameters(function)))}`"
+    returns = getattr(function, "__annotations__", {}).get("return")
+    kind = typing.get_origin(returns) or returns
+    if inspect.iscoroutinefunction(function) or kind is Awaitable:
+        name = f"await {name}"
+    elif inspect.isasyncgenfunction(inspect.unwrap(function)) or hasattr(kind, "__aenter__"):
+        name = f"async with {name}"
+    return f"`{name}{inspect.Signature(list(parameters(function)))}`"
 
 
-def class_rows(name, cls):
-    ours = [base for base in cls.__mro__[1:] if base.__module__.startswith("actorgraph")]
-    public = [base for base in ours if base.__name__ in ag.__all__]
-    record = attrs.has(cls) and name not in BUILT_BY_USERS
-    shown = not (record or name in HANDED_OUT or issubclass(cls, BaseException) or getattr(cls, "_is_protocol", False))
-    title = call(name, cls) if shown and cls.__init__ is not object.__init__ else f"`{name}`"
-    inherited = {field.name for base in public if attrs.has(base) for field in attrs.fields(base)}
-    fields = [f.name for f in attrs.fields(cls) if f.name[0] != "_" and f.name not in inherited] if record else []
-    notes = [summary(cls), f"Extends `{public[0].__name__}`." if public else ""]
-    yield title, " ".join([*notes, f"Fields: `{'`, `'.join(fields)}`." if fields else ""]).strip()
-    owners = [cls, *(base for base in ours if not any(issubclass(other, base) for other in public))]
+def attributes(cls):
+    """The public ones that this class declares or assigns, in order."""
+    tree = ast.parse(inspect.getsource(cls))
+    stored = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
+    names = [field.name for field in attrs.fields(cls) if not field.inherited] if attrs.has(cls) else []
+    names += [node.attr for node in stored if ast.unparse(node.value) == "self"]
+    return [name for name in dict.fromkeys(names) if name[0] != "_"]
+
+
+def class_rows(name, cls, exported):
+    bases = [base for base in cls.__mro__[1:] if base in exported or base.__module__ == "collections.abc"]
+    owners = [base for base in cls.__mro__ if base.__module__.startswith("actorgraph")]
+    owners = [owner for owner in owners if not any(issubclass(base, owner) for base in bases)]
+    inherited = {key for base in bases if base in exported for key in attributes(base)}
+    own = [key for owner in owners for key in attributes(owner) if key not in inherited]
+    notes = [summary(cls), *[f"Extends `{base.__name__}`." for base in bases if base in exported][:1]]
+    if own and not (name in BUILT_BY_USERS and attrs.has(cls)):
+        notes.append(f"Attributes: `{'`, `'.join(own)}`.")
+    yield call(name, cls) if name in BUILT_BY_USERS else f"`{name}`", " ".join(notes)
     members = {key: value for owner in reversed(owners) for key, value in vars(owner).items() if key[0] != "_"}
     for key, member in members.items():
-        if any(hasattr(base, key) for base in public):
+        if any(hasattr(base, key) for base in bases):
             continue
         if inspect.isfunction(member):
             yield call(f"{name}.{key}", member), summary(member)
@@ -79,30 +107,46 @@ def class_rows(name, cls):
             yield f"`{name}.{key}`", summary(member)
 
 
+def reducer_summary(name, reducer):
+    """The string that follows its assignment in the source."""
+    pairs = pairwise(ast.parse(inspect.getsource(inspect.getmodule(type(reducer)))).body)
+    (text,) = (text for line, text in pairs if isinstance(line, ast.Assign) and ast.unparse(line.targets[0]) == name)
+    return f"A reducer. {text.value.value}"
+
+
 def rows(names):
+    exported = [thing for thing in (*names.values(), *(getattr(ag, name) for name in ag.__all__)) if callable(thing)]
     for name, thing in names.items():
         if inspect.isclass(thing):
-            yield from class_rows(name, thing)
+            yield from class_rows(name, thing, exported)
         elif inspect.isfunction(thing):
             yield call(name, thing), summary(thing)
-        elif typing.get_origin(thing) is typing.Literal:
-            yield f"`{name}`", f"One of `{'`, `'.join(typing.get_args(thing))}`."
         else:
-            yield f"`{name}`", "A [reducer](state.md#reducers)." if callable(thing) else MARKERS[name]
+            yield f"`{name}`", reducer_summary(name, thing) if callable(thing) else MARKERS[name]
+
+
+def sections():
+    for suffix in MODULES:
+        module = importlib.import_module("actorgraph" + suffix)
+        yield f"`{module.__name__}`", list(rows({name: getattr(module, name) for name in module.__all__}))
+    unnamed = {name: pkgutil.resolve_name(f"actorgraph.{place}") for name, place in UNNAMED.items()}
+    yield "Values with no public class", list(rows(unnamed))
 
 
 def reference():
     lines = [HEAD]
-    for suffix in MODULES:
-        module = importlib.import_module("actorgraph" + suffix)
-        names = {name: getattr(module, name) for name in module.__all__}
-        lines += [f"## `{module.__name__}`\n", "| name | what it is |", "|---|---|"]
-        lines += [f"| {name} | {' '.join(text.split())} |" for name, text in rows(names)] + [""]
+    for title, found in sections():
+        lines += [f"## {title}\n", "| name | what it is |", "|---|---|"]
+        lines += [f"| {name} | {text} |" for name, text in found] + [""]
     return "\n".join(lines)
 
 
 def test_the_public_api_is_as_the_reference_says():
     assert reference().splitlines() == PAGE.read_text(encoding="utf-8").splitlines()
+
+
+def test_every_row_of_the_reference_says_something():
+    assert [name for _, found in sections() for name, text in found if not text or text[0] == " "] == []
 
 
 def test_no_public_module_is_missing_from_the_reference():

@@ -38,7 +38,7 @@ _effects: ContextVar[Mapping["Context", str]] = ContextVar("actorgraph.effects",
 
 
 class Context(Generic[Deps, Input]):
-    """The second argument of a node.
+    """The second argument of a node: its input, its run, and its ways to emit, ask and record side effects.
 
     Side effects, keys and questions are identified by thread, turn, name and occurrence, so a turn that starts
     over finds them again as long as it makes the calls of one name in the same order. Tasks that run side by side have

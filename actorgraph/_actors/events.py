@@ -18,7 +18,7 @@ RunStatus = Literal["running", "done", "paused", "cancelled", "failed", "stopped
 
 @attrs.frozen(kw_only=True)
 class Event:
-    """Something that happened in a run.
+    """Something that happened in a run. Each subclass has a `type`, which names it in JSON.
 
     `id` counts up. `path` names the subgraph nodes around `node`, outermost first. `turn` is the same in all
     events of one turn. An event of the run as a whole has no `node`, `turn` or `attempt`.

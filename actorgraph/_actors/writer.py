@@ -34,7 +34,7 @@ BIG_BYTES = 256 * 2**10
 
 @attrs.frozen(kw_only=True)
 class Every:
-    """Save after this many `commits` or `seconds`, whichever comes first, and not before each commit is seen.
+    """Save only after this many `commits` or `seconds`, whichever comes first, so commits are seen before that.
 
     Input, messages, side effects, questions, answers and the end of a run are still saved at once. A crash loses
     the commits since the last save, and their turns run again.

@@ -49,7 +49,7 @@ class Keeper(Generic[S]):
 
 
 class Run(Keeper[S]):
-    """A run in progress."""
+    """A run in progress, to watch, steer and cancel."""
 
     @property
     def id(self) -> str:

@@ -16,17 +16,17 @@ from actorgraph._api.hosted import HostedRun
 from actorgraph._api.jobs import Job, own_info
 from actorgraph._api.lines import POLL_SECONDS, Lines
 from actorgraph._api.options import is_count, is_number
-from actorgraph._api.recovery import Recovery
+from actorgraph._api.recovery import RecoverOptions, Recovery
 from actorgraph._api.runner import Resume
 from actorgraph._api.store import Store, open_store
 from actorgraph._api.stored import Snapshot, check_thread_id
-from actorgraph._api.thread import ThreadOptions
+from actorgraph._api.thread import ResumeOptions, ThreadOptions
 from actorgraph._errors import BadType, BadValue, RunEnded
 from actorgraph._state.detach import detach
 
 
 class Host:
-    """Holds runs in the background, on `store`. One that fails harms no other, and its error waits in its `wait()`."""
+    """Holds runs in the background. A run that fails harms no other, and its error waits in its `wait()`."""
 
     def __init__(self, nursery: trio.Nursery, store: Store, own_store: bool, max_runs: int, replay: int) -> None:
         self.store = store
@@ -83,7 +83,7 @@ class Host:
         return None if run is None or run.queued else run
 
     async def answer(
-        self, app: App[S], thread: str, id: str, value: Any, **options: Unpack[ThreadOptions]
+        self, app: App[S], thread: str, id: str, value: Any, **options: Unpack[ResumeOptions]
     ) -> HostedRun[S]:
         """Answer a question of a running or paused thread, and return the run that goes on with it.
 
@@ -144,14 +144,13 @@ class Host:
             raise BadValue('A host lets no subscriber slow a run. Choose overflow="error" or "latest".')
         return self._lines.watch(check_thread_id(thread), options)
 
-    async def recover(self, app: App[S], **options: Unpack[ThreadOptions]) -> list[HostedRun[S]]:
+    async def recover(self, app: App[S], **options: Unpack[RecoverOptions]) -> list[HostedRun[S]]:
         """Resume the stopped threads of this graph, and return their runs.
 
         Until the host closes it goes on looking, twice per lease, for threads whose writer has died. One that does
         not fit the graph is logged and left alone. Waits while `max_runs` are running; cancelling the call leaves the
         remaining threads to those later looks.
         """
-        app.thread("any", self.store)._settings(options)  # a bad option must not wait for a thread to stop
         recovery = Recovery(app, options, self.store, self.start)
         if not self._closing:
             if app.name in self._recoveries:

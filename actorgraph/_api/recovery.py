@@ -2,17 +2,28 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypedDict
 
 import attrs
 import trio
 
+from actorgraph._actors.writer import Every
 from actorgraph._api.app import App
 from actorgraph._api.hosted import HostedRun
 from actorgraph._api.jobs import log_failure
 from actorgraph._api.runner import Resume
 from actorgraph._api.store import Store
-from actorgraph._errors import Error, MigrationError, RunEnded, StoreError, ThreadBusy, ThreadNotFound
+from actorgraph._errors import BadType, Error, MigrationError, RunEnded, StoreError, ThreadBusy, ThreadNotFound
+
+
+class RecoverOptions(TypedDict, total=False):
+    """Those of a resume, without `metadata`: it would replace that of every thread that happens to stop."""
+
+    deps: Any
+    max_steps: int
+    max_pending: int
+    report_size: int
+    save: Every | None
 
 
 @attrs.define(eq=False)
@@ -25,6 +36,12 @@ class Recovery:
     start: Callable[..., Awaitable[HostedRun[Any]]]
     _unfit: set[str] = attrs.field(init=False, factory=set)
     _scope: trio.CancelScope = attrs.field(init=False, factory=trio.CancelScope)
+
+    def __attrs_post_init__(self) -> None:
+        """A bad option must not wait for a thread to stop."""
+        for name in self.options.keys() & {"metadata", "discard"}:
+            raise BadType(f"recover has no option {name!r}: each thread keeps its own metadata and work. Leave it out.")
+        self.app.thread("any", self.store, save=self.options.get("save"))._settings(self.options)
 
     async def keep_looking(self) -> None:
         """Sweep twice per lease, until `stop`."""

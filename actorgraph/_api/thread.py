@@ -27,11 +27,16 @@ from actorgraph._journal.records import Summary
 from actorgraph._plan.plan import START
 
 
-class ThreadOptions(RunOptions, total=False):
-    """Those of any run, `discard` to void a thread's unfinished work for new input, and `save` for this run."""
+class ResumeOptions(RunOptions, total=False):
+    """Those of any run, and `save` for this one."""
+
+    save: Every | None
+
+
+class ThreadOptions(ResumeOptions, total=False):
+    """Those of a resume, and `discard` to void a thread's unfinished work for new input."""
 
     discard: bool
-    save: Every | None
 
 
 class Thread(StoredThread[S], Runner[S]):
@@ -54,7 +59,7 @@ class Thread(StoredThread[S], Runner[S]):
         """Run until the graph is done or paused. The first input is the starting state; a later one is a commit."""
         return await self._run(input, options)
 
-    async def resume(self, answers: Mapping[str, Any] | None = None, **options: Unpack[ThreadOptions]) -> Result[S]:
+    async def resume(self, answers: Mapping[str, Any] | None = None, **options: Unpack[ResumeOptions]) -> Result[S]:
         """Go on with the unfinished work. Raises `AnswerError`, changing nothing, if any answer is refused."""
         return await self._run(Resume(answers), options)
 

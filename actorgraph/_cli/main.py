@@ -211,7 +211,7 @@ def serve(targets: tuple[str, ...], store: str | None, lease: float | None, **op
 @click.option("--temporal", metavar="ADDRESS", required=True, help="The Temporal server, as host:port.")
 @click.option("--store", metavar="URL", envvar=places.STORE_VARIABLE, required=True, help="PostgreSQL or Redis.")
 @_fleet
-@click.option("--max-runs", "--concurrency", type=_POSITIVE, metavar="N", help="How many runs it hosts at once.")
+@click.option("--max-runs", type=_POSITIVE, metavar="N", help="How many runs it hosts at once.")
 @click.option("--heartbeat", type=_SECONDS, metavar="SECONDS", help="How long a silent worker is taken to be alive.")
 @_service
 def worker(targets: tuple[str, ...], store: str, **options: Any) -> int:

@@ -19,7 +19,7 @@ class Send:
 
 @attrs.frozen(kw_only=True)
 class Command:
-    """A node's full answer.
+    """What a node returns in order to choose where to go next, or to hand on a value, beside its update.
 
     `goto` takes what a router returns and replaces the node's edges for this turn; it must be among the node's
     `destinations`. `value` is handed to the successors, and is the run's value if it reaches `END`.

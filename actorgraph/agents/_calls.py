@@ -19,7 +19,7 @@ async def answer(call: ToolCall, tools: Mapping[str, Tool], policy: Policy | Non
     if call.error is not None:
         return call.error, True
     try:
-        invoke = tools[call.name].bind(call.arguments)
+        invoke = tools[call.name]._bind(call.arguments)
     except Exception as error:
         return _describe(error), True
     if policy is not None and (denial := await _denial(policy, call, ctx)) is not None:

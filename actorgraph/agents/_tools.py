@@ -36,7 +36,7 @@ class Tool:
     description: str
     parameters: Mapping[str, Any]
     # Checking is apart from running, so that nobody is asked to approve a call that cannot run.
-    bind: Callable[[Mapping[str, Any]], Invocation] = attrs.field(repr=False)
+    _bind: Callable[[Mapping[str, Any]], Invocation] = attrs.field(repr=False)
 
 
 @attrs.frozen

@@ -65,34 +65,44 @@ class Run(Generic[S]):
 
     @property
     def id(self) -> str:
+        """The `run_id` of its contexts, events and logs."""
         return self._run.id
 
     @property
     def state(self) -> S:
+        """The newest committed state."""
         return self._run.state
 
     def subscribe(self, **options: Any) -> AbstractAsyncContextManager[Subscription[ag.Change[S]]]:
+        """As `ag.Run.subscribe`. It gives an async iterator of changes, whose `state` is where they start."""
         return self._subscribe(self._run.subscribe, options, self._first_seq)
 
     def events(self, **options: Any) -> AbstractAsyncContextManager[Subscription[ag.Event]]:
+        """As `subscribe`, with every event of the run."""
         return self._subscribe(self._run.events, options, None if self._first_seq is None else 0)
 
     def cancel(self) -> None:
+        """Cancel the running turns, and void all outstanding work and questions. Does not block."""
         self._holder.soon(self._run.cancel)
 
     async def statistics(self) -> Any:
+        """Counts of the turns, joins and subscribers at this moment."""
         return await call(self._run.statistics)
 
     async def wait(self) -> ag.Result[S]:
+        """Wait until the run ends or pauses. Cancelling the wait does not cancel the run."""
         return await call(self._run.wait)
 
     async def update(self, update: Mapping[str, Any], *, node: str = "outside") -> ag.Change[S]:
+        """Commit an update from outside, under the name `node`, and wait until it is visible."""
         return await call(self._run.update, update, node=node)
 
     async def send(self, node: str, payload: Any = None) -> None:
+        """Start one turn of `node`, with `payload` as its `ctx.input`. Waits while the node's mailbox is full."""
         await call(self._run.send, node, payload)
 
     async def answer(self, id: str, value: Any) -> None:
+        """Answer a question. Raises `AnswerError`, changing nothing, if it is unknown, used, late or invalid."""
         await call(self._run.answer, id, value)
 
     def _subscribe(
@@ -120,7 +130,7 @@ async def run(app: ag.App[S] | ag.Thread[S], input: Any = None, **options: Any) 
 
 @asynccontextmanager
 async def stream(app: ag.App[S] | ag.Thread[S], input: Any = None, **options: Any) -> AsyncIterator[Stream[S]]:
-    """`app.stream` or `thread.stream`. Leaving the block early cancels the run."""
+    """`app.stream` or `thread.stream`: the changes, and then their `result`. Leaving early cancels the run."""
     async with enter(_runnable(app).stream, input, **options) as changes:
         yield Stream(changes)
 

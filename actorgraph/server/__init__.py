@@ -9,8 +9,6 @@ if _missing := [name for name in ("starlette", "sse_starlette", "hypercorn") if 
     )
 
 from actorgraph.server._app import Server, create_app
-from actorgraph.server._guard import Action
-from actorgraph.server._hosts import RunHandle, RunHost
 from actorgraph.server._serve import serve
 
-__all__ = ["Action", "RunHandle", "RunHost", "Server", "create_app", "serve"]
+__all__ = ["Server", "create_app", "serve"]

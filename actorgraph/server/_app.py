@@ -153,9 +153,9 @@ def create_app(
 ) -> Server:
     """An ASGI app, for trio, that serves these graphs. It opens nothing until its lifespan begins.
 
-    `store` is a URL, an open store, or None for memory. In its place `host` may be an open host, which its owner
-    recovers and drains. With neither `token` nor `authorize(request, graph, thread, action)`, only this machine is
-    answered. Raises `ValueError` or `TypeError` for a bad option.
+    `store` is a URL, an open store, or None for memory. In its place `host` may be an open `ag.Host`, which its owner
+    recovers and drains, or a fleet's `Client`. With neither `token` nor `authorize(request, graph, thread, action)`,
+    only this machine is answered. Raises `ValueError` or `TypeError` for a bad option.
     """
     if host is not None and store is not None:
         raise BadValue("A host has its own store. Give store= or host=, not both.")

@@ -1,4 +1,4 @@
-"""What the server needs of a host."""
+"""What the server needs of a host. It is not public, so that it can grow."""
 
 from collections.abc import AsyncIterable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -25,7 +25,7 @@ class RunHandle(Protocol):
 
 
 class RunHost(Protocol):
-    """`ag.Host`, or anything else that runs threads on a store. Its calls raise what those of `ag.Host` raise."""
+    """`ag.Host` or a fleet's `Client`, whose calls raise the same errors."""
 
     @property
     def store(self) -> ag.Store:

@@ -262,9 +262,10 @@ async def test_events_of_a_closed_host_end_at_once(store):
     assert [event async for event in host.events("t")] == []
 
 
-async def test_recover_refuses_a_bad_option_before_any_thread_has_stopped(host):
-    with pytest.raises(TypeError, match="dep"):
-        await host.recover(APP, dep=1)
+@pytest.mark.parametrize(("name", "value"), [("dep", 1), ("save", 5), ("discard", True), ("metadata", {"a": 1})])
+async def test_recover_refuses_a_bad_option_before_any_thread_has_stopped(host, name, value):
+    with pytest.raises(TypeError, match=name):
+        await host.recover(APP, **{name: value})
 
 
 async def test_two_cancels_at_once_both_succeed(host, autojump_clock):

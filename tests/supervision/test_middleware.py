@@ -6,7 +6,7 @@ import structlog
 import trio
 
 import actorgraph as ag
-from actorgraph.middleware import AuditLog, Metrics, NodeMetrics, UpdateSizeLimit
+from actorgraph.middleware import AuditLog, Metrics, UpdateSizeLimit, _NodeMetrics
 from tests.supervision.support import Log, alone, build, fails, failure, hangs, writes
 
 
@@ -156,8 +156,8 @@ async def test_metrics_add_up_over_runs(autojump_clock):
         assert (metrics.runs, metrics.nodes["sub/n"].running) == ({"running": 1, "done": 1}, 1)
     await failure(alone(fails(OSError()), retry=ag.Retry(delay=1)).using(metrics))
     assert metrics.runs == {"done": 2, "failed": 1}
-    assert metrics.nodes["sub/n"] == NodeMetrics(turns=2, commits=2, seconds=4, max_seconds=2)
-    assert metrics.nodes["n"] == NodeMetrics(turns=1, failures=1, retries=2, seconds=3, max_seconds=3)
+    assert metrics.nodes["sub/n"] == _NodeMetrics(turns=2, commits=2, seconds=4, max_seconds=2)
+    assert metrics.nodes["n"] == _NodeMetrics(turns=1, failures=1, retries=2, seconds=3, max_seconds=3)
 
 
 @dataclasses.dataclass
