@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
+from actorgraph._api.app import App
 from actorgraph._api.stored import ThreadInfo
-from actorgraph._errors import BadValue, GraphError, ThreadBusy, ThreadNotFound, ThreadUnfinished
+from actorgraph._errors import BadType, BadValue, GraphError, ThreadBusy, ThreadNotFound, ThreadUnfinished
 
 OnBusy = Literal["reject", "queue", "cancel"]
 
@@ -19,6 +20,11 @@ class ThreadBusyHere(ThreadBusy):
 
 class _Paused(ThreadBusy, ThreadUnfinished):
     """To a host a paused thread is busy."""
+
+
+def require_app(app: object) -> None:
+    if not isinstance(app, App):
+        raise BadType(f"Give what graph.compile() returns, not a {type(app).__name__}.")
 
 
 def check_on_busy(on_busy: object) -> None:

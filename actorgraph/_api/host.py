@@ -10,7 +10,7 @@ import trio
 from actorgraph._actors.events import Event, S
 from actorgraph._actors.groups import ungrouped
 from actorgraph._actors.subscription import SubscribeOptions, Subscription
-from actorgraph._api.admission import OnBusy, ThreadBusyHere, check_on_busy
+from actorgraph._api.admission import OnBusy, ThreadBusyHere, check_on_busy, require_app
 from actorgraph._api.app import App
 from actorgraph._api.hosted import HostedRun
 from actorgraph._api.jobs import Job, own_info
@@ -20,7 +20,7 @@ from actorgraph._api.recovery import RecoverOptions, Recovery
 from actorgraph._api.runner import Resume
 from actorgraph._api.store import Store, open_store
 from actorgraph._api.stored import Snapshot, check_thread_id
-from actorgraph._api.thread import ResumeOptions, ThreadOptions
+from actorgraph._api.thread import ResumeOptions, Thread, ThreadOptions, checked_policy
 from actorgraph._errors import BadType, BadValue, RunEnded
 from actorgraph._state.detach import detach
 
@@ -56,6 +56,7 @@ class Host:
         Cancelling the call withdraws a run that has not begun.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
+        require_app(app)
         check_on_busy(on_busy)
         if self._closing:
             raise RunEnded("The host is closing, and starts no more runs.")
@@ -63,6 +64,7 @@ class Host:
             thread = os.urandom(16).hex()
         stored = None if thread is None else app.thread(thread, self.store)
         settings = (stored or app)._settings(options, keep_alive, self._replay)
+        checked_policy(options.get("save"))  # before it waits in a queue, or costs another run its life
         if isinstance(input, Mapping):
             input = detach(app._program.schema, input)
         line = self._lines.use(thread)
@@ -91,7 +93,7 @@ class Host:
         `recover`. Raises `AnswerError`, or `ThreadBusy` if another process is running it.
         """
         with self._lines.using(check_thread_id(thread)) as line:
-            await own_info(app, app.thread(thread, self.store))
+            await own_info(app, self._thread(app, thread))
             while True:
                 if (run := await line.answer(id, value)) is not None:
                     return run
@@ -105,7 +107,7 @@ class Host:
 
         Raises `ThreadNotFound`, or `ThreadBusy` if another process is running it.
         """
-        stored = app.thread(thread, self.store)
+        stored = self._thread(app, thread)
         with self._lines.using(thread) as line:
             await own_info(app, stored)
             async with line.cancelling:
@@ -125,7 +127,7 @@ class Host:
 
     async def wait(self, app: App[S], thread: str) -> Snapshot[S]:
         """Wait until no process is running the thread, and load it. Raises `ThreadNotFound`."""
-        stored = app.thread(thread, self.store)
+        stored = self._thread(app, thread)
         while True:
             while (holder := self._lines.holder(thread)) is not None:
                 await holder._over.wait()
@@ -151,6 +153,7 @@ class Host:
         not fit the graph is logged and left alone. Waits while `max_runs` are running; cancelling the call leaves the
         remaining threads to those later looks.
         """
+        require_app(app)
         recovery = Recovery(app, options, self.store, self.start)
         if not self._closing:
             if app.name in self._recoveries:
@@ -158,6 +161,10 @@ class Host:
             self._recoveries[app.name] = recovery
             self._nursery.start_soon(recovery.keep_looking, name="actorgraph recovery")
         return await recovery.sweep()
+
+    def _thread(self, app: App[S], thread: str) -> Thread[S]:
+        require_app(app)
+        return app.thread(thread, self.store)
 
     async def _serve(self, job: Job) -> None:
         try:

@@ -11,7 +11,6 @@ import trio
 from temporalio.service import TLSConfig
 
 import actorgraph as ag
-from actorgraph._errors import BadType
 from actorgraph.distributed import _runtime as runtime
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._events import Events
@@ -77,6 +76,7 @@ class Client:
 
     async def wait(self, app: ag.App[S], thread: str) -> ag.Snapshot[S]:
         """Wait until the thread has no run in hand, through any takeover, and load it. Raises `ThreadNotFound`."""
+        admission.require_app(app)
         stored, notes = app.thread(thread, self.store), Notes(self._backend, thread)
         await notes.seek()
         abandoned = False
@@ -233,8 +233,7 @@ class RemoteRun(Generic[S]):
 
 
 def _request(app: ag.App[Any], kind: Any, **details: Any) -> Request:
-    if not isinstance(app, ag.App):
-        raise BadType(f"Give what graph.compile() returns, not a {type(app).__name__}.")
+    admission.require_app(app)
     return Request(id=os.urandom(16).hex(), kind=kind, graph=app.name, **details)
 
 

@@ -103,6 +103,23 @@ async def test_bad_input_neither_queues_nor_cancels(host, on_busy, autojump_cloc
     assert (await first.wait()).status == "done"
 
 
+@pytest.mark.parametrize("on_busy", ["queue", "cancel"])
+async def test_a_bad_save_option_neither_queues_nor_cancels(host, on_busy, autojump_clock):
+    first = await host.start(APP, {}, thread="t")
+    with pytest.raises(TypeError, match="save"):
+        await host.start(APP, {}, thread="t", on_busy=on_busy, save=5)
+    assert (await first.wait()).status == "done"
+
+
+@pytest.mark.parametrize(
+    ("call", "arguments"),
+    [("start", ()), ("answer", ("t", "q", 1)), ("cancel", ("t",)), ("wait", ("t",)), ("recover", ())],
+)
+async def test_a_graph_that_is_not_compiled_is_refused(host, call, arguments):
+    with pytest.raises(TypeError, match=r"graph\.compile"):
+        await getattr(host, call)(ag.Graph(), *arguments)
+
+
 async def test_on_busy_cancel_replaces_the_run_and_the_queue(host, autojump_clock):
     first = await host.start(APP, {"log": ["a"]}, thread="t")
     queued = await host.start(APP, {"log": ["b"]}, thread="t", on_busy="queue")
