@@ -9,13 +9,12 @@ from actorgraph._state.jsonable import key_name
 from actorgraph._state.maps import PMap, PSet, Shared
 from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
 from actorgraph._state.records import FIELDS_SET, ReadOnly, fields_of, hidden_parts, layout_of
+from actorgraph._state.shapes import SCALARS, Path
 from actorgraph._state.vector import PVector
 
-Path = tuple[Hashable, ...]
 # (op, path, old, new)
 Edit = tuple[str, Path, Any, Any]
 
-_SIMPLE = frozenset({str, int, bool, bytes, type(None)})
 _ABSENT: Any = object()
 
 
@@ -28,8 +27,8 @@ def edits(old: Any, new: Any, path: Path = (), *, exact: bool = False) -> list[E
     """
     if old is new:
         return []
-    if type(old) in _SIMPLE:
-        return [] if type(old) is type(new) and old == new else [("replace", path, old, new)]
+    if type(old) in SCALARS or type(old) is float:
+        return [] if _same_leaf(old, new) else [("replace", path, old, new)]
     comparison = _Comparison(exact, {}, probing=False)
     comparison.compare(old, new, path)
     return comparison.found
@@ -40,6 +39,8 @@ def _same_leaf(old: Any, new: Any) -> bool:
         return False
     try:
         equal = old == new
+        if type(old) in SCALARS or (equal is False and old == old):
+            return bool(equal)
         if not isinstance(old, Hashable):
             return equal is True
         # Equal scalars can still differ in sign, exponent, time zone or fold; only NaN is unequal to itself.
@@ -64,7 +65,7 @@ class _Comparison:
     def same(self, old: Any, new: Any) -> bool:
         if old is new:
             return True
-        if type(old) in _SIMPLE:
+        if type(old) in SCALARS:
             return type(old) is type(new) and bool(old == new)
         probe = _Comparison(self.exact, self.verdicts, probing=True)
         probe.compare(old, new, ())
@@ -74,7 +75,7 @@ class _Comparison:
         if old is new or (self.probing and self.found):
             return
         cls = type(old)
-        if cls in _SIMPLE:
+        if cls in SCALARS:
             same = cls is type(new) and old == new
         elif (walk := self._walker(cls, type(new))) is None:
             same = _same_leaf(old, new)
@@ -184,7 +185,7 @@ class _Comparison:
 
     def _moved(self, old: dict[Any, Any], new: dict[Any, Any], kinds: Set[type], *, ordered: bool) -> Set[Any] | None:
         """The keys to remove and add again to put them in order, or None if edits cannot give `new` its keys."""
-        if len(kinds) > 1 or not kinds <= _SIMPLE:
+        if len(kinds) > 1 or not kinds <= SCALARS:
             twins = {key: key for key in old}
             if not all(self.same(twins.get(key, key), key) for key in new):
                 return None

@@ -10,27 +10,38 @@ from typing import Any
 from actorgraph._errors import ValidationError
 from actorgraph._state.fields import Field
 from actorgraph._state.freeze import ATOMS, freeze
+from actorgraph._state.readonly import FrozenDict
 from actorgraph._state.reducers import replace
 from actorgraph._state.schema import Schema
 from actorgraph._state.updates import Marker, Overwrite, Update
 
+_put = dict.__setitem__
 
-def detach(schema: Schema, update: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of `update` that shares nothing mutable with it, opaque values aside."""
-    copy = update.copy() if type(update) is dict else dict(update.items())
-    for name, value in copy.items():
-        if type(value) not in ATOMS:
-            copy[name] = _for_field(None if schema.fields is None else schema.fields.get(name), value, schema)
+
+def detach(schema: Schema, update: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A copy of `update` that shares nothing mutable with it, opaque values aside.
+
+    It is read-only, so that `Schema.apply` can keep it as the record of the update.
+    """
+    copy = FrozenDict(update if type(update) is dict else update.items())
+    for name in copy:
+        value = copy[name]
+        if type(value) in ATOMS:
+            continue
+        if name in schema.not_plain:
+            _put(copy, name, _for_field(schema.field(name), value, schema.max_nesting))
+        else:
+            _put(copy, name, _around_markers(value, schema.max_nesting, {}))
     return copy
 
 
-def _for_field(field: Field | None, value: Any, schema: Schema) -> Any:
+def _for_field(field: Field, value: Any, limit: int) -> Any:
     if type(value) is Overwrite:
-        return Overwrite(_for_field(field, value.value, schema)) if type(value.value) is not Overwrite else value
-    if field is not None and field.channel is not None and isinstance(value, Mapping):
+        return Overwrite(_for_field(field, value.value, limit)) if type(value.value) is not Overwrite else value
+    if field.channel is not None and isinstance(value, Mapping):
         return value if isinstance(value, field.channel.state_type) else detach(field.channel, value)
-    if field is None or not field.opaque:
-        return _around_markers(value, schema.max_nesting, {})
+    if not field.opaque:
+        return _around_markers(value, limit, {})
     # Under an accumulating reducer the items are the opaque values, and not the container that brings them.
     return value.copy() if field.reducer is not replace and type(value) in (list, dict, set) else value
 

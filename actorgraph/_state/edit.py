@@ -10,7 +10,6 @@ from typing import Any
 from actorgraph._errors import BadType
 from actorgraph._state.freeze import CONTAINERS, depth_with
 from actorgraph._state.maps import PMap, PSet
-from actorgraph._state.readonly import UNKNOWN, FrozenList
 from actorgraph._state.records import fields_of, is_record, with_fields
 from actorgraph._state.vector import PVector
 
@@ -30,12 +29,12 @@ def _copy(collection: Any, added: Iterable[Any]) -> Any:
 
 def extend(seq: Any, items: Sequence[Any]) -> Any:
     """`seq` with `items` at its end."""
-    if type(seq) is PVector and type(items) is FrozenList and (depth := getattr(items, "_depth", UNKNOWN)) != UNKNOWN:
-        return seq._spliced(seq._size, seq._size, tuple(items), max(seq._depth, depth))
+    if type(seq) is PVector:
+        return seq._extended(tuple(items), depth_with(seq, items))
     return splice(seq, len(seq), 0, items)
 
 
-def splice(seq: Any, index: int, remove: int, items: Iterable[Any]) -> Any:
+def splice(seq: Any, index: int, remove: int, items: Sequence[Any]) -> Any:
     """`seq` with `items` in place of the `remove` items from `index` on. Raises IndexError if `index` is outside."""
     added = tuple(items)
     size = len(seq)
@@ -45,10 +44,10 @@ def splice(seq: Any, index: int, remove: int, items: Iterable[Any]) -> Any:
     if not added and stop == index:
         return seq
     if type(seq) is PVector:
-        return seq._spliced(index, stop, added, depth_with(seq, added))
+        return seq._spliced(index, stop, added, depth_with(seq, items))
     if isinstance(seq, tuple):
         return tuple.__new__(type(seq), seq[:index] + added + seq[stop:])
-    made = _copy(seq, added)
+    made = _copy(seq, items)
     list.__setitem__(made, slice(index, stop), added)
     return made
 

@@ -62,17 +62,20 @@ class Field:
         self.required = False
         self._check_reducer()
         self.step: Step = channel.step if channel else step_for(reducer, site)
+        # The classes of value that `Schema.step` may write itself, with nothing to freeze, check or reduce.
+        self.direct = site.shape.scalars if reducer is replace and channel is None else frozenset()
         self._factory = spec.factory
-        self._default = ABSENT if spec.factory else self._constant_default(spec.default)
+        # The default, unless it has to be made each time.
+        self.constant = ABSENT if spec.factory else self._constant_default(spec.default)
 
     @property
     def has_default(self) -> bool:
-        return self._factory is not None or self._default is not ABSENT
+        return self._factory is not None or self.constant is not ABSENT
 
     def default(self, path: Path) -> Any:
         """The starting value, or ABSENT."""
         if self._factory is None:
-            return self._default
+            return self.constant
         try:
             value = self._factory()
         except ValidationError:
@@ -86,6 +89,8 @@ class Field:
         site, shape = self.site, self.site.shape
         if self.channel is not None:
             return value if type(value) is self.channel.state_type else self.channel.build(value, path)
+        if type(value) in shape.scalars:
+            return value
         value = site.admit(value, path)
         if from_json and not shape.test(value):
             value = site.admit(build(value, shape, path), path)

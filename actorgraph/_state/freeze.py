@@ -64,10 +64,14 @@ def freeze(value: Any, path: Sequence[Hashable] = (), limit: int = MAX_NESTING) 
     cls = type(value)
     if cls in ATOMS or (cls in CONTAINERS and getattr(value, "_depth", UNKNOWN) <= limit < UNKNOWN):
         return value
-    if cls is list and limit > 0 and ATOMS.issuperset(map(type, value)):
-        flat = FrozenList(value)
-        flat._depth = 1
-        return flat
+    if cls is list and limit > 0:
+        for item in value:
+            if type(item) not in ATOMS:
+                break
+        else:
+            flat = FrozenList(value)
+            flat._depth = 1
+            return flat
     try:
         return _freeze(value, limit, {})[0]
     except _Refusal as refusal:
@@ -295,6 +299,8 @@ def _mutable(value: Any) -> _Refusal:
 def depth_with(container: Any, items: Iterable[Any]) -> int:
     """The depth of a frozen container once it also holds `items`: UNKNOWN unless all of it is known to be frozen."""
     deepest: int = getattr(container, "_depth", UNKNOWN)
+    if type(items) is FrozenList and (depth := getattr(items, "_depth", UNKNOWN)) < UNKNOWN:
+        return depth if depth > deepest else deepest
     for item in items:
         if deepest >= UNKNOWN:
             break

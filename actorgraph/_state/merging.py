@@ -8,8 +8,8 @@ from actorgraph._state.edit import drop, put
 from actorgraph._state.freeze import freeze
 from actorgraph._state.maps import PMap
 from actorgraph._state.readonly import FrozenDict
-from actorgraph._state.shapes import ANY, Keys, Path, Shape, refusal
-from actorgraph._state.sites import MAPS, SCALARS, Applied, Site, family, fit
+from actorgraph._state.shapes import ANY, SCALARS, Keys, Path, Shape, refusal
+from actorgraph._state.sites import MAPS, Applied, Site, family, fit
 from actorgraph._state.steps import not_a
 from actorgraph._state.updates import ABSENT, DELETE, TOUCH, Overwrite
 

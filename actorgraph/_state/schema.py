@@ -109,6 +109,10 @@ class Schema:
         self._checks = declaration.checks if declaration else ()
         self._validates = bool(self._checks) or any(field.validators for field in self._fields.values())
         self._is_record = self.state_type is self.cls
+        # The fields whose value is not simply frozen whole.
+        self.not_plain = frozenset(name for name, field in self._fields.items() if field.opaque or field.channel)
+        self._constants = {name: field.constant for name, field in self._fields.items()}
+        self._without_constant = [field for field in self._fields.values() if field.constant is ABSENT]
 
     def field(self, name: str, value: Any = None, path: Path = ()) -> Field:
         """The field of this name. Raises `ValidationError`, showing `value`, if there is none."""
@@ -145,25 +149,31 @@ class Schema:
 
     def build(self, input: Any, path: Path, *, checked_by: "Schema | None" = None, into: Any = None) -> Any:
         """Make a state at `path` from starting values; `into` is the blank instance, if there is one already."""
-        values = {}
-        for name, value in self._given(input, path).items():
-            field = self.field(name, value, path)
+        values = self._constants.copy()
+        for name, value in (input if type(input) is dict else self._given(input, path)).items():
+            field = self._fields.get(name) or self.field(name, value, path)
             if checked_by is None or not _alike(field, checked_by._fields.get(name, checked_by._any_key)):
                 value = field.settle(value.value if type(value) is Overwrite else value, (*path, name), from_json=True)
             values[name] = value
         if self.fields is None:
             return PMap(values)
-        if missing := [name for name, field in self._fields.items() if field.required and name not in values]:
-            raise missing_names(self.name, missing, path)
-        values = {
-            name: value
-            for name, field in self._fields.items()
-            if (value := values[name] if name in values else field.default((*path, name))) is not ABSENT
-        }
+        if self._without_constant:
+            self._complete(values, path)
         state = self._make(values, into)
         if self._validates:
             self._validate(state, values.items(), path)
         return state
+
+    def _complete(self, values: dict[str, Any], path: Path) -> None:
+        """Run the factories of the fields that are still ABSENT, and leave out the keys that have none."""
+        unset = [field for field in self._without_constant if values[field.name] is ABSENT]
+        if missing := [field.name for field in unset if field.required]:
+            raise missing_names(self.name, missing, path)
+        for field in unset:
+            if field.has_default:
+                values[field.name] = field.default((*path, field.name))
+            else:
+                del values[field.name]
 
     def structure(self, update: Any) -> Mapping[str, Any]:
         """Turn the JSON-shaped values of a later input into their declared types, ready for `apply`."""
@@ -188,28 +198,40 @@ class Schema:
 
     def step(self, state: Any, update: Any, path: Path, out: Applied) -> tuple[Any, Any]:
         """The step of the whole state, and so also that of a channel."""
-        if type(update) is not dict and type(update) is not Update and not isinstance(update, Mapping):
+        if type(update) not in _UPDATES and not isinstance(update, Mapping):
             raise self._not_an_update(update, path)
         if state is ABSENT:
             return self._first_step(update, path, out)
         values = state.__dict__ if self._is_record else state
-        given, changed, fields = {}, {}, self._fields
-        for name, new in update.items():
-            field = fields.get(name) or self.field(name, new, path)
-            old = values.get(name, ABSENT)
-            step = field.mark if type(new) is Overwrite or type(new) is Sentinel else field.step
-            value, given[name] = step(old, new, (*path, name), out)
+        changed, frozen = {}, {}
+        for name in update:
+            new, old = update[name], values.get(name, ABSENT)
+            field = self._fields.get(name) or self.field(name, new, path)
+            where = (*path, name) if path else (name,)
+            # The commonest write, one scalar for another, is recorded here as the step would. NaN is left to that.
+            if type(new) in field.direct and type(old) is type(new) and old != new and new == new:
+                if field.site.races:
+                    out.places.append(where)
+                out.effect.append(("replace", where, old, new))
+                changed[name] = new
+                continue
+            value, given = (field.mark if type(new) in _MARKS else field.step)(old, new, where, out)
             if value is not old:
                 changed[name] = value
+            if given is not new:
+                frozen[name] = given
         if changed:
             if self._is_record:
                 state = _new(self.state_type)
-                _set(state, "__dict__", values | changed)
+                held = state.__dict__
+                held |= values
+                held |= changed
             else:
-                state = self._changed(state, changed)
+                state = self._changed_mapping(state, changed)
             if self._validates:
                 self._validate(state, changed.items(), path)
-        return state, FrozenDict(given)
+        # An update that was detached is its own record.
+        return state, update if type(update) is FrozenDict and not frozen else FrozenDict({**update, **frozen})
 
     def _first_step(self, update: Any, path: Path, out: Applied) -> tuple[Any, Any]:
         """Start a channel that a TypedDict's input left out, and that has a required field."""
@@ -221,16 +243,16 @@ class Schema:
         out.effect[start:] = [("add", path, None, state)]
         return state, FrozenDict({name: given[name].value if name in required else rest[name] for name in update})
 
-    def _changed(self, state: Any, changed: dict[str, Any]) -> Any:
-        gone = [name for name, value in changed.items() if value is ABSENT]
-        state = put(state, changed.items())
+    def _changed_mapping(self, state: Any, changed: dict[str, Any]) -> Any:
+        gone = [name for name in changed if changed[name] is ABSENT]
+        state = put(state, changed.items()) if self.fields is None else self.state_type(state | changed)
         return drop(state, gone) if gone else state
 
     def _make(self, values: dict[str, Any], into: Any) -> Any:
         if not self._is_record:
             return self.state_type(values)
         state = _new(self.state_type) if into is None else into
-        _set(state, "__dict__", values)
+        state.__dict__.update(values)
         return state
 
     def _validate(self, state: Any, changed: Iterable[tuple[str, Any]], path: Path) -> None:
@@ -261,7 +283,9 @@ class Schema:
         return refusal(path, update, "an update is a mapping of just the fields that change, or ag.update(...).")
 
 
-_new, _set = object.__new__, object.__setattr__
+_new = object.__new__
+_UPDATES = frozenset({FrozenDict, dict, Update})
+_MARKS = frozenset({Overwrite, Sentinel})
 
 
 def _alike(field: Field, other: Field | None) -> bool:

@@ -10,6 +10,9 @@ from actorgraph._state.readonly import FrozenSet
 
 Path = tuple[Any, ...]
 
+SCALARS: frozenset[type] = frozenset({int, str, bool, bytes, type(None)})
+"""Classes whose instances need no freezing, and which `==` tells apart exactly."""
+
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
 _brief.maxlevel = 3
@@ -87,6 +90,12 @@ class Shape:
         """The options that a mapping could fit."""
         return tuple(shape for shape in self.options if shape is ANY or isinstance(shape, Pairs | Keys))
 
+    @cached_property
+    def scalars(self) -> frozenset[type]:
+        """The `SCALARS`, and float, of which every instance fits, so that the class is all there is to check."""
+        every = SCALARS | {float}
+        return every if ANY in self.options else every.intersection(shape.cls for shape in self.options)
+
     def child(self, key: Hashable, value: Any, path: Path) -> "Shape":
         """The shape under one key of a mapping. Raises for a key that it cannot have; `path` ends in the key."""
         return ANY
@@ -103,7 +112,7 @@ class Items(Shape):
         test_item = item.test
 
         def outside(value: Any) -> bool:
-            return isinstance(value, kinds) and not isinstance(value, str | bytes)
+            return isinstance(value, kinds) and not isinstance(value, (str, bytes))
 
         def test(value: Any) -> bool:
             # An iterator, possible in an opaque field, would be used up by looking.

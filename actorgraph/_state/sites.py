@@ -11,14 +11,13 @@ from actorgraph._state.diff import Edit, edits
 from actorgraph._state.freeze import freeze
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
-from actorgraph._state.shapes import ANY, Items, Keys, Pairs, Path, Shape, refusal
+from actorgraph._state.shapes import ANY, SCALARS, Items, Keys, Pairs, Path, Shape, refusal
 from actorgraph._state.updates import ABSENT, Marker, Overwrite, Remove
 from actorgraph._state.vector import PVector
 
 LISTS = (list, PVector)
 MAPS = (dict, PMap, Mapping)
 SETS = (set, frozenset, PSet)
-SCALARS = frozenset({int, str, bool, bytes, type(None)})
 
 # For each kind of collection, the container that keeps the promise of each annotation.
 _FAMILIES: dict[str, dict[Any, Any]] = {
@@ -83,9 +82,11 @@ class Site:
             return old
         if old is ABSENT:
             out.effect.append(("add", path, None, value))
-        elif type(value) in SCALARS or self.opaque:
-            if type(old) is type(value) and type(value) in SCALARS and old == value:
+        elif type(value) in SCALARS:
+            if type(old) is type(value) and old == value:
                 return old
+            out.effect.append(("replace", path, old, value))
+        elif self.opaque:
             out.effect.append(("replace", path, old, value))
         elif found := edits(old, value, path, exact=True):
             out.effect += found

@@ -11,7 +11,6 @@ from actorgraph._state.readonly import FrozenDict, FrozenList
 from actorgraph._state.shapes import ANY, Items, Pairs, Path, Shape, refusal, show
 from actorgraph._state.sites import (
     LISTS,
-    SCALARS,
     SETS,
     Applied,
     Site,
@@ -30,43 +29,35 @@ def name_of(function: object) -> str:
 
 
 def replace_step(site: Site) -> Step:
-    shape, test, races, admit, note = site.shape, site.shape.test, site.races, site.admit, site.note
-    # A field declared as just one of these takes every value of it, so its commonest write needs no other check.
-    scalar = shape.cls if type(shape) is Shape and shape.cls in SCALARS and shape.name == shape.cls.__name__ else None
+    shape, scalars, races = site.shape, site.shape.scalars, site.races
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
         if races:
             out.places.append(path)
-        if type(new) is scalar and type(old) is scalar and new != old:
-            out.effect.append(("replace", path, old, new))
-            return new, new
-        if type(new) not in SCALARS:
-            new = admit(new, path)
-        if not test(new):
-            new = fit(new, shape, path)
-        return note(old, new, path, out), new
+        if type(new) not in scalars:
+            new = fit(site.admit(new, path), shape, path)
+        return site.note(old, new, path, out), new
 
     return step
 
 
 def fold_step(site: Site, name: str, combine: Callable[[Any, Any], Any]) -> Step:
     """For `add`, `minimum` and `maximum`. Where there is no value yet, the first is taken as it is."""
-    shape, test, admit, note = site.shape, site.shape.test, site.admit, site.note
+    shape, scalars = site.shape, site.shape.scalars
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
-        if type(new) not in SCALARS:
-            new = admit(new, path)
-        if not test(new) and not isinstance(new, timedelta):
-            new = fit(new, shape, path)
+        if type(new) not in scalars:
+            new = site.admit(new, path)
+            if not isinstance(new, timedelta):
+                new = fit(new, shape, path)
         try:
             value = new if old is ABSENT or old is None else combine(old, new)
         except Exception as error:
             raise refusal(path, new, f"{name} cannot combine it with {show(old)} ({error}).") from error
-        if type(value) not in SCALARS:
-            value = conform(admit(value, path), shape) if shape is not ANY else admit(value, path)
-        if not test(value):
-            raise shape.fault(value, path)
-        return note(old, value, path, out), new
+        if type(value) not in scalars:
+            value = site.admit(value, path)
+            value = shape.check(value if shape is ANY else conform(value, shape), path)
+        return site.note(old, value, path, out), new
 
     return step
 
@@ -82,38 +73,44 @@ def list_step(site: Site, *, gathers: bool = False, keep: int | None = None) -> 
     (holder,) = holders(site.shape, "list")
     make, item = family(holder, "list"), item_shape(holder)
     lists = (*LISTS, tuple) if make is tuple else LISTS
+    scalars, test = item.scalars, item.test
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
         if isinstance(new, lists):
             items = new = site.admit_items(new, path)
-            if not all(map(item.test, items)):
-                raise holder.fault(make(items), path)
+            for each in items:
+                if type(each) not in scalars and not test(each):
+                    raise holder.fault(make(items), path)
         else:
             new = item.check(site.admit(new, path), path)
             items = (new,)
-        if keep is not None:
-            items = list(items)[-keep:]
+        if keep is not None and len(items) > keep:
+            items = items[-keep:]
         if gathers and items:
             out.gathered.append((path, len(items)))
-        if not isinstance(old, lists):
+        if type(old) is not make and not isinstance(old, lists):
             if old is not ABSENT and old is not None:
                 raise not_a("list", old, new, path)
             return site.note(old, make(items), path, out), new
-        return (_insert(old, items, path, out, gathers, keep) if items else old), new
+        if not items:
+            return old, new
+        if keep is not None:
+            old = _drop_oldest(old, len(old) + len(items) - keep, path, out)
+        later = out.behind(path) if gathers and out.behind is not None else 0
+        index = at = len(old) - later
+        for each in items:
+            out.effect.append(("add", (*path, index), None, each))
+            index += 1
+        return splice(old, at, 0, items) if later else extend(old, items), new
 
     return step
 
 
-def _insert(old: Any, items: Any, path: Path, out: Applied, gathers: bool, keep: int | None) -> Any:
-    if keep is not None and (excess := len(old) + len(items) - keep) > 0:
-        out.effect += [("remove", (*path, 0), old[index], None) for index in range(excess)]
-        old = splice(old, 0, excess, ())
-    later = out.behind(path) if gathers and out.behind is not None else 0
-    index = at = len(old) - later
-    for item in items:
-        out.effect.append(("add", (*path, index), None, item))
-        index += 1
-    return splice(old, at, 0, items) if later else extend(old, items)
+def _drop_oldest(old: Any, count: int, path: Path, out: Applied) -> Any:
+    if count <= 0:
+        return old
+    out.effect += [("remove", (*path, 0), item, None) for item in old[:count]]
+    return splice(old, 0, count, ())
 
 
 def union_step(site: Site) -> Step:

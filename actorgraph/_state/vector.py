@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 WIDTH = 32
 
+_new = object.__new__
+
 
 class _Branch:
     __slots__ = ("ends", "kids")
@@ -96,11 +98,17 @@ class PVector(Sequence[T]):
             return _vector((), held, len(held), UNKNOWN if held else 1)
         return _vector(_root_of(_split(held)), (), len(held), UNKNOWN)
 
+    def _extended(self, items: tuple[T, ...], depth: int) -> "PVector[T]":
+        tail = self._tail + items
+        if len(tail) > WIDTH:
+            return self._spliced(self._size, self._size, items, depth)
+        return _vector(self._root, tail, self._size + len(items), depth)
+
     def _spliced(self, start: int, stop: int, items: tuple[T, ...], depth: int) -> "PVector[T]":
         root, tail = self._root, self._tail
         edge = self._size - len(tail)
         if start >= edge:
-            tail = tail + items if start == self._size else tail[: start - edge] + items + tail[stop - edge :]
+            tail = tail[: start - edge] + items + tail[stop - edge :]
             if len(tail) > WIDTH:
                 full = len(tail) - len(tail) % WIDTH
                 root, tail = _root_of(_splice(root, edge, edge, tail[:full])), tail[full:]
@@ -162,8 +170,7 @@ class PVector(Sequence[T]):
 
         if not isinstance(other, list | tuple | PVector):
             return NotImplemented
-        items, depth = admit(self, other)
-        return self._spliced(self._size, self._size, items, depth)
+        return self._extended(*admit(self, other))
 
     def __radd__(self, other: Sequence[T]) -> list[T]:
         return [*other, *self] if isinstance(other, list | tuple) else NotImplemented
@@ -178,7 +185,7 @@ class PVector(Sequence[T]):
 
 
 def _vector(root: _Node, tail: tuple[T, ...], size: int, depth: int) -> PVector[T]:
-    vector: PVector[T] = object.__new__(PVector)
+    vector: PVector[T] = _new(PVector)
     vector._root = root
     vector._tail = tail
     vector._size = size

@@ -53,7 +53,7 @@ class _Writer:
         for name, field in schema.fields.items():
             described = self.state(field.channel) if field.channel else self.shape(field.site.shape)
             # A factory's value is not shown, as making one may have effects.
-            default = {} if field.channel or field._default is ABSENT else {"default": to_json(field._default)}
+            default = {} if field.channel or field.constant is ABSENT else {"default": to_json(field.constant)}
             properties[name] = {**described, **default}
             if field.required:
                 required.append(name)

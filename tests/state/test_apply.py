@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import actorgraph as ag
+from actorgraph._state.detach import detach
 from actorgraph._state.patch import patch
 from actorgraph._state.schema import schema_for
 from actorgraph._state.updates import TOUCH
@@ -59,6 +60,58 @@ def test_changing_an_input_or_an_update_later_changes_nothing():
     assert result.update == {"tree": {"a": [1]}, "log": [[1]]}
     with pytest.raises(TypeError):
         result.update["tree"]["b"] = 1
+
+
+def test_a_detached_update_shares_nothing_mutable_and_is_its_own_record():
+    schema, items, lock = schema_for(State), [1], threading.Lock()
+    update = {"n": 1, "data": items, "lock": lock, "routing": {"visited": ["a"]}}
+    detached = detach(schema, update)
+    items.append(2)
+    update["routing"]["visited"].append("b")
+    update["n"] = 2
+    assert detached == {"n": 1, "data": [1], "lock": lock, "routing": {"visited": ["a"]}}
+    assert schema.apply(State(), detached).update is detached
+    with pytest.raises(TypeError):
+        detached["routing"]["next_agent"] = "a"
+
+
+def test_a_detached_update_is_still_checked_and_its_markers_are_frozen():
+    schema, items = schema_for(State), [1]
+    detached = detach(schema, {"tree": {"a": ag.overwrite(items), "b": ag.DELETE}})
+    items.append(2)
+    result = schema.apply(State(), detached)
+    assert result.state.tree == {"a": [1]}
+    with pytest.raises(TypeError):
+        result.update["tree"]["c"] = 1
+    for update in ({"n": True}, {"notes": ["a", 1]}, {"data": [threading.Lock()]}):
+        with pytest.raises(ag.ValidationError):
+            schema.apply(State(), detach(schema, update))
+
+
+@pytest.mark.parametrize("on_conflict", ["error", "last"])
+@pytest.mark.parametrize(
+    ("old", "new", "changes"),
+    [
+        (1, 2, True),
+        (1, True, True),
+        (1, 1.0, True),
+        (1.5, 2.5, True),
+        (0.0, -0.0, True),
+        (1.5, float("nan"), True),
+        (float("nan"), 1.5, True),
+        (float("nan"), float("nan"), False),
+        (1.5, float("1.5"), False),
+        (1000, int("1000"), False),
+        (None, None, False),
+    ],
+)
+def test_a_scalar_is_a_write_always_and_a_change_only_if_it_can_be_told_apart(old, new, changes, on_conflict):
+    before = State(data=old)
+    result = applied({"data": new}, before, on_conflict=on_conflict)
+    assert result.places == ([("data",)] if on_conflict == "error" else [])
+    assert result.effect == ([("replace", ("data",), old, new)] if changes else [])
+    assert result.state.data is (new if changes else old)
+    assert before.data is old
 
 
 def test_a_misspelt_field_is_refused_with_a_suggestion():
