@@ -1,6 +1,7 @@
 """All that this package takes from below the public API: a host's checks, the codec, and a store's backend."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import actorgraph as ag
@@ -14,7 +15,7 @@ from actorgraph._state.detach import detach
 from actorgraph._state.jsonable import to_json
 from actorgraph.stores import Backend
 
-__all__ = ["admission", "checked_answers", "checked_policy", "first_error", "to_json", "ungrouped"]
+__all__ = ["admission", "checked_answers", "first_error", "to_json", "ungrouped"]
 
 
 def encode(app: ag.App[Any], value: Any, name: str) -> Any:
@@ -33,6 +34,12 @@ def encode_input(app: ag.App[Any], input: Any) -> Any:
 def decode(app: ag.App[Any] | None, data: Any) -> Any:
     """With no graph, it gives plain data."""
     return (Decoder(Classes(()), True) if app is None else Decoder(app._blueprint.classes)).decode(data)
+
+
+def check_options(app: ag.App[Any], options: Mapping[str, Any]) -> None:
+    """Raise what a run would, before its request waits in a queue or costs another run its life."""
+    checked_policy(options.get("save"))
+    app._settings({name: value for name, value in options.items() if name not in ("save", "discard")})
 
 
 def try_input(app: ag.App[Any], state: Any, input: Any) -> None:

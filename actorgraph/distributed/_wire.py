@@ -8,7 +8,7 @@ import attrs
 
 import actorgraph as ag
 from actorgraph._errors import BadType
-from actorgraph.distributed._runtime import checked_policy, decode, encode, to_json
+from actorgraph.distributed._runtime import check_options, decode, encode, to_json
 
 LIMITS = ("max_steps", "max_pending", "report_size")
 _BUILT_IN = {"TypeError": TypeError, "ValueError": ValueError}
@@ -20,8 +20,8 @@ def dump_options(app: ag.App[Any], options: Mapping[str, Any]) -> dict[str, Any]
     for name in sorted(given.keys() - {*LIMITS, "metadata", "discard", "save"}):
         remedy = " Give it to run_worker." if name == "deps" else ""
         raise BadType(f"A run on a fleet has no option {name!r}.{remedy}")
+    check_options(app, given)
     if "save" in given:
-        checked_policy(given["save"])
         given["save"] = attrs.asdict(given["save"])
     return {name: encode(app, value, name) for name, value in given.items()}
 

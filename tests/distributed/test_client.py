@@ -221,6 +221,15 @@ async def test_delete_refuses_a_running_thread_but_waits_for_a_worker_that_runs_
     assert await client.store.threads() == []
 
 
+async def test_a_bad_option_neither_queues_nor_cancels(client, fleet):
+    first = await client.start(counting, {"hold_at": 2}, thread="t", metadata=fleet.metadata)
+    for on_busy in ("queue", "cancel"):
+        with pytest.raises(ValueError, match="max_steps"):
+            await client.start(counting, thread="t", on_busy=on_busy, max_steps=0)
+    fleet.release()
+    assert (await first.wait()).status == "done"
+
+
 async def test_a_terminated_workflow_ends_the_wait_and_leaves_a_thread_that_resumes(fleet, nursery):
     await nursery.start(partial(fleet.work, heartbeat=2))
     async with fleet.client() as client:
