@@ -26,6 +26,7 @@ from actorgraph._core.entries import Answered, Cleared
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadCall, Error, RunEnded, RunError, StoreError
 from actorgraph._plan.plan import START
+from actorgraph._state.readonly import FrozenDict
 
 if TYPE_CHECKING:
     from actorgraph._actors.writer import Writer
@@ -35,11 +36,11 @@ if TYPE_CHECKING:
 class Settings:
     """A run's options. One that is `open` has a caller who may still answer it; `upstream` is a host's feed."""
 
-    metadata: Mapping[str, Any]
-    deps: Any
-    max_steps: int
-    max_pending: int
-    report_size: int
+    metadata: Mapping[str, Any] = attrs.Factory(FrozenDict)
+    deps: Any = None
+    max_steps: int = 10_000
+    max_pending: int = 1_000_000
+    report_size: int = 10_000
     replay: int = 0
     open: bool = False
     keep_alive: bool = False

@@ -1,5 +1,6 @@
 """The feed: one ordered stream of events, fanned out to subscriptions."""
 
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
@@ -46,7 +47,7 @@ class Feed:
         self.error: BaseException | None = None
         self.error_seen = False
         self._reserved = 0
-        self._room = trio.lowlevel.ParkingLot()
+        self._room: trio.lowlevel.ParkingLot | None = None
         self._relief: trio.Event | None = None
 
     def add(self, subscription: "Subscription[Any]", *, blocks: bool, events: bool) -> None:
@@ -66,9 +67,9 @@ class Feed:
         """Deliver an event whose id is `last_id + 1`."""
         self.last_id = event.id
         self.events.append(event)
-        main = type(event) is Change and not event.path
-        if main:
-            assert isinstance(event, Change)
+        main = False
+        if type(event) is Change and not event.path:
+            main = True
             self.changes.append(event)
             self.state, self.seq = event.after, event.seq
         for subscription in self.subscriptions:
@@ -90,14 +91,19 @@ class Feed:
 
     def try_reserve(self) -> bool:
         """As `reserve`, if that would not wait."""
-        if (self.held and self._room) or self._free() <= 0:
+        if self.held and self._room:
             return False
+        for subscription in self.blocking:
+            if subscription._space() <= self._reserved:
+                return False
         self._reserved += 1
         return True
 
     async def reserve(self) -> None:
         """Wait for room for one event with every `"block"` subscriber, and hold it until `release`."""
         if not self.try_reserve():
+            if self._room is None:
+                self._room = trio.lowlevel.ParkingLot()
             self.held = True
             await self._room.park()
 
@@ -114,22 +120,18 @@ class Feed:
             self.admit()
 
     def admit(self) -> None:
-        if self._room and (free := self._free()) > 0:
-            self._reserved += len(self._room.unpark(count=free))
+        if self._room:
+            space = min([subscription._space() for subscription in self.blocking], default=math.inf)
+            self._reserved += len(self._room.unpark(count=max(space - self._reserved, 0)))
         self.held = bool(self._room)
-
-    def _free(self) -> int:
-        if not self.blocking:
-            return len(self._room) + 1
-        if len(self.blocking) == 1:
-            return self.blocking[0]._space() - self._reserved
-        return min([subscription._space() for subscription in self.blocking]) - self._reserved
 
     def end_burst(self, width: int = 0) -> None:
         """What was published since the last call came at once, from `width` messages or from the turns in hand."""
-        width = max(width, self.width)
-        for subscription in self.subscriptions:
-            subscription._end_burst(width)
+        if width < self.width:
+            width = self.width
+        if len(self.subscriptions) > len(self.blocking):
+            for subscription in self.subscriptions:
+                subscription._end_burst(width)
         if self.parent is not None:
             self.parent.end_burst(width)
 

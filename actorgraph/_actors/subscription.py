@@ -75,14 +75,15 @@ class Subscription(Generic[E]):
         self._other_readers: trio.lowlevel.ParkingLot | None = None
         self._reads = self._burst = self._credit = 0
         self._behind_since: float | None = None
-        self._entered = self._demoted = self._reading = self._lagged = self._closed = False
+        self._entered = self._demoted = self._reading = False
+        self._over: Literal["closed", "lagged"] | None = None
         if since is not None:
             self._rewind(since)
         feed.add(self, blocks=overflow == "block", events=all_events)
 
     async def __aenter__(self) -> Self:
         self._entered = True
-        if self._demoted and not (self._lagged or self._closed):
+        if self._demoted and not self._over:
             self._demoted, self._overflow = False, "block"
             self._feed.blocking.append(self)
         try:
@@ -97,7 +98,7 @@ class Subscription(Generic[E]):
 
     def close(self) -> None:
         """Stop receiving, and drop what is buffered."""
-        self._closed = True
+        self._over = "closed"
         self._items.clear()
         self._past.clear()
         self._merged = self._gap = self._fetch = None
@@ -108,43 +109,49 @@ class Subscription(Generic[E]):
         return self
 
     async def __anext__(self) -> E:
-        if self._items or self._past or self._closed or self._lagged or self._feed.resting:
+        if self._items or self._past or self._over or self._feed.resting:
             await trio.lowlevel.checkpoint_if_cancelled()
-        if self._credit and len(self._items) > self._buffer:
-            self._keep_credit()
+            if self._credit and len(self._items) > self._buffer:
+                self._keep_credit()
         self._reading = True
         if self._fetch is not None:
             await self._load_past()
         while not (self._items or self._past):
             self._credit = self._burst = 0
             self._behind_since = None
-            if self._closed:
-                raise StopAsyncIteration
-            if self._lagged:
-                raise Lagged(
-                    f"This subscriber fell more than {self._buffer} events behind and was dropped. Read faster, "
-                    'raise buffer=, choose overflow="block" or "latest", or subscribe again with since=.'
-                )
-            if self._feed.resting:
-                self._feed.raise_error()
-                raise StopAsyncIteration
+            if self._over or self._feed.resting:
+                raise self._ending()
             await (self._reader.sleep() if self._reader.task is None else self._wait_beside_another())
-        item: E = self._past.popleft() if self._past else self._take()
+        item: E
+        if self._past:
+            item = self._past.popleft()
+        elif self._merged is not None or self._gap is not None:
+            item = self._take_shed()
+        else:
+            self._reads += 1
+            item = self._items.popleft()
+            if self._feed.held:
+                self._feed.admit()
         return item
 
-    def _take(self) -> Any:
+    def _ending(self) -> Exception:
+        if self._over == "lagged":
+            return Lagged(
+                f"This subscriber fell more than {self._buffer} events behind and was dropped. Read faster, "
+                'raise buffer=, choose overflow="block" or "latest", or subscribe again with since=.'
+            )
+        if not self._over:
+            self._feed.raise_error()
+        return StopAsyncIteration()
+
+    def _take_shed(self) -> Any:
+        """What stands for the events that `overflow="latest"` pushed out."""
         merged, gap = self._merged, self._gap
-        if gap is not None and (merged is None or gap.id < merged.id):
+        if merged is None or (gap is not None and gap.id < merged.id):
             self._gap = None
             return gap
-        if merged is not None:
-            self._merged = None
-            return merged if gap or not _is_main(self._items[0]) else _merge(merged, self._items.popleft())
-        self._reads += 1
-        item = self._items.popleft()
-        if self._feed.held:
-            self._feed.admit()
-        return item
+        self._merged = None
+        return merged if gap or not _is_main(self._items[0]) else _merge(merged, self._items.popleft())
 
     def _offer(self, event: Event, main: bool) -> None:
         if not (main or self._all_events):
@@ -222,7 +229,7 @@ class Subscription(Generic[E]):
         return excess > self._credit or not self._reading or self._has_stalled()
 
     def _lag(self) -> None:
-        self._lagged = True
+        self._over = self._over or "lagged"
         while len(self._items) > self._buffer:
             self._items.pop()
         self._feed.remove(self)

@@ -131,17 +131,18 @@ async def _in_time(work: Work, call: Awaitable[Any], what: str) -> Any:
 
 def _call(work: Work) -> Awaitable[Any]:
     """Take the snapshot, and start the node's own code on it."""
-    scope, actor = work.scope, work.actor
-    body = actor.node.body
+    scope, body = work.scope, work.actor.node.body
     work.seen = scope.seq
-    if isinstance(body, Function):
-        args = (scope.state, context_of(work)) if body.takes_ctx else (scope.state,)
-        call: Awaitable[Any] = body.fn(*args) if body.is_async else _in_thread(body, args, actor.node.abandon)
+    if not isinstance(body, Function):
+        if isinstance(body, Subgraph):
+            return run_subgraph(work, body)
+        assert work.actor.instance is not None
+        return work.actor.instance.receive(scope.state, context_of(work))
+    if body.is_async:
+        call: Awaitable[Any] = body.fn(scope.state, context_of(work)) if body.takes_ctx else body.fn(scope.state)
         return call
-    if isinstance(body, Subgraph):
-        return run_subgraph(work, body)
-    assert actor.instance is not None
-    return actor.instance.receive(scope.state, context_of(work))
+    args = (scope.state, context_of(work)) if body.takes_ctx else (scope.state,)
+    return _in_thread(body, args, work.actor.node.abandon)
 
 
 async def _in_thread(function: Function, args: tuple[Any, ...], abandon: bool) -> Any:

@@ -1,7 +1,7 @@
 """What a caller holds while a run goes on."""
 
-from collections.abc import Coroutine, Mapping
-from typing import Any, Generic, Self, Unpack
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from typing import Any, Generic, Unpack
 
 from actorgraph._actors import outside
 from actorgraph._actors.events import Change, Event, S
@@ -96,8 +96,8 @@ class Stream(Generic[S]):
         self._execution = execution
         self._changes: Subscription[Change[S]] = Subscription(execution.feed, False, overflow="block")
 
-    def __aiter__(self) -> Self:
-        return self
+    def __aiter__(self) -> AsyncIterator[Change[S]]:
+        return self._changes
 
     def __anext__(self) -> Coroutine[Any, Any, Change[S]]:
         return self._changes.__anext__()

@@ -22,6 +22,9 @@ from actorgraph._state.freeze import freeze
 
 REPLAY = 1024
 
+_LIMITS = ("max_steps", "max_pending", "report_size")
+_DEFAULTS = Settings()
+
 
 @attrs.frozen
 class Resume:
@@ -77,25 +80,19 @@ class Runner(ABC, Generic[S]):
         self, options: Mapping[str, Any], keep_alive: bool = False, replay: int = 0, *, open: bool = False
     ) -> Settings:
         require_trio()
-        for name in options.keys() - self._option_names:
-            raise BadType(f"A run has no option {name!r}.{suggest(name, self._option_names)}")
-        limits = {"max_steps": 10_000, "max_pending": 1_000_000, "report_size": 1_000 if keep_alive else 10_000}
-        for name in limits.keys() & options.keys():
-            if not is_count(options[name]):
-                raise BadValue(f"{name} must be a whole number of at least 1, not {options[name]!r}.")
-            limits[name] = options[name]
         if type(replay) is not int or replay < 0:
             raise BadValue(f"replay must be a whole number, 0 or more, not {replay!r}.")
-        return Settings(
-            metadata=frozen_metadata(options.get("metadata")),
-            deps=options.get("deps"),
-            max_steps=limits["max_steps"],
-            max_pending=limits["max_pending"],
-            report_size=limits["report_size"],
-            replay=replay,
-            open=open,
-            keep_alive=keep_alive,
-        )
+        if not (options or keep_alive or replay or open):
+            return _DEFAULTS
+        given: dict[str, Any] = {"report_size": 1_000} if keep_alive else {}
+        for name, value in options.items():
+            if name not in self._option_names:
+                raise BadType(f"A run has no option {name!r}.{suggest(name, self._option_names)}")
+            if name in _LIMITS and not is_count(value):
+                raise BadValue(f"{name} must be a whole number of at least 1, not {value!r}.")
+            if name in RunOptions.__optional_keys__:
+                given[name] = frozen_metadata(value) if name == "metadata" else value
+        return Settings(**given, replay=replay, open=open, keep_alive=keep_alive)
 
 
 def require_trio() -> None:

@@ -93,14 +93,11 @@ class Core:
 
     def commit(self, turn: Turn, outcome: Outcome, seen: int, serial: bool) -> Decision:
         """Commit a turn whose snapshot included the commits up to `seen`. `serial` marks an `Actor`."""
-        ledger = self.ledger
         state, write = self._apply(outcome.updates, turn.order)
         write.serial = serial
-        if write.places:
-            if turn.strand.parents:
-                ledger.epochs[turn.epoch].claims.check(write.places, turn.strand, turn.node, serial)
-            if seen < ledger.seq and ledger.recent.writes:
-                ledger.recent.check(write.places, seen, turn.node)
+        # Before its epoch's first fork, a turn that saw every commit has nobody to race with.
+        if turn.strand.parents or seen < self.ledger.seq:
+            self._require_no_race(turn, write, seen)
         routes, result = route(self.plan, turn.node, turn.laps, state, outcome, self.schema.max_nesting)
         return self._step(Step(turn.id, turn.node, write, routes, result), state, turn)
 
@@ -133,19 +130,26 @@ class Core:
         if self.log is not None:
             self.log(self.ledger.address, entry)
 
+    def _require_no_race(self, turn: Turn, write: Write, seen: int) -> None:
+        ledger = self.ledger
+        if write.places and turn.strand.parents:
+            ledger.epochs[turn.epoch].claims.check(write.places, turn.strand, turn.node, write.serial)
+        if write.places and ledger.recent.writes:
+            ledger.recent.check(write.places, seen, turn.node)
+
     def _apply(self, updates: Sequence[tuple[Any, Offsets | None]], order: Order | None) -> tuple[Any, Write]:
         ledger = self.ledger
-        if not updates:
-            return ledger.state, Write(_NO_UPDATE, (), (), ())
-        if len(updates) > 1 or updates[0][1] or ledger.address:
+        if len(updates) != 1 or updates[0][1] or ledger.address:
             return self._apply_each(updates, order)
-        behind = partial(ledger.gathered.behind, order) if order and ledger.gathered.orders else None
+        behind = partial(ledger.gathered.behind, order) if ledger.gathered.orders and order else None
         applied = self.schema.apply(ledger.state, updates[0][0], behind)
         return applied.state, Write(((applied.update, None),), applied.effect, applied.places, applied.gathered)
 
     def _apply_each(self, updates: Sequence[tuple[Any, Offsets | None]], order: Order | None) -> tuple[Any, Write]:
         """Apply updates one by one, noting where gathered items go so that a parent can place them alike."""
         state = self.ledger.state
+        if not updates:
+            return state, Write(_NO_UPDATE, (), (), ())
         parts, effect, places, gathered = [], [], [], []
         sealed: set[Path] = set()
 
@@ -183,16 +187,19 @@ class Core:
             frontier.add((node, laps) for node, laps, _, _ in step.routes)
             if frontier.is_stale():
                 del self._frontiers[epoch.number]
-        if not (joins or epoch.watchers):
-            return decision
+        if joins or epoch.watchers:
+            self._advance_joins(step.node, turn, epoch, joins, decision)
+        return decision
+
+    def _advance_joins(self, node: str, turn: Turn | None, epoch: Epoch, joins: list[Spot], decision: Decision) -> None:
+        """Test the joins that a step opened, and those that watched the spot that it emptied."""
         left = None if turn is None else (turn.node, turn.laps)
         if joins and (turn is None or (len(turn.order) == 4 and left not in epoch.counts)):
-            joins = self._fire_followers(step.node, epoch, joins, decision)
+            joins = self._fire_followers(node, epoch, joins, decision)
         if epoch.watchers and left is not None and left not in epoch.counts:
             joins += epoch.watchers.pop(left, ())
         if joins:
             self._test_joins(epoch, joins, decision)
-        return decision
 
     def _fire_followers(self, node: str, epoch: Epoch, joins: list[Spot], decision: Decision) -> list[Spot]:
         """Fire the joins that only `node` leads to, and return the others.

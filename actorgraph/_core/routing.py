@@ -1,7 +1,7 @@
 """Where a commit leads: edges, routers and `goto`, turned into routes."""
 
 import reprlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from actorgraph._core.commands import Outcome, Send
@@ -11,36 +11,40 @@ from actorgraph._plan.loops import Laps
 from actorgraph._plan.plan import END, Plan, Router, Vertex
 from actorgraph._state.freeze import freeze
 
+Targets = tuple[str | Send, ...]
+
 
 def route(plan: Plan, node: str, laps: Laps, state: Any, outcome: Outcome, nesting: int) -> tuple[list[Route], Any]:
     """The routes out of a turn that leaves `state`, and its value if that reaches `END`."""
+    vertex = plan.vertices[node]
+    if outcome.goto is not None:
+        targets = _go_to(vertex, outcome.goto)
+    else:
+        targets = vertex.edges
+        for router in vertex.routers:
+            targets += _ask(router, node, state, outcome.value)
+        if not targets:
+            return [], outcome.value
     routes: list[Route] = []
     result = None
-    named = set()
-    for target in _targets(plan.vertices[node], state, outcome):
-        if isinstance(target, Send):
+    for target in targets if len(targets) == 1 else _without_repeats(targets):
+        if not isinstance(target, str):
             payload = freeze(target.payload, ("payload",), nesting)
             routes.append((target.node, plan.loops.follow(node, laps, target.node), False, payload))
         elif target == END:
             result = outcome.value
-        elif target not in named:
-            named.add(target)
+        else:
             merges = plan.vertices[target].join != "each"
             routes.append((target, plan.loops.follow(node, laps, target), merges, outcome.value))
     return routes, result
 
 
-def _targets(vertex: Vertex, state: Any, outcome: Outcome) -> Sequence[str | Send]:
-    if outcome.goto is not None:
-        return _go_to(vertex, outcome.goto)
-    targets: Sequence[str | Send] = vertex.edges
-    for router in vertex.routers:
-        chosen = _ask(router, vertex.name, state, outcome.value)
-        targets = [*targets, *chosen] if targets else chosen
-    return targets or (END,)
+def _without_repeats(targets: Targets) -> Iterable[str | Send]:
+    """A node that is named twice gets one arrival. Every `Send` counts."""
+    return {target if isinstance(target, str) else index: target for index, target in enumerate(targets)}.values()
 
 
-def _go_to(vertex: Vertex, goto: Any) -> list[str | Send]:
+def _go_to(vertex: Vertex, goto: Any) -> Targets:
     choices = goto if isinstance(goto, (list, tuple)) else [goto]
     if not choices:
         raise RoutingError(
@@ -49,27 +53,27 @@ def _go_to(vertex: Vertex, goto: Any) -> list[str | Send]:
             node=vertex.name,
         )
     allowed: dict[Hashable, str] = {name: name for name in vertex.destinations}
-    return [_resolve(choice, allowed, vertex.name, "goto", "destinations") for choice in choices]
+    return tuple([_resolve(choice, allowed, vertex.name, "goto", "destinations") for choice in choices])
 
 
-def _ask(router: Router, node: str, state: Any, value: Any) -> list[str | Send]:
+def _ask(router: Router, node: str, state: Any, value: Any) -> Targets:
     try:
         answer = router.fn(state, value) if router.takes_value else router.fn(state)
     except Exception as error:
         raise RoutingError(f"The router after {node!r} raised {error!r}. Nothing was committed.", node=node) from error
     if type(answer) is str and answer in router.targets:
-        return [router.targets[answer]]
+        return (router.targets[answer],)
     if (answer is None or isinstance(answer, (list, tuple))) and _labelled(answer, router.targets) is None:
         if answer:
-            return [_resolve(choice, router.targets, node, "router", "targets") for choice in answer]
+            return tuple([_resolve(choice, router.targets, node, "router", "targets") for choice in answer])
         if router.otherwise is None:
             raise RoutingError(
                 f"The router after {node!r} returned {answer!r}, so the work has nowhere to go. Pass otherwise= to "
                 "add_conditional_edges, or return END.",
                 node=node,
             )
-        return [router.otherwise]
-    return [_resolve(answer, router.targets, node, "router", "targets")]
+        return (router.otherwise,)
+    return (_resolve(answer, router.targets, node, "router", "targets"),)
 
 
 def _labelled(label: Any, allowed: Mapping[Hashable, str]) -> str | None:
