@@ -37,7 +37,8 @@ class NodeActor:
 
     def __init__(self, scope: "Scope", node: Node) -> None:
         self.node = node
-        self.mailbox: deque[Work] = deque()
+        # Even an empty deque takes 760 bytes, so it is a list until it gets long.
+        self.mailbox: list[Work] | deque[Work] = []
         self.instance = Instance(node.body.make) if type(node.body) is ActorFactory else None
         self.room: Room | None = None
         self.context = scope.context
@@ -52,6 +53,8 @@ class NodeActor:
         if self._races:
             work.cancel_scope = trio.CancelScope()
         self.mailbox.append(work)
+        if len(self.mailbox) == _WAVE and type(self.mailbox) is list:
+            self.mailbox = deque(self.mailbox)
         if self._limit is not None:
             if self._active == self._limit:
                 self._unclaimed += 1
@@ -64,15 +67,10 @@ class NodeActor:
     def take(self) -> Work | None:
         """A task has come: give it the oldest turn. That may take long, so send for more tasks if turns lack one."""
         self._coming -= 1
-        if not self.mailbox:
-            return None
-        work = self.mailbox.popleft()
-        if self.mailbox:
+        if len(self.mailbox) > 1:
             more = int(not self._coming) if self._keeper_is_behind() else 2
-            self._send_for(min(len(self.mailbox) - self._unclaimed - self._coming, more))
-        if self.room is not None and self._limit is not None:
-            self.room.vacate(work.turn.id)
-        return work
+            self._send_for(min(len(self.mailbox) - 1 - self._unclaimed - self._coming, more))
+        return self._oldest() if self.mailbox else None
 
     def take_another(self, context: Context) -> Work | None:
         """A turn for which no task is coming, if the last one left this task's context as it found it."""
@@ -83,10 +81,7 @@ class NodeActor:
         for variable, value in context.items():
             if self.context.get(variable, self) is not value:
                 return None
-        work = self.mailbox.popleft()
-        if self.room is not None and self._limit is not None:
-            self.room.vacate(work.turn.id)
-        return work
+        return self._oldest()
 
     def settled(self, work: Work) -> None:
         """The turn's place goes to the next that waits for one."""
@@ -100,11 +95,11 @@ class NodeActor:
 
     def close(self) -> None:
         """The scope has stopped. The turns that have not started go to the keeper, as cancelled."""
-        self._unclaimed = 0
-        while self.mailbox:
-            work = self.mailbox.popleft()
+        for work in self.mailbox:
             work.started = work.ended = work.scope.run.clock()
             self._keeper.post(work)
+        self.mailbox.clear()
+        self._unclaimed = 0
         if self.room is not None:
             self.room.release_senders()
 
@@ -112,6 +107,13 @@ class NodeActor:
         """Stop the `Actor`, if one has started. The next turn makes a new one."""
         if self.instance is not None:
             await self.instance.stop()
+
+    def _oldest(self) -> Work:
+        work = self.mailbox[0]
+        del self.mailbox[0]
+        if self.room is not None and self._limit is not None:
+            self.room.vacate(work.turn.id)
+        return work
 
     def _send_for(self, tasks: int) -> None:
         for _ in range(tasks):
