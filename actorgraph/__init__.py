@@ -48,8 +48,9 @@ from actorgraph._errors import (
 from actorgraph._plan.plan import END, START
 from actorgraph._state.declare import channel, field, in_range, state
 from actorgraph._state.diff import Diff, diff
-from actorgraph._state.edit import get_in
 from actorgraph._state.freeze import thaw
+from actorgraph._state.lookup import apply
+from actorgraph._state.paths import get_in
 from actorgraph._state.reducers import (
     add,
     append,
@@ -63,7 +64,6 @@ from actorgraph._state.reducers import (
     union,
     upsert,
 )
-from actorgraph._state.schema import apply
 from actorgraph._state.updates import DELETE, Update, overwrite, part, remove, update
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ import attrs
 from typing_extensions import TypeVar
 
 from actorgraph._core.entries import Question, Write
-from actorgraph._state.diff import Diff, Edit, diff
+from actorgraph._state.compare import Edit
+from actorgraph._state.diff import Diff, diff
 from actorgraph._state.jsonable import to_json
 
 S = TypeVar("S", default=Any)

@@ -8,7 +8,7 @@ from actorgraph._actors.messages import Ask, Parked, Work
 from actorgraph._actors.scope import Scope
 from actorgraph._core.core import Decision
 from actorgraph._errors import RunError
-from actorgraph._state.diff import Edit
+from actorgraph._state.compare import Edit
 
 Verdict = Decision | Ask | Parked | RunError | None
 """What the keeper made of a turn: a commit, a pause, a failure, or None if it was cancelled."""

@@ -17,7 +17,7 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.records import ThreadStatus, unpack_summary
-from actorgraph._state.schema import schema_for, schema_of
+from actorgraph._state.lookup import schema_for, schema_of
 from actorgraph.stores import Backend, Head, open_backend
 
 S = TypeVar("S")

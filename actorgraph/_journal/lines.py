@@ -22,11 +22,11 @@ from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Encoder
 from actorgraph._journal.pieces import dump_asked, dump_effect, dump_updates
 from actorgraph._state.compare import edits
-from actorgraph._state.edit import put, with_fields
+from actorgraph._state.containers import put
 from actorgraph._state.freeze import ATOMS
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
-from actorgraph._state.records import is_record
+from actorgraph._state.records import is_record, with_fields
 from actorgraph._state.schema import Schema
 from actorgraph._state.vector import PVector
 

@@ -18,9 +18,10 @@ from actorgraph._state.hints import (
     special_name,
     unwrap,
 )
+from actorgraph._state.lookup import MappingState
 from actorgraph._state.records import layout_of
 from actorgraph._state.reducers import Reducer
-from actorgraph._state.schema import MappingState, Schema
+from actorgraph._state.schema import Schema
 
 # Where a field has one of these packages' TypedDicts, it also takes their response objects.
 SDKS = frozenset({"openai", "anthropic"})

@@ -19,7 +19,7 @@ from actorgraph._journal.migrations import restore, upgrade
 from actorgraph._journal.pieces import Decode, lenient, load_asked, load_effect, load_path, load_updates
 from actorgraph._journal.records import load_line, reading
 from actorgraph._journal.snapshot import Load, load_memos
-from actorgraph._state.diff import Edit
+from actorgraph._state.compare import Edit
 from actorgraph._state.patch import patch
 from actorgraph._state.records import fields_of, is_record
 

@@ -13,9 +13,10 @@ from actorgraph._journal.standins import Custom, Fields, Member, Named
 from actorgraph._state.freeze import ATOMS, CONTAINERS, freeze, thaw
 from actorgraph._state.hints import local_names
 from actorgraph._state.maps import PMap
+from actorgraph._state.paths import Path
 from actorgraph._state.readonly import FrozenDict
 from actorgraph._state.schema import Schema
-from actorgraph._state.shapes import ANY, Items, Keys, Pairs, Path, Row, Shape
+from actorgraph._state.shapes import ANY, Items, Keys, Pairs, Row, Shape
 from actorgraph._state.structure import build
 from actorgraph._state.types import shape_of
 from actorgraph._state.updates import Marker, Sentinel, Update

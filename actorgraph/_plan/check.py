@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from actorgraph._errors import GraphError, suggest
-from actorgraph._plan.loops import Loops, Successors, reachable, reverse
+from actorgraph._plan.digraph import Successors, reachable, reverse
+from actorgraph._plan.loops import Loops
 from actorgraph._plan.plan import END, START, Plan, Vertex
 
 

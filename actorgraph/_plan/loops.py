@@ -9,11 +9,12 @@ to" is a strict order on (node, laps), and joins that wait on it cannot wait on 
 """
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection
 from itertools import count
 
+from actorgraph._plan.digraph import Successors, components, reverse
+
 Laps = tuple[int, ...]
-Successors = Mapping[str, Sequence[str]]
 
 
 class Loops:
@@ -122,7 +123,7 @@ class Loops:
         """The bits of what each node leads to within a region, and the region's loops."""
         ahead: dict[str, int] = {}
         loops = []
-        for component in reversed(list(_components(region))):
+        for component in reversed(list(components(region))):
             bits = 0
             targets = {target for node in component for target in region[node]}
             for target in targets:
@@ -135,49 +136,3 @@ class Loops:
 
 def _first_gain(laps: Laps) -> int:
     return next((level for level, lap in enumerate(laps) if lap), len(laps))
-
-
-def reverse(successors: Successors) -> dict[str, list[str]]:
-    """The same graph with every edge turned round."""
-    predecessors: dict[str, list[str]] = {node: [] for node in successors}
-    for node, targets in successors.items():
-        for target in targets:
-            predecessors[target].append(node)
-    return predecessors
-
-
-def reachable(successors: Successors, starts: Iterable[str], avoiding: Collection[str] = ()) -> set[str]:
-    """The nodes on paths from `starts`, themselves included, that keep clear of `avoiding`."""
-    found: set[str] = set()
-    stack = list(starts)
-    while stack:
-        node = stack.pop()
-        if node not in found and node not in avoiding:
-            found.add(node)
-            stack.extend(successors[node])
-    return found
-
-
-def _components(successors: Successors) -> Iterator[set[str]]:
-    """The strongly connected components, each before those that it leads to (Kosaraju's two passes)."""
-    predecessors = reverse(successors)
-    taken: set[str] = set()
-    for node in reversed(_postorder(successors)):
-        if component := reachable(predecessors, [node], taken):
-            taken |= component
-            yield component
-
-
-def _postorder(successors: Successors) -> list[str]:
-    order: list[str] = []
-    seen: set[str] = set()
-    stack = [(node, False) for node in successors]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((target, False) for target in successors[node])
-    return order

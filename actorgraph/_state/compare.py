@@ -7,15 +7,15 @@ from actorgraph._state import maps, vector
 from actorgraph._state.align import gaps, shared_prefix
 from actorgraph._state.jsonable import key_name
 from actorgraph._state.maps import PMap, PSet, Shared
+from actorgraph._state.paths import Path
 from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
 from actorgraph._state.records import FIELDS_SET, ReadOnly, fields_of, hidden_parts, layout_of
-from actorgraph._state.shapes import SCALARS, Path
+from actorgraph._state.shapes import SCALARS
+from actorgraph._state.updates import ABSENT
 from actorgraph._state.vector import PVector
 
-# (op, path, old, new)
+# (op, path, old, new). The op is "add", "remove" or "replace"; or for a member of a set "include" or "exclude".
 Edit = tuple[str, Path, Any, Any]
-
-_ABSENT: Any = object()
 
 
 def edits(old: Any, new: Any, path: Path = (), *, exact: bool = False) -> list[Edit]:
@@ -172,8 +172,8 @@ class _Comparison:
             return False
         start = len(self.found)
         for key, item in left.items():
-            other = right.get(key, _ABSENT)
-            if other is _ABSENT or key in moved:
+            other = right.get(key, ABSENT)
+            if other is ABSENT or key in moved:
                 self.found.append(("remove", (*path, key), item, None))
             elif other is not item:
                 self.compare(item, other, (*path, key))

@@ -3,21 +3,20 @@
 import types
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from actorgraph._errors import GraphError
-from actorgraph._state.fields import Field, Spec, empty, takes
+from actorgraph._state.families import empty, holders
+from actorgraph._state.fields import Field, Spec, takes
 from actorgraph._state.hints import Unresolved, inner_extras, is_typed_dict, unwrap
 from actorgraph._state.reducers import Reducer, append_last, meaning, upsert
+from actorgraph._state.schema import Schema
 from actorgraph._state.shapes import ANY, Shape
-from actorgraph._state.sites import Site, holders
+from actorgraph._state.sites import Site
 from actorgraph._state.types import shape_of, spell
 from actorgraph._state.updates import ABSENT
-
-if TYPE_CHECKING:
-    from actorgraph._state.schema import Schema
 
 
 @attrs.frozen
@@ -28,7 +27,7 @@ class Source:
     names: Mapping[str, Any]
     on_conflict: str | None
     limit: int
-    channel: Callable[[Any], "Schema"]
+    channel: Callable[[Any], Schema]
 
 
 def compile_fields(source: Source, hints: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, Field]:

@@ -10,9 +10,10 @@ import attrs
 
 from actorgraph._errors import GraphError
 from actorgraph._state.fields import Spec, Validator, check_on_conflict, takes
+from actorgraph._state.freeze import MAX_NESTING
 from actorgraph._state.hints import Unresolved, defining_frames, own_annotations
-from actorgraph._state.schema import DEFAULT_NESTING, Declaration, check_nesting
-from actorgraph._state.steps import name_of
+from actorgraph._state.lookup import Declaration, check_nesting
+from actorgraph._state.showing import name_of
 from actorgraph._state.updates import ABSENT
 from actorgraph._state.versions import checked_migrations
 
@@ -80,7 +81,7 @@ def state(
     check: Callable[[Any], object] | None = None,
     version: int = 1,
     migrations: Mapping[int, Any] | None = None,
-    max_nesting: int = DEFAULT_NESTING,
+    max_nesting: int = MAX_NESTING,
 ) -> Callable[[type[T]], type[T]]: ...
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 def state(
@@ -90,7 +91,7 @@ def state(
     check: Callable[[Any], object] | None = None,
     version: int = 1,
     migrations: Mapping[int, Any] | None = None,
-    max_nesting: int = DEFAULT_NESTING,
+    max_nesting: int = MAX_NESTING,
 ) -> Any:
     """Make a frozen, keyword-only attrs class whose instances are states. Raises `GraphError` for a fault in it.
 

@@ -1,6 +1,6 @@
 """The difference between two states, as people and JSON Patch clients see it."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Literal, overload
 
 import attrs
@@ -8,10 +8,7 @@ import attrs
 from actorgraph._errors import BadValue, show_path
 from actorgraph._state.compare import Edit, edits
 from actorgraph._state.jsonable import key_name, to_json
-from actorgraph._state.records import fields_of, is_record
-from actorgraph._state.vector import PVector
-
-__all__ = ["Diff", "Difference", "Edit", "brief", "diff", "edits"]
+from actorgraph._state.showing import brief, clip
 
 _OPS: dict[str, Literal["add", "remove", "replace"]] = {
     "add": "add",
@@ -33,7 +30,7 @@ class Difference:
     new: Any
 
     def __str__(self) -> str:
-        place = _clip(show_path(self.path), 80) or "(all)"
+        place = clip(show_path(self.path), 80) or "(all)"
         if self.op == "replace":
             return f"{place}: {brief(self.old)} -> {brief(self.new)}"
         return f"+{place}: {brief(self.new)}" if self.op == "add" else f"-{place}: {brief(self.old)}"
@@ -105,56 +102,3 @@ def _operation(edit: Edit) -> dict[str, Any]:
     elif op == "replace" and pointer.endswith("/-"):
         op = "add"  # the same for a key, and some clients take any "-" for the end of an array
     return {"op": op, "path": pointer} if op == "remove" else {"op": op, "path": pointer, "value": to_json(new)}
-
-
-def brief(value: Any, width: int = 60) -> str:
-    """A repr on one printable line of at most `width` characters, which visits no more of the value than it shows."""
-    text = ""
-    for piece in _pieces(value, width):
-        text += piece
-        if len(text) > width:
-            break
-    return _clip(text, width)
-
-
-def _clip(text: str, width: int) -> str:
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text[: width + 1])
-    return text if len(text) <= width else text[: width - 3] + "..."
-
-
-def _pieces(value: Any, width: int) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        yield "{"
-        for index, (key, item) in enumerate(value.items()):
-            yield f"{', ' if index else ''}{brief(key, width)}: "
-            yield from _pieces(item, width)
-        yield "}"
-    elif isinstance(value, list | tuple | PVector | Set) and value:
-        ends = "()" if isinstance(value, tuple) else "{}" if isinstance(value, Set) else "[]"
-        for index, item in enumerate(value):
-            yield ", " if index else ends[0]
-            yield from _pieces(item, width)
-        yield ",)" if ends == "()" and len(value) == 1 else ends[1]
-    elif is_record(value):
-        yield f"{type(value).__name__}("
-        for index, (name, item) in enumerate(_shown_fields(value)):
-            yield f"{', ' if index else ''}{name}="
-            yield from _pieces(item, width)
-        yield ")"
-    else:
-        yield _safe_repr(value[:width] if type(value) in (str, bytes) else value)
-
-
-def _shown_fields(record: Any) -> list[tuple[str, Any]]:
-    """The fields, less those that the class keeps out of its own repr."""
-    cls = record.__class__
-    declared = {field.name: field for field in getattr(cls, "__attrs_attrs__", ())}
-    declared = declared or getattr(cls, "__dataclass_fields__", None) or getattr(cls, "model_fields", {})
-    return [(name, item) for name, item in fields_of(record).items() if getattr(declared.get(name), "repr", True)]
-
-
-def _safe_repr(value: Any) -> str:
-    try:
-        return repr(value)
-    except Exception:  # a huge int, or an opaque object with a broken repr
-        return f"<{type(value).__name__}>"

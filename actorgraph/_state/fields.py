@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from actorgraph._errors import GraphError, ValidationError
+from actorgraph._state.families import LISTS, conform, empty, fit, holders
 from actorgraph._state.merging import conform_maps
+from actorgraph._state.paths import Path
 from actorgraph._state.reducers import Reducer, add, deep_merge, gather, replace, step_for
-from actorgraph._state.shapes import ANY, Path, Shape, refusal
-from actorgraph._state.sites import LISTS, Applied, Site, Step, conform, family, fit, holders, misplaced
-from actorgraph._state.steps import name_of
+from actorgraph._state.refusals import misplaced, refusal
+from actorgraph._state.shapes import ANY, Shape
+from actorgraph._state.showing import name_of
+from actorgraph._state.sites import Applied, Site, Step
 from actorgraph._state.structure import build
 from actorgraph._state.updates import ABSENT, DELETE, Overwrite
 from actorgraph._state.upserting import Index
@@ -101,6 +104,7 @@ class Field:
         return value if self.reducer is replace else self._conform(value, path)
 
     def _conform(self, value: Any, path: Path) -> Any:
+        """Move a whole value into the containers that the reducer would have given it."""
         shape, reducer = self.site.shape, self.reducer
         if reducer is deep_merge and not self.opaque:
             return conform_maps(value, shape, path=path)
@@ -143,6 +147,7 @@ class Field:
         return any(field.races for field in inner.values()) if inner else self.site.races
 
     def _gathering(self, path: Path) -> list[Path]:
+        """The `gather` fields that a write of this whole field replaces: itself, or those in its channel."""
         if self.channel is None or self.channel.fields is None:
             return [path] if self.reducer is gather or self.reducer is operator.add else []
         return [where for name, field in self.channel.fields.items() for where in field._gathering((*path, name))]
@@ -195,12 +200,3 @@ def _start(reducer: Any, shape: Shape) -> Any:
         if option.cls is not None and option.cls.__name__ in ("str", "bytes", "timedelta"):
             return option.cls()
     return empty(shape, ("list",))
-
-
-def empty(shape: Shape, kinds: tuple[str, ...]) -> Any:
-    """The empty collection of the first of these kinds that `shape` takes, or ABSENT."""
-    for kind in kinds:
-        for holder in holders(shape, kind):
-            if shape.test(value := family(holder, kind)(())):
-                return value
-    return ABSENT

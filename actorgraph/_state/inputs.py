@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from actorgraph._errors import ValidationError
+from actorgraph._state.families import LISTS, SETS, holders, item_shape, list_types
+from actorgraph._state.paths import Path
 from actorgraph._state.reducers import Reducer, deep_merge
-from actorgraph._state.shapes import Pairs, Path, Shape
-from actorgraph._state.sites import LISTS, SETS, holders, item_shape
+from actorgraph._state.shapes import Pairs, Shape
 from actorgraph._state.structure import build, build_key
 from actorgraph._state.updates import Marker, Overwrite
 
@@ -38,7 +39,7 @@ def _field(field: "Field", value: Any, path: Path) -> Any:
     if reducer.kind == "map":
         return _map(value, shape, path, reducer is deep_merge)
     (holder,) = holders(shape, reducer.kind)
-    many = (*LISTS, *SETS) if reducer.kind == "set" else (*LISTS, tuple) if holder.cls is tuple else LISTS
+    many = (*LISTS, *SETS) if reducer.kind == "set" else list_types(holder)
     if isinstance(value, many):
         return [_value(item, item_shape(holder), (*path, at)) for at, item in enumerate(value)]
     return _value(value, item_shape(holder), path)

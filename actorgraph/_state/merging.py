@@ -4,13 +4,15 @@ from typing import Any
 
 import attrs
 
-from actorgraph._state.edit import drop, put
+from actorgraph._state.containers import drop, put
+from actorgraph._state.families import MAPS, family, fit
 from actorgraph._state.freeze import freeze
 from actorgraph._state.maps import PMap
+from actorgraph._state.paths import Path
 from actorgraph._state.readonly import FrozenDict
-from actorgraph._state.shapes import ANY, SCALARS, Keys, Path, Shape, refusal
-from actorgraph._state.sites import MAPS, Applied, Site, family, fit
-from actorgraph._state.steps import not_a
+from actorgraph._state.refusals import not_a, refusal
+from actorgraph._state.shapes import ANY, SCALARS, Keys, Shape
+from actorgraph._state.sites import Applied, Site
 from actorgraph._state.updates import ABSENT, DELETE, TOUCH, Overwrite
 
 
@@ -36,6 +38,8 @@ def conform_maps(value: Any, shape: Shape, outer: Any = PMap, path: Path = ()) -
 
 @attrs.frozen
 class Merger:
+    """Its methods take and return what a step does. `outer` is the container of the map around the value."""
+
     site: Site
     deep: bool
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from actorgraph._errors import show_path
 from actorgraph._state.compare import Edit
-from actorgraph._state.edit import drop, exclude, include, put, splice
+from actorgraph._state.containers import drop, exclude, include, put, splice
 from actorgraph._state.maps import PMap
 from actorgraph._state.records import fields_of, is_record, with_fields
 from actorgraph._state.vector import PVector

@@ -13,13 +13,12 @@ from types import MemberDescriptorType
 from typing import Any, ClassVar, NoReturn
 
 from actorgraph._state.readonly import REMEDY, FrozenDict, FrozenSet
+from actorgraph._state.updates import ABSENT
 
 EXTRA = "__pydantic_extra__"
 PRIVATE = "__pydantic_private__"
 FIELDS_SET = "__pydantic_fields_set__"
 _CACHED_HASH = "_attrs_cached_hash"
-
-_ABSENT: Any = object()
 
 
 class Layout:
@@ -156,7 +155,7 @@ def fields_of(record: Any) -> dict[str, Any]:
     if layout.is_model:
         held = record.__dict__
         return {name: held[name] for name in layout.names if name in held} | (record.__pydantic_extra__ or {})
-    return {name: value for name in layout.names if (value := getattr(record, name, _ABSENT)) is not _ABSENT}
+    return {name: value for name in layout.names if (value := getattr(record, name, ABSENT)) is not ABSENT}
 
 
 def hidden_parts(record: Any) -> dict[str, Any]:

@@ -7,9 +7,12 @@ from typing import Any, Literal
 import attrs
 
 from actorgraph._errors import GraphError, ValidationError
+from actorgraph._state.families import LISTS, MAPS, SETS, holders
 from actorgraph._state.merging import Merger
-from actorgraph._state.shapes import ANY, Path, Shape
-from actorgraph._state.sites import LISTS, MAPS, SETS, Applied, Site, Step, holders, reworded
+from actorgraph._state.paths import Path
+from actorgraph._state.refusals import reworded
+from actorgraph._state.shapes import ANY, Shape
+from actorgraph._state.sites import Applied, Site, Step
 from actorgraph._state.steps import custom_step, fold_step, list_step, replace_step, union_step
 from actorgraph._state.types import shape_of
 from actorgraph._state.updates import Overwrite
@@ -105,6 +108,7 @@ def meaning(reducer: Any, shape: Shape) -> Any:
 
 
 def step_for(reducer: Any, site: Site) -> Step:
+    """The step of a reducer that `meaning` gave. An operator still open goes by the values that it meets."""
     if isinstance(reducer, Reducer):
         return reducer.compile(site)
     if site.shape is ANY and reducer is operator.add:

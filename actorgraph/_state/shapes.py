@@ -1,46 +1,16 @@
 """Shapes: compiled types that test a value quickly and, if it fails, say where and why."""
 
-import reprlib
 from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
-from actorgraph._errors import ValidationError, show_path, suggest
+from actorgraph._errors import ValidationError
+from actorgraph._state.paths import Path
 from actorgraph._state.readonly import FrozenSet
-
-Path = tuple[Any, ...]
+from actorgraph._state.refusals import missing_names, refusal, unknown_name
 
 SCALARS: frozenset[type] = frozenset({int, str, bool, bytes, type(None)})
 """Classes whose instances need no freezing, and which `==` tells apart exactly."""
-
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = 80
-_brief.maxlevel = 3
-
-
-def show(value: object) -> str:
-    """A repr of bounded length."""
-    text = _brief.repr(value)
-    return text if len(text) <= 200 else f"{text[:197]}..."
-
-
-def refusal(path: Path, value: object, reason: str) -> ValidationError:
-    where = f"{show_path(path)} cannot take" if path else "Cannot take"
-    return ValidationError(f"{where} {show(value)}: {reason}", path=path, value=value)
-
-
-def unknown_name(owner: str, names: Iterable[str], path: Path, value: object) -> ValidationError:
-    """The error for the last step of `path`, which is not among `names`."""
-    known = list(names)
-    remedy = suggest(path[-1], known) or f" Its fields are: {', '.join(known) or 'none'}."
-    return refusal(path, value, f"{owner} has no field {path[-1]!r}.{remedy}")
-
-
-def missing_names(owner: str, names: list[str], path: Path) -> ValidationError:
-    listed = ", ".join(repr(show_path((*path, name))) for name in names)
-    return ValidationError(
-        f"{owner} requires {listed}. Give a value for it, or declare a default.", path=(*path, names[0])
-    )
 
 
 def is_model(value: object) -> bool:

@@ -1,39 +1,25 @@
 """What a reducer works with: the site it writes to, and the record of what it did."""
 
-from collections import abc
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
-from actorgraph._errors import ValidationError
-from actorgraph._state.diff import Edit, edits
-from actorgraph._state.freeze import freeze
-from actorgraph._state.maps import PMap, PSet
-from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
-from actorgraph._state.shapes import ANY, SCALARS, Items, Keys, Pairs, Path, Shape, refusal
-from actorgraph._state.updates import ABSENT, Marker, Overwrite, Remove
-from actorgraph._state.vector import PVector
-
-LISTS = (list, PVector)
-MAPS = (dict, PMap, Mapping)
-SETS = (set, frozenset, PSet)
-
-# For each kind of collection, the container that keeps the promise of each annotation.
-_FAMILIES: dict[str, dict[Any, Any]] = {
-    "list": {list: FrozenList, abc.MutableSequence: FrozenList, tuple: tuple}
-    | dict.fromkeys((abc.Sequence, abc.Reversible, abc.Collection, abc.Iterable, Any), PVector),
-    "set": {set: FrozenSet, abc.MutableSet: FrozenSet, frozenset: frozenset}
-    | dict.fromkeys((abc.Set, abc.Collection, abc.Iterable, Any), PSet),
-    "map": {dict: FrozenDict, abc.MutableMapping: FrozenDict, abc.Mapping: PMap, Any: PMap},
-}
+from actorgraph._state.compare import Edit, edits
+from actorgraph._state.freeze import MAX_NESTING, freeze
+from actorgraph._state.paths import Path
+from actorgraph._state.readonly import FrozenList
+from actorgraph._state.refusals import misplaced
+from actorgraph._state.shapes import ANY, SCALARS, Shape
+from actorgraph._state.updates import ABSENT, Marker
 
 
 class Applied:
     """The outcome of one update.
 
     `effect` replays it with no reducer. `places` are the places written, changed or not. `gathered` has, for each
-    `gather` field, the number of items added, or None if the field was overwritten.
+    `gather` field, the number of items added, or None if the field was overwritten. `update` is the update as it
+    was given, frozen. `behind` is the argument of `Schema.apply`, carried here for the steps to use.
     """
 
     __slots__ = ("behind", "effect", "gathered", "places", "state", "update")
@@ -55,11 +41,11 @@ A step returns the old object itself when nothing changed."""
 
 @attrs.frozen
 class Site:
-    """One field, as its reducer sees it."""
+    """One field, as its reducer sees it. `limit` is its max_nesting; with `races`, the places written are noted."""
 
     shape: Shape = ANY
     opaque: bool = False
-    limit: int = 100
+    limit: int = MAX_NESTING
     races: bool = True
 
     def admit(self, value: Any, path: Path) -> Any:
@@ -93,59 +79,3 @@ class Site:
         else:
             return old
         return value
-
-
-def misplaced(marker: Marker, path: Path) -> ValidationError:
-    if isinstance(marker, Remove):
-        return refusal(path, marker, "ag.remove(id) works only as an item for a field whose reducer is ag.upsert.")
-    name = "ag.overwrite" if isinstance(marker, Overwrite) else "ag.DELETE"
-    return refusal(path, marker, f"{name} works only on a whole field, or on a key under ag.merge or ag.deep_merge.")
-
-
-def reworded(error: ValidationError) -> ValidationError:
-    """Freezing refuses a marker as an unknown object; say what is really wrong."""
-    if isinstance(error.value, Marker) and "opaque" in str(error):
-        return misplaced(error.value, error.path)
-    return error
-
-
-def holders(shape: Shape, kind: str) -> list[Shape]:
-    """The options of `shape` that can hold a collection of this kind."""
-    families = _FAMILIES[kind]
-    return [s for s in shape.options if s is ANY or (isinstance(s, Items | Pairs | Keys) and s.cls in families)]
-
-
-def family(holder: Shape, kind: str) -> Any:
-    return _FAMILIES[kind][Any if holder is ANY else holder.cls]
-
-
-def item_shape(holder: Shape) -> Shape:
-    return holder.item if isinstance(holder, Items) else ANY
-
-
-def conform(value: Any, shape: Shape) -> Any:
-    """Move a collection into the container that `shape` promises. Anything else is returned as it is."""
-    if isinstance(value, LISTS) or type(value) is tuple:
-        kind = "list"
-    elif isinstance(value, SETS):
-        kind = "set"
-    elif isinstance(value, dict | PMap):
-        kind = "map"
-    else:
-        return value
-    found = holders(shape, kind)
-    if len(found) != 1:
-        return value
-    make = family(found[0], kind)
-    if type(value) is make or (type(value) is tuple and (make is not PVector or shape is ANY)):
-        return value
-    return make(value)
-
-
-def fit(value: Any, shape: Shape, path: Path) -> Any:
-    """Check a frozen value. A persistent collection will do for a built-in one, and is copied into it."""
-    if shape.test(value):
-        return value
-    if isinstance(value, PVector | PMap | PSet):
-        return shape.check(conform(value, shape), path)
-    raise shape.fault(value, path)

@@ -5,27 +5,16 @@ from datetime import timedelta
 from typing import Any
 
 from actorgraph._errors import ValidationError
-from actorgraph._state.diff import Edit
-from actorgraph._state.edit import extend, include, splice
+from actorgraph._state.compare import Edit
+from actorgraph._state.containers import extend, include, splice
+from actorgraph._state.families import LISTS, SETS, conform, family, fit, holders, item_shape, list_types
+from actorgraph._state.paths import Path
 from actorgraph._state.readonly import FrozenDict, FrozenList
-from actorgraph._state.shapes import ANY, Items, Pairs, Path, Shape, refusal, show
-from actorgraph._state.sites import (
-    LISTS,
-    SETS,
-    Applied,
-    Site,
-    Step,
-    conform,
-    family,
-    fit,
-    holders,
-    item_shape,
-)
+from actorgraph._state.refusals import not_a, refusal
+from actorgraph._state.shapes import ANY, Items, Pairs, Shape
+from actorgraph._state.showing import name_of, show
+from actorgraph._state.sites import Applied, Site, Step
 from actorgraph._state.updates import ABSENT, DELETE, Marker
-
-
-def name_of(function: object) -> str:
-    return getattr(function, "__name__", None) or repr(function)
 
 
 def replace_step(site: Site) -> Step:
@@ -62,18 +51,11 @@ def fold_step(site: Site, name: str, combine: Callable[[Any, Any], Any]) -> Step
     return step
 
 
-def not_a(kind: str, old: Any, new: Any, path: Path) -> ValidationError:
-    return refusal(
-        path, new, f"its reducer needs a {kind}, but it holds {show(old)}. Use ag.overwrite to replace that."
-    )
-
-
 def list_step(site: Site, *, gathers: bool = False, keep: int | None = None) -> Step:
     """For `append`, `append_last` and `gather`."""
     (holder,) = holders(site.shape, "list")
     make, item = family(holder, "list"), item_shape(holder)
-    lists = (*LISTS, tuple) if make is tuple else LISTS
-    scalars, test = item.scalars, item.test
+    lists, scalars, test = list_types(holder), item.scalars, item.test
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
         if isinstance(new, lists):

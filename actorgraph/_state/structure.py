@@ -17,19 +17,9 @@ from actorgraph._errors import GraphError, ValidationError
 from actorgraph._state.freeze import freeze
 from actorgraph._state.hints import hints_of, local_names
 from actorgraph._state.jsonable import to_json
-from actorgraph._state.shapes import (
-    Choice,
-    Either,
-    Items,
-    Keys,
-    Pairs,
-    Path,
-    Row,
-    Shape,
-    missing_names,
-    refusal,
-    unknown_name,
-)
+from actorgraph._state.paths import Path
+from actorgraph._state.refusals import missing_names, refusal, unknown_name
+from actorgraph._state.shapes import Choice, Either, Items, Keys, Pairs, Row, Shape
 from actorgraph._state.types import shape_of
 from actorgraph._state.vector import PVector
 

@@ -5,11 +5,13 @@ import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from actorgraph._state.edit import splice
+from actorgraph._state.containers import splice
+from actorgraph._state.families import MAPS, family, holders, item_shape, list_types
+from actorgraph._state.paths import Path
 from actorgraph._state.readonly import FrozenList
-from actorgraph._state.shapes import Path, refusal, show
-from actorgraph._state.sites import LISTS, MAPS, Applied, Site, family, holders, item_shape
-from actorgraph._state.steps import name_of, not_a
+from actorgraph._state.refusals import not_a, refusal
+from actorgraph._state.showing import name_of, show
+from actorgraph._state.sites import Applied, Site
 from actorgraph._state.updates import ABSENT, Remove
 
 Key = str | Callable[[Any], Hashable]
@@ -63,7 +65,7 @@ class Upserter:
         (holder,) = holders(site.shape, "list")
         self._site, self._key = site, key
         self._make, self._item = family(holder, "list"), item_shape(holder)
-        self._lists = (*LISTS, tuple) if self._make is tuple else LISTS
+        self._lists = list_types(holder)
         self._indexes: dict[int, tuple[Any, Index]] = {}
 
     def step(self, old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import attrs
 
 from actorgraph._errors import GraphError
-from actorgraph._state.shapes import show
+from actorgraph._state.showing import show
 
 
 @attrs.frozen(repr=False)

@@ -10,7 +10,8 @@ from typing import Any
 import attrs
 
 from actorgraph._state.jsonable import to_json
-from actorgraph._state.schema import Schema, schema_for
+from actorgraph._state.lookup import schema_for
+from actorgraph._state.schema import Schema
 from actorgraph._state.shapes import Choice, Either, Items, Keys, Pairs, Row, Shape
 from actorgraph._state.structure import _FROM_TEXT, _members
 from actorgraph._state.updates import ABSENT

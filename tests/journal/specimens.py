@@ -18,9 +18,9 @@ import actorgraph as ag
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._state.freeze import freeze
+from actorgraph._state.lookup import schema_for
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.records import fields_of, is_record
-from actorgraph._state.schema import schema_for
 from actorgraph._state.vector import PVector
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None, suppress_health_check=HealthCheck)

@@ -23,9 +23,9 @@ from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._journal.migrations import restore
 from actorgraph._state.compare import edits
 from actorgraph._state.freeze import freeze
+from actorgraph._state.lookup import schema_for
 from actorgraph._state.maps import PMap
 from actorgraph._state.patch import patch
-from actorgraph._state.schema import schema_for
 from actorgraph._state.updates import TOUCH, Update
 from tests.journal.specimens import (
     CLASSES,
@@ -389,7 +389,7 @@ from anthropic.types import Message, MessageParam
 from openai.types.chat import ChatCompletionMessage, ChatCompletionMessageParam
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder, Encoder
-from actorgraph._state.schema import schema_for
+from actorgraph._state.lookup import schema_for
 
 class Chat(typing.TypedDict):
     openai: list[ChatCompletionMessageParam]

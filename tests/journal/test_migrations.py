@@ -21,7 +21,7 @@ from actorgraph._journal.migrations import (
     transform_field,
     upgrade,
 )
-from actorgraph._state.schema import schema_for
+from actorgraph._state.lookup import schema_for
 from actorgraph._state.vector import PVector
 from tests.journal.specimens import Cat, Colour, Dog, Model, Pair, Zoo, anatomy, seeded, values, wire
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import actorgraph as ag
 from actorgraph._state.detach import detach
+from actorgraph._state.lookup import schema_for
 from actorgraph._state.patch import patch
-from actorgraph._state.schema import schema_for
 from actorgraph._state.updates import TOUCH
 
 

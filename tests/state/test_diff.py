@@ -14,8 +14,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actorgraph._state.diff import Diff, Difference, diff, edits
-from actorgraph._state.edit import drop, exclude, include, put, splice
+from actorgraph._state.compare import edits
+from actorgraph._state.containers import drop, exclude, include, put, splice
+from actorgraph._state.diff import Diff, Difference, diff
 from actorgraph._state.freeze import freeze
 from actorgraph._state.jsonable import to_json
 from actorgraph._state.maps import PMap, PSet

@@ -16,7 +16,7 @@ import uuid
 import pytest
 
 from actorgraph._errors import ValidationError
-from actorgraph._state.edit import put, splice
+from actorgraph._state.containers import put, splice
 from actorgraph._state.freeze import freeze, thaw
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.readonly import FrozenDict, Immutable

@@ -11,9 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actorgraph._state.edit import drop, exclude, get_in, include, put, splice
+from actorgraph._state.containers import drop, exclude, include, put, splice
 from actorgraph._state.freeze import freeze
 from actorgraph._state.maps import PMap, PSet
+from actorgraph._state.paths import get_in
 from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
 from actorgraph._state.vector import PVector
 
@@ -121,7 +122,7 @@ def test_every_mutation_is_refused_and_copies_are_plain(kind, plain):
 
 def test_order_does_not_depend_on_the_hash_seed():
     script = """
-from actorgraph._state.edit import include, put
+from actorgraph._state.containers import include, put
 from actorgraph._state.maps import PMap, PSet
 mapping = PMap()
 for key in ["c", "a", "b", *map(str, range(100))]:

@@ -11,8 +11,9 @@ import pydantic
 import pytest
 
 from actorgraph._errors import ValidationError
-from actorgraph._state.edit import get_in, with_fields
 from actorgraph._state.freeze import freeze, thaw
+from actorgraph._state.paths import get_in
+from actorgraph._state.records import with_fields
 from actorgraph._state.vector import PVector
 
 

@@ -14,7 +14,7 @@ import pytest
 import typing_extensions
 
 import actorgraph as ag
-from actorgraph._state.schema import schema_for, schema_of
+from actorgraph._state.lookup import schema_for, schema_of
 
 
 @ag.state
@@ -154,7 +154,7 @@ def test_a_typed_dict_gives_a_read_only_mapping_that_knows_its_reducers():
 
 
 def test_operators_stand_for_built_in_reducers():
-    reducers = [schema_for(Typed).reducer_of(name) for name in ("notes", "count", "tags", "seen")]
+    reducers = [schema_for(Typed).field(name).reducer for name in ("notes", "count", "tags", "seen")]
     assert reducers == [ag.gather, ag.add, ag.union, ag.merge]
 
 

@@ -1,21 +1,16 @@
-"""Functional edits. Each takes frozen items, and returns a collection of the kind that it was given.
+"""Changed copies of frozen containers, so that a reducer is written once for persistent and built-in ones.
 
-A persistent collection costs O(log n) an item; a built-in one is copied once.
+Each function takes frozen items, and returns a container of the kind that it was given. A persistent one costs
+O(log n) an item; a built-in one is copied once.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
-from actorgraph._errors import BadType
 from actorgraph._state.freeze import CONTAINERS, depth_with
 from actorgraph._state.maps import PMap, PSet
-from actorgraph._state.records import fields_of, is_record, with_fields
 from actorgraph._state.vector import PVector
-
-__all__ = ["drop", "exclude", "extend", "fields_of", "get_in", "include", "is_record", "put", "splice", "with_fields"]
-
-_ABSENT: Any = object()
 
 
 def _copy(collection: Any, added: Iterable[Any]) -> Any:
@@ -102,32 +97,3 @@ def exclude(members: Any, items: Iterable[Any]) -> Any:
     made = _copy(members, ())
     set.difference_update(made, present)
     return made
-
-
-def get_in(state: Any, path: str | Sequence[Hashable], default: Any = None) -> Any:
-    """The value at `path`, through mappings, sequences and the fields of records, or `default` if there is none.
-
-    `path` is a tuple or list of steps, or a dotted string such as `"messages.-1.content"`, in which a number also
-    stands for an index or an integer key. Raises TypeError for any other path.
-    """
-    dotted = isinstance(path, str)
-    if not dotted and not isinstance(path, tuple | list | PVector):
-        raise BadType(f"A path is a tuple or list of steps, or a dotted string, not {type(path).__name__}.")
-    for step in path.split(".") if isinstance(path, str) and path else path:
-        child = _child(state, step)
-        if child is _ABSENT and dotted and str(step).removeprefix("-").isdecimal():
-            child = _child(state, int(str(step)))
-        if child is _ABSENT:
-            return default
-        state = child
-    return state
-
-
-def _child(value: Any, step: Any) -> Any:
-    if isinstance(value, Mapping):
-        return value.get(step, _ABSENT)
-    if isinstance(value, list | tuple | PVector):
-        if isinstance(step, int):
-            return value[step] if -len(value) <= step < len(value) else _ABSENT
-        return getattr(value, step) if step in getattr(value, "_fields", ()) else _ABSENT
-    return fields_of(value).get(step, _ABSENT) if is_record(value) else _ABSENT

@@ -1,0 +1,50 @@
+"""The wording of the `ValidationError`s that several modules raise."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from actorgraph._errors import ValidationError, show_path, suggest
+from actorgraph._state.paths import Path
+from actorgraph._state.showing import show
+from actorgraph._state.updates import Marker, Overwrite, Remove
+
+
+def refusal(path: Path, value: object, reason: str) -> ValidationError:
+    where = f"{show_path(path)} cannot take" if path else "Cannot take"
+    return ValidationError(f"{where} {show(value)}: {reason}", path=path, value=value)
+
+
+def unknown_name(owner: str, names: Iterable[str], path: Path, value: object) -> ValidationError:
+    """The error for the last step of `path`, which is not among `names`."""
+    known = list(names)
+    remedy = suggest(path[-1], known) or f" Its fields are: {', '.join(known) or 'none'}."
+    return refusal(path, value, f"{owner} has no field {path[-1]!r}.{remedy}")
+
+
+def missing_names(owner: str, names: list[str], path: Path) -> ValidationError:
+    listed = ", ".join(repr(show_path((*path, name))) for name in names)
+    return ValidationError(
+        f"{owner} requires {listed}. Give a value for it, or declare a default.", path=(*path, names[0])
+    )
+
+
+def not_a(kind: str, old: Any, new: Any, path: Path) -> ValidationError:
+    return refusal(
+        path, new, f"its reducer needs a {kind}, but it holds {show(old)}. Use ag.overwrite to replace that."
+    )
+
+
+def misplaced(marker: Marker, path: Path) -> ValidationError:
+    if isinstance(marker, Remove):
+        return refusal(path, marker, "ag.remove(id) works only as an item for a field whose reducer is ag.upsert.")
+    name = "ag.overwrite" if isinstance(marker, Overwrite) else "ag.DELETE"
+    return refusal(path, marker, f"{name} works only on a whole field, or on a key under ag.merge or ag.deep_merge.")
+
+
+def reworded(error: ValidationError | RecursionError) -> ValidationError:
+    """Say what is really wrong, where a type test ran out of stack or freezing took a marker for an unknown object."""
+    if isinstance(error, RecursionError):
+        return ValidationError("A value contains itself, or nests too deeply to be checked. Flatten it.")
+    if isinstance(error.value, Marker) and "opaque" in str(error):
+        return misplaced(error.value, error.path)
+    return error
