@@ -123,7 +123,10 @@ def union_step(site: Site) -> Step:
 
 
 def custom_step(site: Site, reducer: Callable[[Any, Any], Any]) -> Step:
-    """For a user's reducer. What it is given may be of any type; what it returns must fit the field."""
+    """For a user's reducer. What it is given may be of any type; what it returns must fit the field.
+
+    Where there is no value yet, the first is taken as it is: a made-up start such as 0 would be wrong for `max`.
+    """
     shape = site.shape
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
@@ -140,7 +143,10 @@ def custom_step(site: Site, reducer: Callable[[Any, Any], Any]) -> Step:
         value = site.note(old, value, path, out)
         if not all(_edit_fits(edit, shape, len(path)) for edit in out.effect[start:]) and not shape.test(value):
             fault = shape.fault(value, path)
-            fault.args = (f"{fault.args[0]} (That came from the reducer {name_of(reducer)}.)",)
+            source = f"That came from the reducer {name_of(reducer)}."
+            if old is ABSENT:
+                source = f"It has no value yet, so the reducer {name_of(reducer)} did not run. Give it a default."
+            fault.args = (f"{fault.args[0]} ({source})",)
             raise fault
         return value, new
 

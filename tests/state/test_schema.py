@@ -166,6 +166,20 @@ def test_a_typed_dict_with_a_custom_reducer_starts_empty_or_from_the_first_value
     assert ag.apply(schema_for(Custom).initial({}), {"items": 1, "best": -5}) == {"items": [1], "best": -5}
 
 
+def test_a_custom_reducer_runs_on_the_first_write_only_if_there_is_a_default():
+    def count_letters(old, word):
+        return old + len(word)
+
+    class Custom(typing_extensions.TypedDict):
+        bare: Annotated[int, count_letters]
+        started: Annotated[int, ag.field(default=0, reducer=count_letters)]
+
+    state = schema_for(Custom).initial({})
+    assert ag.apply(state, {"started": "abc"}) == {"started": 3}
+    with pytest.raises(ag.ValidationError, match=r"count_letters did not run\. Give it a default"):
+        ag.apply(state, {"bare": "abc"})
+
+
 def test_a_typed_dict_can_hold_channels_and_be_one():
     @ag.state
     class Job:
