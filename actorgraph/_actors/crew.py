@@ -75,12 +75,14 @@ class Crew:
                     if not scope.stopped:
                         actor = hand.actor
                         work = actor.take()
-        except BaseException:
+        except BaseException as error:
             # The scope is being torn down from outside. Unless it says so first, the keeper takes it for idle.
             scope.stop()
             if work is not None:
                 work.ended = work.ended or run.clock()
                 run.mailbox.post(work)
+                if BaseExceptionGroup("", [error]).split(trio.Cancelled)[1] is not None:
+                    run.exited_in = run.exited_in or (*scope.path, work.turn.node)
             raise
 
 

@@ -56,6 +56,7 @@ class Execution:
         self.cancelled = False
         self.store_error: StoreError | None = None
         self.status: RunStatus = "running"
+        self.exited_in: tuple[str, ...] = ()  # the path to the node that first raised a `SystemExit` or the like
         self.thread_id = None if writer is None else writer.thread
         self.salt = self.id if writer is None else writer.salt
         self.metadata, self.deps, self.max_steps = settings.metadata, settings.deps, settings.max_steps

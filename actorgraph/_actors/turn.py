@@ -19,7 +19,6 @@ from actorgraph._core.commands import Command, Outcome, Send
 from actorgraph._errors import NodeError, RunError, ValidationError
 from actorgraph._state.detach import detach
 from actorgraph._state.freeze import freeze
-from actorgraph.stores._clock import ClockHold
 
 _NOTHING = Outcome()
 
@@ -172,6 +171,8 @@ async def _handle(handler: Function, work: Work, error: Exception) -> Any:
     args, node = (work.scope.state, error), work.actor.node
     if handler.is_async:
         return await handler.fn(*args)
+    from actorgraph.stores._clock import ClockHold  # here, so that `import actorgraph` loads no storage
+
     # A jumping mock clock would time out even an instant handler. The hold is brief, so one that hangs still does.
     with ClockHold(seconds=0.5):
         return await _in_thread(handler, args, node.abandon or node.timeout is not None)

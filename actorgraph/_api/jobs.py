@@ -94,6 +94,8 @@ class Job:
     async def _fail(self, execution: Execution, cause: BaseException) -> NoReturn:
         """A `sys.exit` must not end the host, nor leave a stopped thread that recovery would run again and again."""
         error = NodeError(f"The graph's own code raised {cause!r}, which ended the run. Catch it there, and resume.")
+        if execution.exited_in:
+            error.within, error.node = execution.exited_in[:-1], execution.exited_in[-1]
         error.state, error.report = execution.root.state, execution.reporter.report()
         if self.thread is not None:
             with suppress(ThreadBusy, ThreadNotFound):

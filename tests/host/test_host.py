@@ -343,6 +343,18 @@ async def test_a_node_that_exits_fails_alone_and_is_not_recovered(host, store, e
     assert (await (await host.start(app, ag.Resume(), thread="t")).wait()).status == "done"
 
 
+async def test_a_node_that_exits_is_named_even_in_a_subgraph_beside_other_turns(host, autojump_clock):
+    async def leave(state):
+        await trio.sleep(1)
+        raise SystemExit
+
+    child = ag.Graph(Chat).add_node("leave", leave).add_edge(ag.START, "leave").compile()
+    graph = ag.Graph(Chat).add_node("reply", reply).add_node("sub", child)
+    with pytest.raises(ag.NodeError) as caught:
+        await (await host.start(graph.add_edge(ag.START, "reply").add_edge(ag.START, "sub").compile())).wait()
+    assert (caught.value.node, caught.value.within) == ("leave", ("sub",))
+
+
 @dataclass
 class Unregistered:
     n: int
