@@ -15,7 +15,7 @@ import trio
 from actorgraph._actors.events import Change, Event, Gap
 from actorgraph._actors.feed import Feed
 from actorgraph._actors.sleeper import Sleeper
-from actorgraph._errors import BadValue, Lagged
+from actorgraph._errors import BadType, BadValue, Lagged, suggest
 
 E = TypeVar("E", bound=Event)
 
@@ -55,7 +55,10 @@ class Subscription(Generic[E]):
         buffer: int | None = None,
         overflow: Overflow = "error",
         since: int | None = None,
+        **unknown: object,
     ) -> None:
+        for name in unknown:
+            raise BadType(f"A subscription has no option {name!r}.{suggest(name, SubscribeOptions.__optional_keys__)}")
         if overflow not in ("error", "block", "latest"):
             raise BadValue(f'overflow must be "error", "block" or "latest", not {overflow!r}.')
         if buffer is None:

@@ -5,6 +5,7 @@ and from all turns of the strands before it. So ancestry is a question about str
 long, is a single one.
 """
 
+from collections.abc import Iterable
 from itertools import count
 
 from rpds import HashTrieSet
@@ -50,6 +51,31 @@ class Strand:
                     stack.extend(ancestor.parents)
             strand._past = past
         return past
+
+
+def shrink(wanted: Iterable[Strand]) -> list[Strand]:
+    """Link the wanted strands past those that nothing refers to any more. Returns what is left, ancestors first.
+
+    The ancestry graph then grows with the work in hand, and not with history.
+    Ancestry among them is unchanged. An unwanted strand stays only as a root, or where it joins several others.
+    """
+    kept = set(wanted)
+    found, stack = set(kept), list(kept)
+    while stack:
+        for parent in stack.pop().parents:
+            if parent not in found:
+                found.add(parent)
+                stack.append(parent)
+    stand_in: dict[Strand, Strand] = {}
+    left = []
+    for strand in sorted(found, key=lambda strand: strand.id):
+        parents = tuple(dict.fromkeys(stand_in[parent] for parent in strand.parents))
+        if len(parents) == 1 and strand not in kept:
+            stand_in[strand] = parents[0]
+        else:
+            stand_in[strand], strand.parents = strand, parents
+            left.append(strand)
+    return left
 
 
 def _heaviest_weight(strands: tuple[Strand, ...]) -> int:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from actorgraph._core.contract import contract
 from actorgraph._core.ledger import Epoch, Ledger, Turn
 from actorgraph._core.memos import Memo, Memos
 from actorgraph._core.order import Order, Origin
-from actorgraph._core.strands import Strand
+from actorgraph._core.strands import Strand, shrink
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Encoder
@@ -46,7 +45,7 @@ class _Dump:
     def __init__(self, ledger: Ledger, blueprint: Blueprint, classes: Classes) -> None:
         self._ledger, self._blueprint, self._classes = ledger, blueprint, classes
         self._keys, self._values = Encoder(classes), Encoder(classes)
-        self._strands = {strand: index for index, strand in enumerate(contract(self._live_strands()))}
+        self._strands = {strand: index for index, strand in enumerate(shrink(self._live_strands()))}
         self._origins: dict[Origin, int] = {}
         self._origin_rows: list[Any] = []
 

@@ -270,3 +270,22 @@ async def test_a_subscription_is_safe_in_a_generator_that_another_task_closes():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(generator.aclose)
         assert run.statistics().subscribers == 0
+
+
+async def test_an_unknown_option_is_refused_with_the_one_that_was_meant():
+    async with loop(1).start() as run:
+        with pytest.raises(ag.Error, match=r"no option 'feilds'.*fields"):
+            run.subscribe(feilds=["n"])
+
+
+async def test_two_tasks_may_share_the_changes_of_one_subscription(autojump_clock):
+    got = []
+
+    async def read(changes):
+        async for change in changes:
+            got.append(change.seq)
+
+    async with loop(6, tick).start() as run, run.subscribe() as changes, trio.open_nursery() as nursery:
+        for _ in range(3):
+            nursery.start_soon(read, changes)
+    assert got == [1, 2, 3, 4, 5, 6]
