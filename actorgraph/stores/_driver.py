@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from actorgraph._errors import StoreError
 from actorgraph.stores.backend import Head
@@ -15,9 +15,13 @@ class Unreachable(StoreError):
     """The server does not answer. Calls queued behind the one that found out fail with it, not one by one."""
 
 
-class Outcome(NamedTuple):
-    value: Any = None
-    error: Exception | None = None
+class Job:
+    """Some work and, once it is done, its `error` or else its `value`."""
+
+    __slots__ = ("error", "value", "work")
+    work: Work[Any]
+    error: Exception | None
+    value: Any
 
 
 class Driver(ABC):
@@ -30,14 +34,13 @@ class Driver(ABC):
     def run(self, work: Work[T]) -> T:
         """Do `work`, connecting first if need be, and turn the failures of the layer below into `StoreError`."""
 
-    def run_all(self, works: Sequence[Work[Any]]) -> list[Outcome]:
-        outcomes = []
-        for work in works:
+    def run_all(self, jobs: Sequence[Job]) -> None:
+        """Do each job. Never raises."""
+        for job in jobs:
             try:
-                outcomes.append(Outcome(self.run(work)))
+                job.value, job.error = self.run(job.work), None
             except Exception as error:
-                outcomes.append(Outcome(error=error))
-        return outcomes
+                job.error = error
 
     @abstractmethod
     def prepare(self) -> None:

@@ -5,11 +5,10 @@ import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
 from actorgraph._errors import Error, StoreError
 from actorgraph.stores import _rules
-from actorgraph.stores._driver import Driver, Outcome, T, Work
+from actorgraph.stores._driver import Driver, Job, T, Work
 from actorgraph.stores._holders import Holders
 from actorgraph.stores._threaded import Setup
 from actorgraph.stores.backend import Head
@@ -82,21 +81,25 @@ class _Sqlite(Driver):
         except (sqlite3.Error, OSError) as error:
             raise self._explain(error) from error
 
-    def run_all(self, works: Sequence[Work[Any]]) -> list[Outcome]:
-        if len(works) > 1:
+    def run_all(self, jobs: Sequence[Job]) -> None:
+        if len(jobs) > 1:
             try:
-                return self._transact(lambda _: [self._refusable(work) for work in works])
+                self._transact(lambda _: self._run_together(jobs))
+                return
             except Exception as error:
                 if _code(error) == sqlite3.SQLITE_BUSY:
-                    return [Outcome(error=self._explain(error)) for _ in works]
+                    for job in jobs:
+                        job.error = self._explain(error)
+                    return
                 # All were rolled back, perhaps for one that is too big for the disk. Each now gets its own try.
-        return super().run_all(works)
+        super().run_all(jobs)
 
-    def _refusable(self, work: Work[Any]) -> Outcome:
-        try:
-            return Outcome(work(self))
-        except Error as refusal:
-            return Outcome(error=refusal)
+    def _run_together(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            try:
+                job.value = job.work(self)
+            except Error as refusal:
+                job.error = refusal
 
     def _transact(self, work: Work[T]) -> T:
         if not self._connected:

@@ -71,9 +71,11 @@ class _Poller:
 
     @staticmethod
     def _look(driver: Driver, threads: list[str]) -> dict[str, float]:
-        ends, error = driver.run_all([lambda driver: driver.ends(threads)])[0]
-        # On a failure everybody returns early, and meets it again in a call that can raise.
-        return dict(ends) if error is None else dict.fromkeys(threads, math.inf)
+        try:
+            return dict(driver.run(lambda driver: driver.ends(threads)))
+        except Exception:
+            # Everybody returns early, and meets the failure again in a call that can raise.
+            return dict.fromkeys(threads, math.inf)
 
     def _wake(self, ends: dict[str, float]) -> None:
         for thread, end in ends.items():
@@ -90,8 +92,8 @@ class ThreadedBackend:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._writers = Workers(setup.place, setup.connect, setup.writers, batch=setup.group_commit)
-        self._readers = Workers(setup.place, setup.connect, setup.readers)
+        self._writers = Workers(setup.place, setup.connect, setup.writers, write=True, batch=setup.group_commit)
+        self._readers = Workers(setup.place, setup.connect, setup.readers, write=False, batch=False)
         self._waiters = Waiters()
         self._poller = _Poller(setup.connect, self._waiters)
 
@@ -114,17 +116,17 @@ class ThreadedBackend:
         self._waiters.wake(thread, position + 1)
 
     async def read(self, thread: str, start: int, limit: int) -> list[bytes]:
-        return await self._readers.call(lambda driver: driver.read(thread, start, min(limit, _MOST)), abandon=True)
+        return await self._readers.call(lambda driver: driver.read(thread, start, min(limit, _MOST)))
 
     async def head(self, thread: str) -> Head | None:
-        return await self._readers.call(lambda driver: driver.head(thread), abandon=True)
+        return await self._readers.call(lambda driver: driver.head(thread))
 
     async def heads(self, after: str | None, limit: int) -> list[Head]:
-        return await self._readers.call(lambda driver: driver.heads(after or "", min(limit, _MOST)), abandon=True)
+        return await self._readers.call(lambda driver: driver.heads(after or "", min(limit, _MOST)))
 
     async def wait(self, thread: str, position: int, seconds: float) -> None:
         with trio.move_on_after(max(seconds, 0)), self._waiters.watch(thread, position) as written:
-            ends = await self._readers.call(lambda driver: driver.ends([thread]), abandon=True)
+            ends = await self._readers.call(lambda driver: driver.ends([thread]))
             if ends.get(thread, 0) <= position:
                 self._poller.want()
                 await written.wait()
@@ -147,6 +149,7 @@ class ThreadedBackend:
 
         with trio.CancelScope(shield=True):
             await outside(finish)
+            await self._writers.close()
 
 
 @asynccontextmanager

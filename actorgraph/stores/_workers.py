@@ -4,23 +4,25 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, cast
+from typing import Any
 
 import trio
 from trio.lowlevel import Abort
 
 from actorgraph._errors import StoreError
+from actorgraph.stores._bell import Bell
 from actorgraph.stores._clock import ClockHold
-from actorgraph.stores._driver import Driver, Outcome, T, Unreachable, Work
+from actorgraph.stores._driver import Driver, Job, T, Unreachable, Work
 
 
-class _Job:
-    __slots__ = ("outcome", "task", "work")
-    outcome: Outcome
+class _Call(Job):
+    """A job and the task that sleeps until it is done, if one does. A caller that waits at a `bell` has none."""
 
-    def __init__(self, work: Work[Any]) -> None:
-        self.work = work
-        self.task: trio.lowlevel.Task | None = trio.lowlevel.current_task()
+    __slots__ = ("bell", "task")
+
+    def __init__(self, work: Work[Any], bell: Bell | None) -> None:
+        self.work, self.error, self.bell = work, None, bell
+        self.task = None if bell else trio.lowlevel.current_task()
 
     def abandon(self, _: object) -> Abort:
         self.task = None
@@ -39,33 +41,45 @@ async def outside(fn: Callable[[], T]) -> T:
 
 
 class Workers:
-    """Up to `size` OS threads, started on demand. With `batch`, one takes all queued jobs at a time."""
+    """Up to `size` OS threads, started on demand.
 
-    def __init__(self, place: str, connect: Callable[[], Driver], size: int, *, batch: bool = False) -> None:
-        self._place, self._connect, self._size, self._batch = place, connect, size, batch
+    Cancellation waits for a queued call if they `write`, and otherwise abandons it. With `batch`, a thread takes all
+    queued calls at a time.
+    """
+
+    def __init__(self, place: str, connect: Callable[[], Driver], size: int, *, write: bool, batch: bool) -> None:
+        self._place, self._connect, self._size, self._write, self._batch = place, connect, size, write, batch
         self._trio = trio.lowlevel.current_trio_token()
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._queue: SimpleQueue[_Call | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._hold = ClockHold()
+        self._bell = Bell() if write else None
+        self._rung_for: list[_Call] = []
         self._closed = False
 
-    async def call(self, work: Work[T], *, abandon: bool = False) -> T:
-        """Run `work` on a worker. Once it is queued, cancellation waits for it, unless `abandon` is set."""
+    @trio.lowlevel.enable_ki_protection
+    async def call(self, work: Work[T]) -> T:
         await trio.lowlevel.checkpoint_if_cancelled()
         if self._closed:
             raise StoreError(f"The store {self._place} is closed. Use it inside the `async with` block that opens it.")
-        if len(self._threads) < min(self._hold.calls + 1, self._size):
+        busy = self._hold.calls
+        if len(self._threads) <= busy and len(self._threads) < self._size:
             thread = threading.Thread(target=self._serve, name="actorgraph store", daemon=True)
             thread.start()
             self._threads.append(thread)
         self._hold.begin()
-        job = _Job(work)
-        self._jobs.put(job)
-        await trio.lowlevel.wait_task_rescheduled(job.abandon if abandon else _see_through)
-        value, error = job.outcome
-        if error is not None:
-            raise error
-        return cast(T, value)
+        # A call that finds no other in progress gets the bell. It is then the first of its batch, and ends them all.
+        call = _Call(work, None if busy else self._bell)
+        self._queue.put(call)
+        if call.bell:
+            await call.bell.wait()
+            self._end(self._rung_for)
+        else:
+            await trio.lowlevel.wait_task_rescheduled(_see_through if self._write else call.abandon)
+        if call.error is not None:
+            raise call.error
+        value: T = call.value
+        return value
 
     def _serve(self) -> None:
         driver = self._connect()
@@ -76,38 +90,49 @@ class Workers:
             driver.close()
 
     def _serve_once(self, driver: Driver) -> bool:
-        job = self._jobs.get()
-        if job is None:
-            self._jobs.put(None)
+        first = self._queue.get()
+        if first is None:
+            self._queue.put(None)
             return False
-        jobs = [job, *self._drain()] if self._batch else [job]
-        outcomes = driver.run_all([job.work for job in jobs]) if job.task or self._batch else [Outcome()]
-        if isinstance(error := outcomes[0].error, Unreachable):
-            jobs += self._drain()
-            outcomes = [Outcome(error=StoreError(*error.args)) for _ in jobs]
-        with suppress(trio.RunFinishedError):
-            self._trio.run_sync_soon(self._deliver, jobs, outcomes)
+        calls = [first, *self._drain()] if self._batch and not self._queue.empty() else [first]
+        if self._write or first.task:
+            driver.run_all(calls)
+        if isinstance(error := first.error, Unreachable):
+            calls += self._drain()
+            for call in calls:
+                call.error = StoreError(*error.args)
+        if first.bell:
+            self._rung_for = calls
+            first.bell.ring()
+        else:
+            with suppress(trio.RunFinishedError):
+                self._trio.run_sync_soon(self._end, calls)
         return True
 
-    def _drain(self) -> list[_Job]:
-        jobs = []
+    def _drain(self) -> list[_Call]:
+        calls = []
         with suppress(Empty):
-            while not self._jobs.empty():
-                if (job := self._jobs.get_nowait()) is None:
-                    self._jobs.put(None)
-                    break
-                jobs.append(job)
-        return jobs
+            while (call := self._queue.get_nowait()) is not None:
+                calls.append(call)
+            self._queue.put(None)
+        return calls
 
-    def _deliver(self, jobs: list[_Job], outcomes: list[Outcome]) -> None:
-        for job, outcome in zip(jobs, outcomes, strict=True):
+    def _end(self, calls: list[_Call]) -> None:
+        for call in calls:
             self._hold.end()
-            if job.task is not None:
-                job.outcome = outcome
-                trio.lowlevel.reschedule(job.task)
+            if call.task is not None:
+                trio.lowlevel.reschedule(call.task)
+        calls.clear()  # Or the last record would be kept until the next.
 
     def stop(self) -> list[threading.Thread]:
-        """Take no more jobs. The OS threads returned end once the queued ones are done."""
+        """Take no more calls. The OS threads returned end once the queued ones are done."""
         self._closed = True
-        self._jobs.put(None)
+        self._queue.put(None)
         return self._threads
+
+    async def close(self) -> None:
+        """Call this once the OS threads have ended. A caller may not have heard the bell yet."""
+        if self._bell:
+            while self._hold.calls:
+                await trio.lowlevel.checkpoint()
+            self._bell.close()

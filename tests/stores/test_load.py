@@ -1,4 +1,5 @@
 import os
+import signal
 import sqlite3
 import threading
 from contextlib import closing
@@ -110,3 +111,44 @@ async def test_a_gap_is_an_error_in_every_database(
             for start, missing in [(0, 2), (2, 2), (3, 4), (4, 4)]:
                 with pytest.raises(StoreError, match=f"record {missing} is missing"):
                     await read_all(backend, start=start)
+
+
+def test_ctrl_c_waits_for_a_write_and_is_then_raised(sqlite_url, tmp_path):
+    returned = []
+
+    async def interrupt(db):
+        await trio.testing.wait_all_tasks_blocked()
+        trio.lowlevel.enable_ki_protection(lambda: signal.raise_signal(signal.SIGINT))()
+        await trio.testing.wait_all_tasks_blocked()
+        db.execute("ROLLBACK")
+
+    async def main():
+        async with open_backend(sqlite_url) as backend:
+            with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as db:
+                db.execute("BEGIN IMMEDIATE")
+                trio.lowlevel.spawn_system_task(interrupt, db)
+                returned.append(await backend.acquire("t", 60))
+                await trio.sleep(60)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            trio.run(main)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert len(returned) == 1
+
+
+async def test_closing_waits_for_a_cancelled_write_of_another_task(sqlite_url, tmp_path):
+    leases = []
+
+    async def acquire():
+        leases.append(await backend.acquire("t", 60))
+
+    async with trio.open_nursery() as nursery, open_backend(sqlite_url) as backend:
+        with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as db:
+            db.execute("BEGIN IMMEDIATE")
+            nursery.start_soon(acquire)
+            await trio.testing.wait_all_tasks_blocked()
+            nursery.cancel_scope.cancel()
+    assert len(leases) == 1
