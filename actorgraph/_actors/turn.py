@@ -15,6 +15,7 @@ from actorgraph._actors.messages import Ending, Parked, Work
 from actorgraph._actors.program import Function, Subgraph, backoff
 from actorgraph._actors.questions import BREAKPOINT, Pause
 from actorgraph._actors.subgraph import HandedBack, reassembled, run_subgraph
+from actorgraph._clock import ClockHold
 from actorgraph._core.commands import Command, Outcome, Send
 from actorgraph._errors import NodeError, RunError, ValidationError
 from actorgraph._state.detach import detach
@@ -171,8 +172,6 @@ async def _handle(handler: Function, work: Work, error: Exception) -> Any:
     args, node = (work.scope.state, error), work.actor.node
     if handler.is_async:
         return await handler.fn(*args)
-    from actorgraph.stores._clock import ClockHold  # here, so that `import actorgraph` loads no storage
-
     # A jumping mock clock would time out even an instant handler. The hold is brief, so one that hangs still does.
     with ClockHold(seconds=0.5):
         return await _in_thread(handler, args, node.abandon or node.timeout is not None)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from actorgraph._errors import StoreError
-from actorgraph.stores.backend import Head
+from actorgraph.stores._backend import Head
 
 T = TypeVar("T")
 Work = Callable[["Driver"], T]

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from actorgraph._errors import StoreError
 from actorgraph.stores import _rules
+from actorgraph.stores._backend import Head
 from actorgraph.stores._driver import Driver, T, Work
 from actorgraph.stores._frames import Damage, Extent
 from actorgraph.stores._holders import Holders, try_lock, unlock_and_close
 from actorgraph.stores._logs import Logs, put, sync_folder
 from actorgraph.stores._threaded import Setup
-from actorgraph.stores.backend import Head
 
 _MARKER = "actorgraph-store"
 _LEASE = struct.Struct("<Qd16s")

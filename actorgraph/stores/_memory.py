@@ -8,8 +8,8 @@ import trio
 from trio.lowlevel import checkpoint
 
 from actorgraph.stores import _rules
+from actorgraph.stores._backend import Head, Lease
 from actorgraph.stores._waiters import Waiters
-from actorgraph.stores.backend import Head, Lease
 
 
 @attrs.define

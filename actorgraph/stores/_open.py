@@ -10,10 +10,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from actorgraph._errors import StoreError
+from actorgraph.stores._backend import Backend
 from actorgraph.stores._memory import MemoryBackend
 from actorgraph.stores._threaded import Setup, open_threaded
 from actorgraph.stores._workers import outside
-from actorgraph.stores.backend import Backend
 
 _FORMS = (
     "Use memory://, file:///folder, sqlite:///relative.db, sqlite:////absolute.db, redis://host:port/0 or "

@@ -9,8 +9,8 @@ from psycopg.conninfo import conninfo_to_dict
 
 from actorgraph._errors import StoreError
 from actorgraph.stores import _remote, _rules
+from actorgraph.stores._backend import Head
 from actorgraph.stores._threaded import Setup
-from actorgraph.stores.backend import Head
 
 _FORM = "postgresql://[user[:password]@]host[:port]/database[?option=value]"
 # Ids are bytea, so that neither the database's encoding nor its collation has a say in them.

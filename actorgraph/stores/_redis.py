@@ -14,8 +14,8 @@ from redis.retry import Retry
 
 from actorgraph._errors import StoreError
 from actorgraph.stores import _remote, _rules
+from actorgraph.stores._backend import Head
 from actorgraph.stores._threaded import Setup
-from actorgraph.stores.backend import Head
 
 _FORM = "redis://[[user]:password@]host[:port][/database number]"
 

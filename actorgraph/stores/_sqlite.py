@@ -8,10 +8,10 @@ from pathlib import Path
 
 from actorgraph._errors import Error, StoreError
 from actorgraph.stores import _rules
+from actorgraph.stores._backend import Head
 from actorgraph.stores._driver import Driver, Job, T, Work
 from actorgraph.stores._holders import Holders
 from actorgraph.stores._threaded import Setup
-from actorgraph.stores.backend import Head
 
 _APPLICATION_ID = int.from_bytes(b"AGph")
 # Records sit in a rowid table: WITHOUT ROWID would give each one of over a kilobyte a page to itself.

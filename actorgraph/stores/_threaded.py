@@ -10,10 +10,10 @@ from contextlib import asynccontextmanager, suppress
 import attrs
 import trio
 
+from actorgraph.stores._backend import Head, Lease
 from actorgraph.stores._driver import Driver
 from actorgraph.stores._waiters import Waiters
 from actorgraph.stores._workers import Workers, outside
-from actorgraph.stores.backend import Head, Lease
 
 # Seconds between two looks for the records of other processes: short while they keep coming, longer when not.
 _POLL_FAST, _POLL_SLOW = 0.005, 0.1

@@ -9,9 +9,9 @@ from typing import Any
 import trio
 from trio.lowlevel import Abort
 
+from actorgraph._clock import ClockHold
 from actorgraph._errors import StoreError
 from actorgraph.stores._bell import Bell
-from actorgraph.stores._clock import ClockHold
 from actorgraph.stores._driver import Driver, Job, T, Unreachable, Work
 
 
