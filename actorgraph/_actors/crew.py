@@ -48,8 +48,9 @@ class Crew:
         assert self.nursery is not None
         self.nursery.start_soon(self._serve, actor, name="actorgraph turn")
 
+    @trio.lowlevel.enable_ki_protection
     async def _serve(self, actor: NodeActor) -> None:
-        """Every turn that it takes reaches the keeper, however it ends."""
+        """Every turn that it takes reaches the keeper once, however it ends. Ctrl-C lands only in `take_turn`."""
         if (work := actor.take()) is None:
             return
         scope, run, hand = work.scope, work.scope.run, _Hand()

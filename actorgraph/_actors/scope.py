@@ -64,6 +64,7 @@ class Scope:
         if self._hooks is not None:
             self._hooks.start()
 
+    @trio.lowlevel.enable_ki_protection
     async def host(self, first: Decision) -> None:
         """Run a subgraph's turns until it stops. No task and no started `Actor` outlives the call."""
         self.context = copy_context()

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Awaitable, Generator
 from typing import TypeVar
 
 from outcome import Outcome
-from trio.lowlevel import Abort, Task, current_task, reschedule, wait_task_rescheduled
+from trio.lowlevel import Abort, Task, current_task, enable_ki_protection, reschedule, wait_task_rescheduled
 
 T = TypeVar("T")
 
@@ -34,10 +34,11 @@ class Sleeper:
         self.task: Task | None = None
 
     def sleep(self) -> Awaitable[object]:
-        """Wait to be woken, or for cancellation."""
+        """Wait to be woken, or for cancellation. The caller must be protected from Ctrl-C, or `task` may stay set."""
         self.task = current_task()
         return wait_task_rescheduled(self._abort)
 
+    @enable_ki_protection
     def wake(self) -> None:
         task = self.task
         if task is not None:

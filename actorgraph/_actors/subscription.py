@@ -111,6 +111,7 @@ class Subscription(Generic[E]):
     def __aiter__(self) -> Self:
         return self
 
+    @trio.lowlevel.enable_ki_protection
     async def __anext__(self) -> E:
         if self._items or self._past or self._over or self._feed.resting:
             await trio.lowlevel.checkpoint_if_cancelled()

@@ -28,6 +28,7 @@ class _TurnTimeout(TimeoutError, trio.TooSlowError):
     """Both of the types that users test a timeout for."""
 
 
+@trio.lowlevel.disable_ki_protection
 async def take_turn(work: Work) -> Ending:
     """Run a turn to its end. Only cancellation and the like escape."""
     node = work.actor.node

@@ -174,3 +174,52 @@ def test_ctrl_c_comes_out_as_a_plain_keyboard_interrupt(how, doing):
             assert process.communicate(timeout=60) == ("interrupted\n", "")
         finally:
             process.kill()
+
+
+AT_EVERY_CALL = """
+import itertools, signal, sys, trio
+from inspect import CO_COROUTINE
+from tests.actors.building import chain, fan_out, one
+
+app = chain(fan_out(2, concurrency=1), one)
+
+def interrupt_at(calls):
+    def profile(frame, event, arg):
+        # Python runs signal handlers on entering a function and on coming back from C.
+        handles_signals = event == "c_return" or (event == "call" and not frame.f_code.co_flags & CO_COROUTINE)
+        if handles_signals and "_actors" in frame.f_code.co_filename and next(counter) == calls:
+            sent.append(calls)
+            signal.raise_signal(signal.SIGINT)
+
+    counter = itertools.count()
+    sys.setprofile(profile)
+
+async def main(calls):
+    interrupt_at(calls)
+    try:
+        if sys.argv[1] == "run":
+            await app.run()
+        else:
+            async with app.stream() as changes:
+                async for _ in changes:
+                    pass
+    finally:
+        sys.setprofile(None)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sent, caught = [], []
+for calls in itertools.count():
+    try:
+        trio.run(main, calls)
+    except KeyboardInterrupt:
+        caught.append(calls)
+    if calls not in sent:
+        break
+assert caught == sent and len(sent) > 100
+"""
+
+
+@pytest.mark.parametrize("how", ["run", "stream"])
+def test_ctrl_c_at_any_call_of_the_runtime_ends_the_run(how):
+    command = [sys.executable, "-c", AT_EVERY_CALL, how]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True, capture_output=True, timeout=120)
