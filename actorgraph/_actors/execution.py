@@ -127,7 +127,11 @@ class Execution:
         with ungrouped():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._keep, name="actorgraph keeper")
-                await writer.hold_lease(self._lose_store)
+                try:
+                    await writer.hold_lease(self._lose_store)
+                finally:
+                    # The keeper hears of a cancellation only when it sleeps, and it may go from save to save.
+                    self.root.stop()
 
     # For the caller.
 
@@ -178,6 +182,9 @@ class Execution:
                     await self.writer.save()
             except StoreError as error:
                 self._lose_store(error)
+            except BaseException:
+                self.keeper.broken = True
+                raise
         return self.store_error is None
 
     async def rest(self) -> None:
@@ -220,8 +227,7 @@ class Execution:
     async def _close(self) -> None:
         """Every turn has ended: settle the status, store it, and let everyone go."""
         root, writer = self.root, self.writer
-        # A keeper that broke down leaves half a batch, which must not be stored.
-        sound = not self.keeper.batch
+        sound = not self.keeper.broken
         if self.cancelled and sound:
             root.core.note(Cleared())
         self.status = "stopped" if not sound else "cancelled" if self.cancelled else root.core.ledger.resting_status()
@@ -233,11 +239,13 @@ class Execution:
                 writer.set_status(self.status, describe(root.error))
                 await self.save()
         finally:
-            if writer is not None:
-                await writer.release()
-            if self.store_error is not None:
-                self.status = "failed"
-            self._finish(self.store_error or root.error)
+            try:
+                if writer is not None:
+                    await writer.release()
+            finally:
+                if self.store_error is not None:
+                    self.status = "failed"
+                self._finish(self.store_error or root.error)
 
     def _finish(self, error: Error | None) -> None:
         result = self._set_result(self.status if self.status in ("done", "paused") else "cancelled")

@@ -31,14 +31,16 @@ T = TypeVar("T")
 class Keeper:
     """Drives the cores of a run and its subgraphs. `asks` has the rules of the questions asked in this run.
 
-    `batch` is the one in hand. It stays there if the keeper breaks down, as when a reducer calls `sys.exit`.
+    It is `broken` once a batch or a save is left half done, as when a reducer calls `sys.exit`. The ledger is then
+    ahead of the journal, so nothing more may be decided or stored.
     """
 
-    __slots__ = ("_closed", "_run", "_subgraphs", "asks", "batch")
+    __slots__ = ("_batch", "_closed", "_run", "_subgraphs", "asks", "broken")
 
     def __init__(self, run: "Execution") -> None:
         self.asks: dict[str, Ask] = {}
-        self.batch: Sequence[Message] = ()
+        self.broken = False
+        self._batch: Sequence[Message] = ()
         self._run = run
         self._closed = False
         self._subgraphs: dict[Scope, None] = {}
@@ -73,7 +75,7 @@ class Keeper:
         run = self._run
         root, mailbox, feed, writer = run.root, run.mailbox, run.feed, run.writer
         while True:
-            self.batch = batch = mailbox.messages
+            self._batch = batch = mailbox.messages
             mailbox.messages = []
             if writer is not None:
                 await self._handle_with_save(batch, writer)
@@ -106,12 +108,14 @@ class Keeper:
         run = self._run
         try:
             run.root.stop()
-            if (run.root.works or run.mailbox.messages) and not self.batch:
+            if (run.root.works or run.mailbox.messages) and not (self.broken or self._batch):
                 with trio.CancelScope(shield=True):
                     await self.serve()
         finally:
             self._closed = True
-            for message in (*self.batch, *run.mailbox.messages):
+            if self._batch:
+                self.broken = True
+            for message in (*self._batch, *run.mailbox.messages):
                 if isinstance(message, Call):
                     message.reply.refuse(run.ended())
 

@@ -113,6 +113,25 @@ async def test_a_send_while_actors_are_stopping_is_refused(autojump_clock):
     assert (await run.wait()).status == "done"
 
 
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_an_update_from_on_stop_is_refused(cancelled, autojump_clock):
+    refused = []
+
+    class Last(ag.Actor):
+        async def receive(self, state, ctx):
+            if cancelled:
+                run.cancel()
+
+        async def on_stop(self):
+            with pytest.raises(ag.RunEnded) as caught:
+                await run.update({"n": 1})
+            refused.append(caught.value)
+
+    async with chain(Last).start() as run:
+        pass
+    assert (len(refused), run.state.n) == (1, 0)
+
+
 async def test_an_update_goes_through_reducers_and_later_turns_read_it(autojump_clock):
     async def read(state):
         return {"last": state.n}
