@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 import attrs
 import trio
 
+from actorgraph._actors.bulk import in_thread_if_big
 from actorgraph._actors.events import Change
-from actorgraph._actors.writer import BIG_BYTES, Place
+from actorgraph._actors.writer import Place
 from actorgraph._core.entries import Step
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound
@@ -195,5 +196,4 @@ def _rebuild(blueprint: Blueprint | None, past: bool, lines: Sequence[Line]) -> 
 
 
 async def _decode(lines: Sequence[Line], take: Callable[[Sequence[Line]], T]) -> T:
-    """Call `take`, in a thread if there is much to decode."""
-    return await trio.to_thread.run_sync(take, lines) if size_of(lines) > BIG_BYTES else take(lines)
+    return await in_thread_if_big(size_of(lines), partial(take, lines))

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 import trio
 
+from actorgraph._actors.bulk import in_thread_if_big
 from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, Step, Voided
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ValidationError
@@ -27,9 +28,6 @@ from actorgraph.stores import Backend, Lease
 _SNAPSHOT_RATIO = 2
 _SNAPSHOT_AFTER_BYTES = 32 * 2**10
 _MOST_UNSAVED_BYTES = 8 * 2**20
-
-BIG_BYTES = 256 * 2**10
-"""Encoding or decoding more than this happens in a thread, to keep the event loop moving."""
 
 
 @attrs.frozen(kw_only=True)
@@ -204,11 +202,10 @@ class Writer:
         self._commits = self._unsaved_bytes = 0
         await self._append(lines, first)
         if self.entry_bytes > max(_SNAPSHOT_RATIO * self.snapshot_bytes, _SNAPSHOT_AFTER_BYTES):
-            big = self.entry_bytes > BIG_BYTES
-            self.entry_bytes = 0
+            size, self.entry_bytes = self.entry_bytes, 0
             # The entries are safe, and a snapshot only shortens loads, so they do not fail for want of one.
             with suppress(ValidationError, StoreError):
-                snapshot = await trio.to_thread.run_sync(self._snapshot) if big else self._snapshot()
+                snapshot = await in_thread_if_big(size, self._snapshot)
                 self.snapshot_bytes = len(snapshot.text)
                 await self._append((), snapshot)
 

@@ -156,3 +156,39 @@ async def test_the_default_limit_is_64_mib(store):
     thread = chain(a=says("a")).thread("t", store)
     with pytest.raises(ag.ValidationError, match=r"67,108,864.*max_update_bytes"):
         await thread.run({"text": "x" * 2**26})
+
+
+def big_thread(store):
+    """Its one commit is big enough that the snapshot after it, and a load, are each worked on in an OS thread."""
+
+    async def write(state):
+        return {"log": [f"{n:40}" for n in range(20_000)]}
+
+    return chain(write=write).thread("t", store)
+
+
+async def test_big_saves_and_loads_go_on_while_the_users_calls_hold_every_os_thread(store, autojump_clock):
+    limiter = trio.to_thread.current_default_thread_limiter()
+    limiter.total_tokens = 1
+    thread, stuck = big_thread(store), []
+
+    async def give_up():
+        await trio.sleep(3600)
+        stuck.append(True)
+        limiter.release_on_behalf_of("the user")
+
+    limiter.acquire_on_behalf_of_nowait("the user")
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(give_up)
+        await thread.run()
+        assert len((await thread.load()).state.log) == 20_000
+        nursery.cancel_scope.cancel()
+    assert not stuck
+
+
+async def test_big_saves_and_loads_do_not_let_a_mock_clock_jump_to_a_timeout(store, autojump_clock):
+    thread = big_thread(store)
+    with trio.fail_after(1):
+        await thread.run()
+        await thread.load()
+        await thread.history()
