@@ -6,7 +6,7 @@ and the reader must meet the same data in the same order.
 """
 
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, Literal
 
@@ -55,7 +55,7 @@ def _is_utf8(text: str) -> bool:
 
 
 class Encoder:
-    """Writes the values of one journal entry."""
+    """Writes the values of one journal entry. After an error its numbering is off, so write no more with it."""
 
     __slots__ = ("_classes", "_held", "_numbers")
 
@@ -65,8 +65,7 @@ class Encoder:
         self._held: list[Any] = []  # by number; held so that no id is reused
 
     def encode(self, value: Any, path: Sequence[Hashable] = ()) -> Any:
-        """Raises `ValidationError`, with `path` leading the place, and is then as if it had not been called."""
-        count = len(self._held)
+        """Raises `ValidationError`, with `path` leading the place."""
         try:
             # Reading takes two frames a level, and must succeed from a deeper stack than this one.
             return self._value(value, sys.getrecursionlimit() // 3)
@@ -74,7 +73,6 @@ class Encoder:
             where, problem, value = (*path, *reversed(refusal.steps)), refusal.problem, refusal.value
         except RecursionError:
             where, problem = tuple(path), "contains itself, or nests too deeply. Flatten it."
-        self._forget(count)
         place = f"The value at {show_path(where)}" if where else "The value"
         raise ValidationError(f"{place} cannot be stored: it {problem}", path=where, value=value)
 
@@ -86,14 +84,9 @@ class Encoder:
                 return [self.encode(step, path) for step in path]
         return list(path)
 
-    def encode_state(self, state: Any, schema: Schema | None) -> Any:
-        """A whole state, with no name for its class or its channels' classes. With None, one that was read as named."""
-        return self.encode(state if schema is None else _by_position(state, schema))
-
-    def _forget(self, count: int) -> None:
-        for value in self._held[count:]:
-            self._numbers.pop(id(value), None)
-        del self._held[count:]
+    def encode_state(self, state: Any, schema: Schema) -> Any:
+        """A whole state, with no name for its class or its channels' classes."""
+        return self.encode(_by_position(state, schema))
 
     def _value(self, value: Any, room: int) -> Any:
         cls = type(value)
@@ -252,49 +245,37 @@ class Decoder:
 
     With `plain=True` it builds no user class. `plain="named"` builds none either, but gives stand-ins that remember
     their classes, through `patch` too: `migrations.upgrade` builds them, and an `Encoder` writes them as they were.
+
+    Raises `StoreError` or `MigrationError`. Its numbering is then off, so read no more with it.
     """
 
-    __slots__ = ("_classes", "_default", "_mode", "_next", "_sources", "_tables", "_values")
+    __slots__ = ("_classes", "_mode", "_values")
 
     def __init__(self, classes: Classes, plain: Mode = False) -> None:
         self._classes = classes
-        self._default = self._mode = plain
-        self._next = 0
-        # By number: the data, and the first number taken inside it, from which to read it again in another mode.
-        self._sources: list[tuple[Any, int]] = []
-        self._values: dict[int, Any] = {}
-        self._tables = {plain: self._values}
+        self._mode = plain
+        self._values: list[Any] = []  # by number
 
-    def decode(self, data: Any, plain: Mode | None = None) -> Any:
-        """Raises `StoreError` or `MigrationError`, and is then as if it had not been called."""
-        return self._read(data, self._default if plain is None else plain, _as_it_is)
-
-    def decode_state(self, data: Any, schema: Schema | None, plain: Mode | None = None) -> Any:
-        """A whole state of this schema, with no validator run; or with None a mapping, plain unless asked for named."""
-        if schema is None:
-            return self._read(data, plain or self._default or True, _a_mapping)
-        return self._read(data, False, lambda stored: _in_position(stored, schema))
-
-    def _read(self, data: Any, mode: Mode, finish: Callable[[Any], Any]) -> Any:
-        if mode != self._mode:
-            self._mode, self._values = mode, self._tables.setdefault(mode, {})
-        count = self._next
+    def decode(self, data: Any) -> Any:
         try:
-            return finish(self._value(data))
+            return self._value(data)
+        except StoreError:
+            raise
         except Exception as error:
-            self._next = count
-            del self._sources[count:]
-            for table in self._tables.values():
-                table.clear()
-            if isinstance(error, StoreError):
-                raise
-            raise StoreError(
-                f"A stored value cannot be read ({type(error).__name__}: {str(error)[:200]}). It is damaged, or needs "
-                "something that this machine lacks. Restore the store from a backup, or read it where it was written."
-            ) from error
+            raise _unreadable(error) from error
+
+    def decode_state(self, data: Any, schema: Schema | None) -> Any:
+        """A whole state of this schema, with no validator run. A `plain` decoder takes None, and gives a mapping."""
+        stored = self.decode(data)
+        try:
+            return _a_mapping(stored) if schema is None else _in_position(stored, schema)
+        except StoreError:
+            raise
+        except Exception as error:
+            raise _unreadable(error) from error
 
     def _value(self, data: Any) -> Any:
-        cls, start = type(data), self._next
+        cls = type(data)
         value: Any
         if cls is str:
             if len(data) <= _SHORT:
@@ -315,11 +296,7 @@ class Decoder:
             return data
         else:
             raise ValueError(f"{cls.__name__} is not JSON")
-        number = self._next
-        self._next = number + 1
-        self._values[number] = value
-        if number == len(self._sources):
-            self._sources.append((data, start))
+        self._values.append(value)
         return value
 
     def _object(self, data: dict[str, Any]) -> Any:
@@ -333,13 +310,8 @@ class Decoder:
         return list(map(self._value, data))
 
     def _earlier(self, number: int) -> Any:
-        if not 0 <= number < self._next:
+        if not 0 <= number < len(self._values):
             raise ValueError(f"reference to value {number}, which has not been read")
-        if number not in self._values:
-            resume = self._next
-            data, self._next = self._sources[number]
-            self._value(data)
-            self._next = resume
         return self._values[number]
 
     def _build(self, tag: str, arguments: list[Any]) -> Any:
@@ -406,8 +378,11 @@ def _in_order(row: Any, stored: tuple[str, ...]) -> Any:
     return row
 
 
-def _as_it_is(value: Any) -> Any:
-    return value
+def _unreadable(error: Exception) -> StoreError:
+    return StoreError(
+        f"A stored value cannot be read ({type(error).__name__}: {str(error)[:200]}). It is damaged, or needs "
+        "something that this machine lacks. Restore the store from a backup, or read it where it was written."
+    )
 
 
 def _a_mapping(value: Any) -> Any:

@@ -50,13 +50,13 @@ def signature(schema: Schema) -> str:
     return hashlib.sha256(description(schema).encode("utf-8", "surrogatepass")).hexdigest()[:16]
 
 
-def upgrade(stored: Mapping[str, Any], stored_version: int, schema: Schema, classes: Classes | None = None) -> Any:
+def upgrade(stored: Mapping[str, Any], stored_version: int, schema: Schema, classes: Classes) -> Any:
     """The state of `schema` for one that was read with `plain="named"`. Raises `MigrationError`.
 
-    Validators run only on the fields that steps wrote. `classes` defaults to those of `schema` alone.
+    Validators run only on the fields that steps wrote.
     """
     with _as_migration_error():
-        return Restorer(classes or Classes([schema])).state(stored, stored_version, schema, ())
+        return Restorer(classes).state(stored, stored_version, schema, ())
 
 
 def restore(stored: Any, classes: Classes) -> Any:

@@ -21,6 +21,7 @@ import actorgraph as ag
 from actorgraph._journal.classes import Classes, register
 from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._journal.migrations import restore
+from actorgraph._journal.pieces import Lost, lenient
 from actorgraph._state.compare import edits
 from actorgraph._state.freeze import freeze
 from actorgraph._state.lookup import schema_for
@@ -124,28 +125,22 @@ def test_what_is_shared_is_stored_once():
 
 
 @seeded
-@given(st.lists(st.tuples(values_of(few), st.sampled_from([False, True, "named"])), min_size=2, max_size=3))
-def test_references_are_right_across_modes(calls):
-    encoder, decoder = Encoder(CLASSES), Decoder(CLASSES)
+@given(st.lists(values_of(few), min_size=2, max_size=3), st.sampled_from([False, True, "named"]))
+def test_references_are_right_across_calls(parts, mode):
+    encoder, decoder = Encoder(CLASSES), Decoder(CLASSES, mode)
     grown = ()
-    for value, mode in calls:
+    for value in parts:
         grown = (value, grown)
-        back = decoder.decode(wire(encoder.encode(grown, ())), plain=mode)
+        back = decoder.decode(wire(encoder.encode(grown, ())))
         assert anatomy(back) == anatomy(reloaded(grown, plain=mode))
 
 
-def test_a_failed_call_leaves_the_numbering_as_it_was():
-    encoder, decoder = Encoder(CLASSES), Decoder(Classes(()))
+def test_no_reference_is_followed_past_a_value_whose_class_is_gone():
+    encoder, decode = Encoder(CLASSES), lenient(Classes(()), False)
     first, shared = freeze([0]), freeze([1])
-    data = [encoder.encode(first, ())]
-    with pytest.raises(ag.ValidationError):
-        encoder.encode((shared, object()), ())
-    data += [encoder.encode((shared, freeze(Cat(1))), ()), encoder.encode((first, shared), ())]
-    decoder.decode(data[0])
-    with pytest.raises(ag.MigrationError):
-        decoder.decode(data[1])
-    assert decoder.decode(data[1], plain=True) == ([1], {"name": 1})
-    assert decoder.decode(data[2]) == ([0], [1])
+    data = wire([encoder.encode(value) for value in (first, (freeze(Cat(1)), shared), shared, 7)])
+    before, lost, after, number = map(decode, data)
+    assert (before, type(lost), after, number) == ([0], Lost, lost, 7)
 
 
 class Text(str):
@@ -432,9 +427,9 @@ def test_states_and_channels_are_stored_by_position():
     decoder = Decoder(Classes([new]))
     assert anatomy(decoder.decode_state(whole, new)) == anatomy(expected)
     assert anatomy(decoder.decode(parts)) == anatomy((expected, expected.sub, expected.extra))
-    assert Decoder(Classes(())).decode_state(whole, None) == given
+    assert Decoder(Classes(()), True).decode_state(whole, None) == given
     named = Decoder(Classes(()), "named").decode_state(whole, None)
-    assert Encoder(Classes(())).encode_state(named, None) == whole
+    assert Encoder(Classes(())).encode(named) == whole
 
 
 def test_a_schemaless_state_stays_persistent():

@@ -37,7 +37,7 @@ def state(*steps, version=None, **fields):
 def load(old, given, new):
     old, new = schema_for(old), schema_for(new)
     data = wire(Encoder(Classes([old])).encode_state(old.initial(given), old))
-    return upgrade(Decoder(Classes(()), "named").decode_state(data, None), old.version, new)
+    return upgrade(Decoder(Classes(()), "named").decode_state(data, None), old.version, new, Classes([new]))
 
 
 def test_steps_run_in_order_version_by_version():
