@@ -21,10 +21,10 @@ Converter = Callable[[Any], Any]
 class Unstorable(Exception):
     """Why a value cannot be stored. On the way out, `steps` gathers its path, innermost first."""
 
-    def __init__(self, problem: str) -> None:
+    def __init__(self, problem: str, value: Any = None) -> None:
         self.problem = problem
         self.steps: list[Any] = []
-        self.value: Any = None
+        self.value = value
 
 
 @attrs.frozen

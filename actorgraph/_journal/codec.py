@@ -113,10 +113,18 @@ class Encoder:
             data = self._items([], value, None, room - 1)
         elif cls is str and is_json:
             data = value
+        elif (tag := scalars.tag_of(cls)) is not None:
+            data = {"$": self._scalar(tag, value, room - 1)}
         else:
             data = {"$": self._items(*self._split(value), room - 1)}
         self._numbers[identity] = len(self._held)
         self._held.append(value)
+        return data
+
+    def _scalar(self, tag: str, value: Any, room: int) -> list[Any]:
+        data = [tag]
+        for argument in scalars.SCALARS[tag].split(value):
+            data.append(self._value(argument, room))
         return data
 
     def _object(self, value: dict[Any, Any], room: int) -> Any:
@@ -163,10 +171,7 @@ class Encoder:
         return [tag], arguments, repeat(_NO_STEP)
 
     def _arguments(self, value: Any) -> tuple[Any, ...]:
-        cls: type = type(value)
-        if (tag := scalars.tag_of(cls)) is not None:
-            return tag, *scalars.SCALARS[tag].split(value)
-        if cls is Sentinel:
+        if type(value) is Sentinel:
             return (value.value,)
         if not isinstance(value, Fields | Member | Named | Custom):
             value = self._stand_in(value)

@@ -58,10 +58,12 @@ def load_effect(decode: Decode, data: Iterable[Sequence[Any]]) -> list[Edit]:
 
 
 def dump_updates(encoder: Encoder, parts: Iterable[tuple[Any, Any]]) -> list[Any]:
-    return [
-        [encoder.encode(update, ()), *([encoder.encode_path(path), n] for path, n in (offsets or {}).items())]
-        for update, offsets in parts
-    ]
+    rows = []
+    for update, offsets in parts:
+        rows.append(row := [encoder.encode(update)])
+        if offsets:
+            row += [[encoder.encode_path(path), n] for path, n in offsets.items()]
+    return rows
 
 
 def load_updates(decode: Decode, data: Iterable[Sequence[Any]]) -> list[tuple[Any, Any]]:

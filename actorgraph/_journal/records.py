@@ -90,11 +90,13 @@ def pack(summary: Summary, position: int, snapshot: SnapshotLine | None, entries
         mark = Mark(snapshot.seq, position - summary.snapshot if summary.snapshot >= 0 else None, snapshot.resets)
         entries = [dump_line(attrs.asdict(mark)), snapshot.text, *entries]
     body = b"\n".join(entries)
-    starts = range(0, len(body) or 1, RECORD_BYTES)
-    records = []
-    for index, start in enumerate(starts):
-        flags = (_FIRST if start == 0 else 0) | (_LAST if start == starts[-1] else 0) | (_SNAPSHOT if snapshot else 0)
-        records.append(_seal(flags, summary.salt, position + index, body[start : start + RECORD_BYTES]))
+    flags = _FIRST if snapshot is None else _FIRST | _SNAPSHOT
+    records: list[bytes] = []
+    start = 0
+    while len(body) - start > RECORD_BYTES:
+        records.append(_seal(flags, summary.salt, position + len(records), body[start : start + RECORD_BYTES]))
+        flags, start = flags & ~_FIRST, start + RECORD_BYTES
+    records.append(_seal(flags | _LAST, summary.salt, position + len(records), body[start:]))
     return records
 
 

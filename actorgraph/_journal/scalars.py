@@ -1,6 +1,7 @@
 """The stored forms of the standard library's value types. A module is imported only when one of its values is met."""
 
 import base64
+import binascii
 import datetime
 import functools
 import importlib
@@ -30,7 +31,7 @@ def _as_text(value: Any) -> tuple[str]:
 
 
 def _to_base64(value: bytes) -> tuple[str]:
-    return (base64.b64encode(value).decode(),)
+    return (binascii.b2a_base64(value, newline=False).decode(),)
 
 
 def _from_base64(cls: Any, text: str) -> Any:
@@ -41,7 +42,8 @@ def _split_time(value: Any) -> tuple[Any, ...]:
     if value.tzinfo is not None and tag_of(value.tzinfo.__class__) is None:
         raise Unstorable(
             f"has a time zone of the class {type(value.tzinfo).__name__}, which the store has no form for. "
-            "Convert it to a zoneinfo.ZoneInfo or a datetime.timezone."
+            "Convert it to a zoneinfo.ZoneInfo or a datetime.timezone.",
+            value,
         )
     return value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold
 
@@ -63,7 +65,7 @@ def _join_offset(cls: Any, microseconds: int, name: str | None) -> Any:
 
 def _split_zone(zone: Any) -> tuple[str]:
     if zone.key is None:
-        raise Unstorable("has a time zone that was read from a file. Use ZoneInfo('Area/City').")
+        raise Unstorable("has a time zone that was read from a file. Use ZoneInfo('Area/City').", zone)
     return (zone.key,)
 
 
