@@ -9,23 +9,16 @@ import trio
 
 from actorgraph._actors.bulk import in_thread_if_big
 from actorgraph._actors.events import Change
-from actorgraph._actors.writer import Place
+from actorgraph._actors.place import Place
 from actorgraph._core.entries import Step
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.cut import Cut
-from actorgraph._journal.records import (
-    Assembler,
-    Line,
-    SnapshotLine,
-    Summary,
-    damaged,
-    peek_mark,
-    size_of,
-    unpack_summary,
-)
+from actorgraph._journal.damage import damaged
+from actorgraph._journal.records import Assembler, Line, SnapshotLine, peek_mark, size_of
 from actorgraph._journal.replay import Replay
+from actorgraph._journal.summary import Summary, unpack_summary
 from actorgraph.stores import Head
 
 T = TypeVar("T")

@@ -1,27 +1,24 @@
-"""The holder of a thread's lease, which takes a run's entries to the store."""
+"""Turns a run's entries into lines, and decides when they and a snapshot are saved."""
 
 import math
-import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import attrs
 import trio
 
 from actorgraph._actors.bulk import in_thread_if_big
+from actorgraph._actors.pen import Pen
 from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, Step, Voided
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ValidationError
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.classes import Classes
-from actorgraph._journal.codec import Encoder
 from actorgraph._journal.lines import dump_entry
-from actorgraph._journal.records import Line, SnapshotLine, Summary, ThreadStatus, dump_line, pack, pack_summary
+from actorgraph._journal.records import SnapshotLine, dump_line
 from actorgraph._journal.snapshot import dump_snapshot
+from actorgraph._journal.summary import Summary, ThreadStatus
 from actorgraph._plan.plan import START
-from actorgraph.stores import Backend, Lease
 
 # A snapshot follows once the entries since the last one are twice its size. So snapshots take space in proportion
 # to the entries, and a load reads at most three times the state.
@@ -46,95 +43,6 @@ class Every:
         seconds_fit = self.seconds is None or (type(self.seconds) in (int, float) and self.seconds > 0)
         if not (commits_fit and seconds_fit) or (self.commits, self.seconds) == (None, None):
             raise BadValue(f"{self!r} needs commits (a whole number, at least 1), seconds (above 0), or both.")
-
-
-@attrs.frozen
-class Place:
-    """A thread in a store, with the store's settings."""
-
-    backend: Backend
-    thread: str
-    lease_seconds: float
-    max_update_bytes: int
-
-
-class Pen:
-    """A lease, and the end of the thread that it may append to. `summary` is None until the thread exists."""
-
-    def __init__(self, place: Place, lease: Lease, end: int, summary: Summary | None) -> None:
-        self.place = place
-        self.lease = lease
-        self.end = end
-        self.summary = summary
-        self._released = trio.Event()
-
-    async def append(self, entries: Sequence[bytes], summary: Summary, snapshot: SnapshotLine | None = None) -> None:
-        """Write one group, and with its last record the summary, if that has changed."""
-        self.summary = await self._write(entries, summary, snapshot, final=True)
-
-    async def copy(self, lines: Iterable[Line], summary: Summary) -> None:
-        """Make a thread of another's lines. It exists only once all are written."""
-        spans: list[tuple[SnapshotLine, list[bytes]]] = []
-        for line in lines:
-            if isinstance(line, SnapshotLine):
-                spans.append((line, []))
-            else:
-                spans[-1][1].append(line)
-        for snapshot, entries in spans[:-1]:
-            summary = await self._write(entries, summary, snapshot, final=False)
-        await self.append(spans[-1][1], summary, spans[-1][0])
-
-    async def _write(
-        self, entries: Sequence[bytes], summary: Summary, snapshot: SnapshotLine | None, *, final: bool
-    ) -> Summary:
-        place = self.place
-        *parts, last = pack(summary, self.end, snapshot, entries)
-        if snapshot is not None:
-            summary = attrs.evolve(summary, snapshot=self.end, base=summary.base if summary.base >= 0 else self.end)
-        for record in parts:
-            await place.backend.append(place.thread, self.lease, self.end, record, None)
-            self.end += 1
-        changed = pack_summary(summary) if final and summary is not self.summary else None
-        await place.backend.append(place.thread, self.lease, self.end, last, changed)
-        self.end += 1
-        return summary
-
-    async def hold_lease(self, on_lost: Callable[[StoreError], None]) -> None:
-        """Renew the lease until it is released."""
-        place = self.place
-        while True:
-            with trio.move_on_after(place.lease_seconds / 3):
-                await self._released.wait()
-                return
-            try:
-                await place.backend.renew(place.thread, self.lease, place.lease_seconds)
-            except StoreError as error:
-                if not self._released.is_set():
-                    on_lost(error)
-                return
-
-    async def release(self) -> None:
-        """Never fails: a lease that cannot be released lapses."""
-        self._released.set()
-        with trio.CancelScope(shield=True), suppress(StoreError):
-            await self.place.backend.release(self.place.thread, self.lease)
-
-
-def new_summary(graph: str, status: ThreadStatus, metadata: Mapping[str, Any]) -> Summary:
-    """The summary of a thread that has no snapshot yet."""
-    return Summary(
-        graph=graph,
-        salt=os.urandom(16).hex(),
-        status=status,
-        metadata=dump_metadata(metadata),
-        updated=time.time(),
-        base=-1,
-        snapshot=-1,
-    )
-
-
-def dump_metadata(metadata: Mapping[str, Any]) -> Any:
-    return Encoder(Classes(())).encode(metadata, ("metadata",))
 
 
 class Writer:

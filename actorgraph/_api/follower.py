@@ -6,8 +6,8 @@ from typing import Any, Generic, Self
 import trio
 
 from actorgraph._actors.events import Change, S
+from actorgraph._actors.place import Place
 from actorgraph._actors.reader import Changes, View, read_unleased
-from actorgraph._actors.writer import Place
 from actorgraph._errors import Lagged, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 

@@ -11,7 +11,6 @@ import trio
 from actorgraph._actors import logs
 from actorgraph._actors.events import describe
 from actorgraph._actors.execution import Execution, Settings
-from actorgraph._actors.writer import dump_metadata
 from actorgraph._api import admission
 from actorgraph._api.app import App
 from actorgraph._api.hosted import HostedRun
@@ -22,6 +21,7 @@ from actorgraph._api.stored import ThreadInfo
 from actorgraph._api.thread import Thread
 from actorgraph._errors import NodeError, RunEnded, ThreadBusy, ThreadNotFound, ThreadUnfinished
 from actorgraph._journal.codec import Encoder
+from actorgraph._journal.summary import dump_metadata
 from actorgraph._state.diff import diff
 
 _NOT_THE_RUNS = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)

@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager
 import trio
 
 from actorgraph._actors.groups import ungrouped
-from actorgraph._actors.writer import Pen, Place
-from actorgraph._journal.records import unpack_summary
+from actorgraph._actors.pen import Pen
+from actorgraph._actors.place import Place
+from actorgraph._journal.summary import unpack_summary
 
 
 async def take_pen(place: Place) -> Pen:

@@ -7,8 +7,9 @@ from typing import Any, Generic, Self
 import attrs
 
 from actorgraph._actors.events import Change, S
+from actorgraph._actors.pen import Pen
+from actorgraph._actors.place import Place
 from actorgraph._actors.reader import View, look, read_unleased
-from actorgraph._actors.writer import Pen, Place, new_summary
 from actorgraph._api.follower import Follower
 from actorgraph._api.leases import writing
 from actorgraph._api.options import is_count
@@ -18,7 +19,8 @@ from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder
 from actorgraph._journal.fit import require_fit
-from actorgraph._journal.records import Line, Summary, ThreadStatus
+from actorgraph._journal.records import Line
+from actorgraph._journal.summary import Summary, ThreadStatus, new_summary
 from actorgraph.stores import Head
 
 

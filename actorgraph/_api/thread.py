@@ -8,10 +8,12 @@ import attrs
 
 from actorgraph._actors.events import Change, S
 from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.pen import Pen
+from actorgraph._actors.place import Place
 from actorgraph._actors.program import Program
 from actorgraph._actors.reader import look
 from actorgraph._actors.report import Result
-from actorgraph._actors.writer import Every, Pen, Place, Writer, dump_metadata, new_summary
+from actorgraph._actors.writer import Every, Writer
 from actorgraph._api.handles import Run, Stream
 from actorgraph._api.leases import renewing, take_pen, writing
 from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, first_ledger
@@ -23,7 +25,7 @@ from actorgraph._errors import BadType, BadValue, Lagged, ThreadUnfinished, Vali
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.fit import require_fit, require_known
 from actorgraph._journal.pieces import Lost
-from actorgraph._journal.records import Summary
+from actorgraph._journal.summary import Summary, dump_metadata, new_summary
 from actorgraph._plan.plan import START
 
 

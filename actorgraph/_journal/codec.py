@@ -89,7 +89,7 @@ class Encoder:
         return self.encode(_by_position(state, schema))
 
     def _value(self, value: Any, room: int) -> Any:
-        cls = type(value)
+        cls: type = type(value)
         if cls is str:
             is_json = value.isascii() or _is_utf8(value)
             if is_json and len(value) <= _SHORT:

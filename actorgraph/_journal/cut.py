@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from actorgraph._journal.records import Line, SnapshotLine, load_line, reading
+from actorgraph._journal.damage import reading
+from actorgraph._journal.records import Line, SnapshotLine, load_line
 
 
 class Cut:

@@ -63,7 +63,8 @@ def carry_work_over(ledger: Ledger, version: int, schema: Schema, classes: Class
         if (moved := _moved(path, version, schema, ends=("drop", "transform"))) is not None:
             ledger.gathered.orders[moved] = found
     try:
-        for name in touched(schema, version).intersection(name for update, _ in ledger.handed for name in update):
+        if names := touched(schema, version).intersection(name for update, _ in ledger.handed for name in update):
+            name = min(names)
             raise MigrationError(f"An unfinished subgraph holds updates to {name!r}, which is migrated. {_REMEDY}")
         ledger.handed = [(restore(update, classes), offsets) for update, offsets in ledger.handed]
     except MigrationError as error:

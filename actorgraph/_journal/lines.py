@@ -20,13 +20,11 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Encoder
-from actorgraph._journal.pieces import dump_asked, dump_effect, dump_updates
+from actorgraph._journal.pieces import dump_asked, dump_effect, dump_updates, with_values
 from actorgraph._state.compare import edits
-from actorgraph._state.containers import put
 from actorgraph._state.freeze import ATOMS
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
-from actorgraph._state.records import is_record, with_fields
 from actorgraph._state.schema import Schema
 from actorgraph._state.vector import PVector
 
@@ -113,10 +111,6 @@ def _inherits(value: Any, outer: Any) -> bool:
     return type(value) is type(outer) and (
         hasattr(value, "__ag_state__") or (type(value) in _COLLECTIONS and 2 * len(value) > len(outer))
     )
-
-
-def with_values(state: Any, pairs: Iterable[tuple[str, Any]]) -> Any:
-    return with_fields(state, dict(pairs)) if is_record(state) else put(state, pairs)
 
 
 def _simple(entry: Fired | Voided | Cleared | Asked | Answered | Recorded, encoder: Encoder) -> dict[str, Any]:

@@ -10,8 +10,10 @@ from actorgraph._core.entries import Asked, Question
 from actorgraph._errors import MigrationError
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder, Encoder
-from actorgraph._journal.records import structure
+from actorgraph._journal.damage import structure
 from actorgraph._state.compare import Edit
+from actorgraph._state.containers import put
+from actorgraph._state.records import is_record, with_fields
 
 Decode = Callable[[Any], Any]
 
@@ -39,6 +41,10 @@ def lenient(classes: Classes, plain: bool) -> Decode:
             return lost
 
     return decode
+
+
+def with_values(state: Any, pairs: Iterable[tuple[str, Any]]) -> Any:
+    return with_fields(state, dict(pairs)) if is_record(state) else put(state, pairs)
 
 
 def load_path(decode: Decode, data: Iterable[Any]) -> Path:

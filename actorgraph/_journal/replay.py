@@ -13,11 +13,11 @@ from actorgraph._errors import MigrationError
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder, Encoder
+from actorgraph._journal.damage import reading
 from actorgraph._journal.fit import carry_work_over
-from actorgraph._journal.lines import with_values
 from actorgraph._journal.migrations import restore, upgrade
-from actorgraph._journal.pieces import Decode, lenient, load_asked, load_effect, load_path, load_updates
-from actorgraph._journal.records import load_line, reading
+from actorgraph._journal.pieces import Decode, lenient, load_asked, load_effect, load_path, load_updates, with_values
+from actorgraph._journal.records import load_line
 from actorgraph._journal.snapshot import Load, load_memos
 from actorgraph._state.compare import Edit
 from actorgraph._state.patch import patch

@@ -105,10 +105,6 @@ class _Postgres(_remote.RemoteDriver):
     _connection: _Connection | None = None
     _cursor: psycopg.Cursor[tuple[Any, ...]]
 
-    def __init__(self, server: _remote.Server, options: dict[str, Any]) -> None:
-        super().__init__(server)
-        self._options = options
-
     def _connect(self) -> None:
         if self._connection is None:
             self._connection = _Connection.connect(autocommit=True, **self._options)

@@ -145,10 +145,6 @@ def _milliseconds(seconds: float) -> int:
 class _Redis(_remote.RemoteDriver):
     _connection: Any = None
 
-    def __init__(self, server: _remote.Server, options: dict[str, Any]) -> None:
-        super().__init__(server)
-        self._options = options
-
     def _connect(self) -> None:
         if self._connection is None:
             options: dict[str, Any] = {

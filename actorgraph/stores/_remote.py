@@ -4,6 +4,7 @@ import math
 import re
 import time
 from abc import abstractmethod
+from typing import Any
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 import attrs
@@ -54,8 +55,8 @@ def _is_address(text: str) -> bool:
 class RemoteDriver(Driver):
     """Every operation is one atomic request that is safe to repeat, so a lost reply is met by sending it again."""
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, server: Server, options: dict[str, Any]) -> None:
+        self._server, self._options = server, options
         self._repeating = False  # Whether an earlier try of this work may have taken effect.
 
     @abstractmethod
