@@ -1,4 +1,4 @@
-"""Encoding or decoding so much of a journal that it would hold up the event loop."""
+"""Encoding or decoding so much that it would hold up the event loop."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -16,11 +16,9 @@ from actorgraph._api.options import is_count
 from actorgraph._core.entries import Question
 from actorgraph._errors import BadType, BadValue, StoreError
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.classes import Classes
-from actorgraph._journal.codec import Decoder
 from actorgraph._journal.fit import require_fit
 from actorgraph._journal.records import Line
-from actorgraph._journal.summary import Summary, ThreadStatus, new_summary
+from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of, new_summary
 from actorgraph.stores import Head
 
 
@@ -56,11 +54,6 @@ def info_of(head: Head, summary: Summary) -> ThreadInfo:
         error=summary.error,
         updated=summary.updated,
     )
-
-
-def metadata_of(summary: Summary, *, plain: bool = True) -> Mapping[str, Any]:
-    metadata: Mapping[str, Any] = Decoder(Classes(()), plain).decode(summary.metadata)
-    return metadata
 
 
 def check_thread_id(id: object) -> str:

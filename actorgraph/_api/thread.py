@@ -17,7 +17,7 @@ from actorgraph._actors.writer import Every, Writer
 from actorgraph._api.handles import Run, Stream
 from actorgraph._api.leases import renewing, take_pen, writing
 from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, first_ledger
-from actorgraph._api.stored import StoredThread, metadata_of
+from actorgraph._api.stored import StoredThread
 from actorgraph._core.core import Core
 from actorgraph._core.entries import Cleared
 from actorgraph._core.ledger import Ledger
@@ -25,7 +25,7 @@ from actorgraph._errors import BadType, BadValue, Lagged, ThreadUnfinished, Vali
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.fit import require_fit, require_known
 from actorgraph._journal.pieces import Lost
-from actorgraph._journal.summary import Summary, dump_metadata, new_summary
+from actorgraph._journal.summary import Summary, dump_metadata, metadata_of, new_summary
 from actorgraph._plan.plan import START
 
 

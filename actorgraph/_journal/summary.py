@@ -8,7 +8,7 @@ from typing import Any, Literal
 import attrs
 
 from actorgraph._journal.classes import Classes
-from actorgraph._journal.codec import Encoder
+from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._journal.damage import reading, structure
 from actorgraph._journal.records import dump_line, load_line, seal, unseal
 
@@ -49,6 +49,11 @@ def new_summary(graph: str, status: ThreadStatus, metadata: Mapping[str, Any]) -
 
 def dump_metadata(metadata: Mapping[str, Any]) -> Any:
     return Encoder(Classes(())).encode(metadata, ("metadata",))
+
+
+def metadata_of(summary: Summary, *, plain: bool = True) -> Mapping[str, Any]:
+    metadata: Mapping[str, Any] = Decoder(Classes(()), plain).decode(summary.metadata)
+    return metadata
 
 
 def pack_summary(summary: Summary) -> bytes:

@@ -10,6 +10,7 @@ import trio
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
+from actorgraph._actors.bulk import in_thread_if_big
 from actorgraph.server._replies import Refusal
 
 Parameters = Mapping[str, Mapping[str, Any]]
@@ -18,7 +19,6 @@ Parameters = Mapping[str, Mapping[str, Any]]
 _KINDS = {"object": dict, "string": str, "boolean": bool, "integer": int}
 _BODY_SECONDS = 120
 _LINGER_SECONDS = 5
-_BIG_BYTES = 2**18
 
 
 def segments_of(scope: Scope) -> list[str]:
@@ -98,7 +98,7 @@ async def read_body(request: Request, limit: int) -> dict[str, Any]:
     if media != "application/json":
         message = f"The body is sent as {media[:100]!r}. Send it with 'Content-Type: application/json'."
         raise Refusal(415, "unsupported_media_type", message)
-    body = await trio.to_thread.run_sync(_parse, data) if len(data) > _BIG_BYTES else _parse(data)
+    body = await in_thread_if_big(len(data), lambda: _parse(data))
     if not isinstance(body, dict):
         raise bad_request(f"The body must be a JSON object, not {_brief(body)}.")
     return body

@@ -148,8 +148,10 @@ class ThreadedBackend:
             self._setup.cleanup()
 
         with trio.CancelScope(shield=True):
-            await outside(finish)
-            await self._writers.close()
+            try:
+                await outside(finish)
+            finally:
+                await self._writers.close()
 
 
 @asynccontextmanager

@@ -138,3 +138,10 @@ async def test_more_stopped_threads_than_max_runs_do_not_keep_it_from_starting(a
             assert trio.current_time() - began < 1000
             await trio.sleep(3100)
             assert [info.status for info in await store.threads()] == ["done"] * 3
+
+
+async def test_a_big_body_is_read_while_def_nodes_hold_every_os_thread():
+    limiter = trio.to_thread.current_default_thread_limiter()
+    limiter.total_tokens = 1
+    async with serving() as client, limiter:
+        assert (await run(client, extra={"text": "x" * 300_000}))["status"] == "done"
