@@ -112,7 +112,7 @@ class Execution:
                     try:
                         self.root.open(nursery)
                         await trio.lowlevel.checkpoint_if_cancelled()
-                        await self.keeper.serve()
+                        await (self.keeper.serve() if self.writer is None else _shielded(self.keeper.serve))
                     finally:
                         await self.keeper.wind_down()
         finally:
@@ -130,7 +130,7 @@ class Execution:
                 try:
                     await writer.hold_lease(self._lose_store)
                 finally:
-                    # The keeper hears of a cancellation only when it sleeps, and it may go from save to save.
+                    # This is how the shielded keeper hears of a cancellation.
                     self.root.stop()
 
     # For the caller.
@@ -174,12 +174,11 @@ class Execution:
     # In the keeper's task.
 
     async def save(self) -> bool:
-        """Write what has been logged. If the store refuses, the run fails. The shield leaves no write in doubt."""
+        """Write what has been logged. If the store refuses, the run fails. Only call it under a shield."""
         assert self.writer is not None
         if self.store_error is None:
             try:
-                with trio.CancelScope(shield=True):
-                    await self.writer.save()
+                await self.writer.save()
             except StoreError as error:
                 self._lose_store(error)
             except BaseException:
@@ -237,7 +236,7 @@ class Execution:
                 self.status = "failed"
             if writer is not None and sound:
                 writer.set_status(self.status, describe(root.error))
-                await self.save()
+                await _shielded(self.save)
         finally:
             try:
                 if writer is not None:
@@ -288,3 +287,9 @@ class Execution:
             (log.error if failure else log.info)(
                 "run finished", status=self.status, turns=self.reporter.count, **failure
             )
+
+
+async def _shielded(fn: Callable[[], Awaitable[object]]) -> None:
+    """For whatever saves, so that no write is left in doubt."""
+    with trio.CancelScope(shield=True):
+        await fn()
