@@ -31,7 +31,7 @@ async def test_updates_that_keep_the_store_busy_do_not_put_off_a_cancellation(st
     async with trio.open_nursery() as nursery:
         with trio.move_on_after(5.2):
             async with app.thread("t", store).start(keep_alive=True) as run:
-                nursery.start_soon(update, 0)
+                nursery.start_soon(update, 0.5)  # Not 0, or it might share the first save.
                 nursery.start_soon(update, 1.5)
                 await trio.sleep_forever()
     assert run.state.n == 5
