@@ -22,7 +22,7 @@ from actorgraph._state.freeze import freeze
 
 REPLAY = 1024
 
-_LIMITS = ("max_steps", "max_pending", "report_size")
+LIMITS = ("max_steps", "max_pending", "report_size")
 _DEFAULTS = Settings()
 
 
@@ -80,7 +80,7 @@ class Runner(ABC, Generic[S]):
         self, options: Mapping[str, Any], keep_alive: bool = False, replay: int = 0, *, open: bool = False
     ) -> Settings:
         require_trio()
-        if type(replay) is not int or replay < 0:
+        if not is_count(replay, 0):
             raise BadValue(f"replay must be a whole number, 0 or more, not {replay!r}.")
         if not (options or keep_alive or replay or open):
             return _DEFAULTS
@@ -88,7 +88,7 @@ class Runner(ABC, Generic[S]):
         for name, value in options.items():
             if name not in self._option_names:
                 raise BadType(f"A run has no option {name!r}.{suggest(name, self._option_names)}")
-            if name in _LIMITS and not is_count(value):
+            if name in LIMITS and not is_count(value):
                 raise BadValue(f"{name} must be a whole number of at least 1, not {value!r}.")
             if name in RunOptions.__optional_keys__:
                 given[name] = frozen_metadata(value) if name == "metadata" else value

@@ -8,6 +8,7 @@ import actorgraph as ag
 from actorgraph._actors.groups import first_error, ungrouped
 from actorgraph._actors.logs import is_configured, logger
 from actorgraph._api import admission
+from actorgraph._api.runner import LIMITS
 from actorgraph._api.thread import checked_answers, checked_policy
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder, Encoder
@@ -15,7 +16,7 @@ from actorgraph._state.detach import detach
 from actorgraph._state.jsonable import to_json
 from actorgraph.stores import Backend
 
-__all__ = ["admission", "checked_answers", "first_error", "to_json", "ungrouped"]
+__all__ = ["LIMITS", "admission", "checked_answers", "first_error", "to_json", "ungrouped"]
 
 
 def encode(app: ag.App[Any], value: Any, name: str) -> Any:

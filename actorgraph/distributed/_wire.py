@@ -8,9 +8,8 @@ import attrs
 
 import actorgraph as ag
 from actorgraph._errors import BadType
-from actorgraph.distributed._runtime import check_options, decode, encode, to_json
+from actorgraph.distributed._runtime import LIMITS, check_options, decode, encode, to_json
 
-LIMITS = ("max_steps", "max_pending", "report_size")
 _BUILT_IN = {"TypeError": TypeError, "ValueError": ValueError}
 _DETAILS = ("node", "within", "path", "value", "field", "nodes", "problems", "retry_after")
 
