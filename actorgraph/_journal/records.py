@@ -15,7 +15,9 @@ import attrs
 from actorgraph._errors import StoreError
 from actorgraph._journal.damage import damaged, reading, structure
 
-FORMAT = 1
+FORMAT = 2
+"""The version that is written. Each version only adds keys and entries to the one before, so one reader serves all."""
+
 RECORD_BYTES = 4 * 2**20
 
 _HEADER = struct.Struct(">BBI")
@@ -122,9 +124,9 @@ def unseal(record: bytes, salt: str, position: int) -> tuple[int, bytes]:
     body = record[_HEADER.size :]
     if checksum != _checksum(version, flags, salt, position, body):
         raise damaged(f"{what} fails its checksum")
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         raise StoreError(
-            f"This thread has format version {version}, and this release reads {FORMAT}. Upgrade actorgraph."
+            f"This thread has format version {version}, and this release reads up to {FORMAT}. Upgrade actorgraph."
         )
     return flags, body
 

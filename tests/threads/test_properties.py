@@ -183,7 +183,7 @@ async def test_damaged_records_give_only_store_error(store, backend):
 async def test_a_newer_format_is_refused_by_name(store, monkeypatch):
     thread = chain(a=says("a")).thread("t", store)
     with monkeypatch.context() as patch:
-        patch.setattr(records, "FORMAT", 2)
+        patch.setattr(records, "FORMAT", 3)
         await thread.run()
-    with pytest.raises(ag.StoreError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(ag.StoreError, match=r"format version 3.*Upgrade"):
         await thread.load()
