@@ -1,11 +1,15 @@
 """The error types. Every one derives from `Error`."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
+
+E = TypeVar("E", bound="Error")
 
 
 class Error(Exception):
     """The base of every error that actorgraph raises."""
+
+    _redacted: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default calls the class with `args` alone, which loses keyword-only details.
@@ -130,10 +134,53 @@ class ThreadBusy(Error):
         self.retry_after = retry_after
 
 
+def redacting(error: E, message: str) -> E:
+    """Give an error whose message shows a value a second `message` that does not, for `redacted` to use."""
+    error._redacted = message
+    return error
+
+
+def redacted(error: BaseException) -> str:
+    """An error's message without the values that actorgraph or pydantic refused, since one may be a secret.
+
+    Where the message quotes the error that caused it, the quotation is redacted too.
+    """
+    text = str(error)
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        if isinstance(link, Error) and link._redacted is not None:
+            text = text.replace(repr(link), f"{type(link).__name__}({link._redacted!r})")
+            text = text.replace(link.args[0], link._redacted)
+        elif (problems := pydantic_problems(link)) is not None:
+            text = text.replace(str(link), problems)
+        link = link.__cause__ or link.__context__
+    return text
+
+
+def pydantic_problems(error: Any) -> str | None:
+    """The place and kind of each problem in pydantic's error, whose own messages quote the input. None for others."""
+    if not type(error).__module__.startswith("pydantic_core") or not hasattr(error, "errors"):
+        return None
+    problems = [
+        f"{show_path(problem['loc']) or 'the value'}: {problem['type']}, got {type(problem['input']).__name__}"
+        for problem in error.errors(include_url=False)[:10]
+    ]
+    return f"{error.title} refused {'; '.join(problems)}"
+
+
 def show_path(path: Sequence[Hashable]) -> str:
     """Spell a path for a message: `('a', 'b', 0, 'x y')` is `a.b[0]['x y']`."""
-    steps = (f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step!r}]" for step in path)
+    steps = (f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{_step(step)}]" for step in path)
     return "".join(steps).removeprefix(".")
+
+
+def _step(step: Hashable) -> str:
+    try:
+        return repr(step)
+    except ValueError:  # an integer with too many digits to print
+        return f"<{type(step).__name__}>"
 
 
 def suggest(name: object, known: Iterable[object]) -> str:

@@ -7,6 +7,7 @@ import attrs
 from typing_extensions import TypeVar
 
 from actorgraph._core.entries import Question, Write
+from actorgraph._errors import redacted
 from actorgraph._state.compare import Edit
 from actorgraph._state.diff import Diff, diff
 from actorgraph._state.jsonable import to_json
@@ -169,9 +170,9 @@ class Gap(Event):
 
 
 def describe(error: BaseException | None) -> str | None:
-    """An error as one piece of text, with no traceback."""
+    """An error as one piece of text, fit to be stored and sent: it has no traceback, and no value that was refused."""
     if isinstance(error, BaseExceptionGroup):
         # A node's own nursery wraps even one error, and the group's message says nothing of it.
         more = len(error.exceptions) - 1
         return f"{describe(error.exceptions[0])}{f' (and {more} more)' if more else ''}"
-    return None if error is None else f"{type(error).__name__}: {error}".removesuffix(": ")
+    return None if error is None else f"{type(error).__name__}: {redacted(error)}".removesuffix(": ")

@@ -2,12 +2,14 @@
 
 import functools
 import inspect
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from actorgraph._actors.actor import Actor
+from actorgraph._actors.context import Context
 from actorgraph._actors.program import Function
+from actorgraph._api.annotations import named_types
+from actorgraph._core.commands import Command
 from actorgraph._state.fields import takes
 
 
@@ -36,11 +38,13 @@ def makes_actors(fn: Any) -> bool:
         return issubclass(target, Actor)
     if not callable(fn) or is_async(fn) or not takes(fn, 0):
         return False
-    returns = str(getattr(target, "__annotations__", {}).get("return", ""))
-    if re.search(r"^None$|\b(dict|Mapping|Update|Command)\b", returns) and "Actor" not in returns:
+    returns = named_types(getattr(target, "__annotations__", {}).get("return", Any), target)
+    if any("Actor" in named if isinstance(named, str) else issubclass(named, Actor) for named in returns):
+        return True
+    if returns == [type(None)] or any(map(_is_update, returns)):
         return False
     if takes(fn, 1):
-        return "Actor" in returns or _mentions_actor(target)
+        return _mentions_actor(target)
     code = getattr(target, "__code__", None)
     return code is None or bool(code.co_names or code.co_freevars or code.co_argcount)
 
@@ -75,7 +79,21 @@ def _asks(fn: Any, names: tuple[str, ...]) -> bool:
         parameter = list(inspect.signature(fn).parameters.values())[1]
     except (ValueError, IndexError):
         return False
-    return parameter.name in names or re.search(r"\bContext\b", str(parameter.annotation)) is not None
+    return parameter.name in names or names_context(parameter.annotation, fn)
+
+
+def names_context(annotation: Any, fn: Any) -> bool:
+    """Whether an annotation of `fn` means our `Context`. One that only a type checker imports goes by its name."""
+    return any(
+        named.rpartition(".")[2] == "Context" if isinstance(named, str) else issubclass(named, Context)
+        for named in named_types(annotation, fn)
+    )
+
+
+def _is_update(named: type | str) -> bool:
+    if isinstance(named, str):
+        return named.rpartition(".")[2] in ("Mapping", "Update", "Command")
+    return issubclass(named, Mapping | Command)
 
 
 def _mentions_actor(fn: Any) -> bool:

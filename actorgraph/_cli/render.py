@@ -8,6 +8,7 @@ from typing import Any
 
 import actorgraph as ag
 from actorgraph._cli.text import Line, Span, count, lines_of, pad
+from actorgraph._state.diff import visible
 from actorgraph._state.jsonable import to_json
 
 BREAKPOINT = "interrupt_before"
@@ -71,7 +72,7 @@ def gutter(mark: str, node: str, width: int) -> list[Span]:
 
 
 def change_lines(change: ag.Change[Any], width: int, *, full: bool) -> list[Line]:
-    diff = change.diff
+    diff = visible(change.diff)
     shown = len(diff) if full or len(diff) <= _MOST_DIFFERENCES else _MOST_DIFFERENCES - 1
     rows = [_difference(step.op, step.path, step.old, step.new, None if full else _BRIEF) for step in diff[:shown]]
     if shown < len(diff):

@@ -1,15 +1,15 @@
 """Where a commit leads: edges, routers and `goto`, turned into routes."""
 
-import reprlib
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from actorgraph._core.commands import Outcome, Send
 from actorgraph._core.entries import Route
-from actorgraph._errors import RoutingError, suggest
+from actorgraph._errors import RoutingError, redacting, suggest
 from actorgraph._plan.loops import Laps
 from actorgraph._plan.plan import END, Plan, Router, Vertex
 from actorgraph._state.freeze import freeze
+from actorgraph._state.showing import show, show_type
 
 Targets = tuple[str | Send, ...]
 
@@ -92,12 +92,12 @@ def _resolve(choice: Any, allowed: Mapping[Hashable, str], node: str, chooser: s
     if as_name and (label == END or label in allowed.values()):
         target = str.__str__(label)
     if target is None:
-        raise RoutingError(
-            f"The {chooser} of {node!r} chose {reprlib.repr(label)}, which is not among its {listed} "
-            f"{list(allowed)}.{suggest(label, allowed)} Return one of them, END, a Send or a list of those, or add "
-            f"it to {listed}.",
-            node=node,
-        )
+        chose, fault = f"The {chooser} of {node!r} chose", f"which is not among its {listed} {list(allowed)}."
+        remedy = f"Return one of them, END, a Send or a list of those, or add it to {listed}."
+        shown = show(label)
+        hint = suggest(label if isinstance(label, str) else shown, allowed)
+        error = RoutingError(f"{chose} {shown}, {fault}{hint} {remedy}", node=node)
+        raise redacting(error, f"{chose} {show_type(label)}, {fault}{hint} {remedy}")
     if not sent:
         return target
     if target == END:

@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import MemberDescriptorType
 from typing import Any, TypeVar, overload
 
 import attrs
@@ -12,6 +13,7 @@ from actorgraph._journal.reach import SDKS, Reach, default_name, kind_of, packag
 from actorgraph._state.fields import takes
 from actorgraph._state.hints import is_typed_dict, local_names
 from actorgraph._state.records import ReadOnly
+from actorgraph._state.scalars import ENCODERS, Scalar, scalar_of
 from actorgraph._state.schema import Schema
 
 C = TypeVar("C", bound=type)
@@ -34,6 +36,7 @@ class Registration:
     encode: Converter | None
     decode: Converter | None
     names: dict[str, Any]
+    implied: bool = False  # by an annotation, with no call of `register`
 
 
 # Only ever appended to, so its length tells whether anything has changed.
@@ -74,6 +77,8 @@ def register(
         )
     names = {key: value for key, value in local_names(cls).items() if isinstance(value, type)}
     _REGISTRATIONS.append(Registration(cls, name or default_name(cls), encode, decode, names))
+    if encode is not None:
+        ENCODERS[cls] = encode
     return cls
 
 
@@ -92,6 +97,10 @@ class Classes:
 
     def registration(self, cls: type) -> Registration | None:
         return self._index.registered.get(cls)
+
+    def declared(self, cls: type) -> type | None:
+        """The nearest base of a scalar's class, or that class itself, that an annotation names."""
+        return next((base for base in cls.__mro__ if base in self._index.scalars), None)
 
     def place_of(self, cls: type) -> str | None:
         """The dotted name of the channel that has this class, "" for a whole state, or None."""
@@ -140,6 +149,31 @@ def _clash(name: str, classes: Iterable[type]) -> str:
     return f"{listed} are each called {name!r}. Give one another name with ag.register(TheClass, name=...)."
 
 
+def _by_base(cls: type, scalar: Scalar) -> Registration:
+    """A subclass of a scalar type that an annotation names is stored as that type, and built from it again."""
+
+    def encode(value: Any) -> Any:
+        data = scalar.convert(value, scalar.cls)
+        rebuilt = decode(data)
+        if (value == value and rebuilt != value) or (type(value) is cls and attributes(rebuilt) != attributes(value)):
+            raise ValueError(f"a {scalar.name} does not hold all of it")
+        return data
+
+    def decode(data: Any) -> Any:
+        return scalar.convert(data, cls)
+
+    return Registration(cls, default_name(cls), encode, decode, {}, implied=True)
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    """What an instance of a scalar's subclass holds besides its value."""
+    scalar: Any = scalar_of(value.__class__)
+    own = [cls for cls in type(value).__mro__ if cls not in scalar.cls.__mro__]
+    slots = [name for cls in own for name, member in vars(cls).items() if isinstance(member, MemberDescriptorType)]
+    held = {} if scalar.cls.__dictoffset__ else getattr(value, "__dict__", {})
+    return {**held, **{name: getattr(value, name) for name in slots if hasattr(value, name)}}
+
+
 class _Index:
     """The classes by name, as of one number of registrations."""
 
@@ -159,6 +193,12 @@ class _Index:
         for each in latest:
             self._reach.cls(each.cls, each.names)
         self._named = self._by_name([*self._reach.classes, *(each.cls for each in latest if each.encode)])
+        self.scalars = self._reach.scalars
+        for cls in self.scalars:
+            scalar: Any = scalar_of(cls)
+            if cls not in self.registered and cls is not scalar.cls and scalar.stored and not scalar.family:
+                self.registered[cls] = _by_base(cls, scalar)
+                self._named.setdefault(self.name(cls), [cls])
         self._derived: dict[str, list[type]] = {}
         self._successors: dict[str, list[type]] = {}
 

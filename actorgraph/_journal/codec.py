@@ -5,19 +5,22 @@ long string takes the next number when it is complete, and `{"$": number}` stand
 and the reader must meet the same data in the same order.
 """
 
+import datetime
+import functools
 import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, Literal
 
 from actorgraph._errors import MigrationError, StoreError, ValidationError, show_path
-from actorgraph._journal import instances, scalars
-from actorgraph._journal.classes import Classes, Unstorable
+from actorgraph._journal import instances
+from actorgraph._journal.classes import Classes, Unstorable, attributes
 from actorgraph._journal.reach import kind_of
 from actorgraph._journal.standins import Custom, Fields, Member, Named, named_class
 from actorgraph._state.freeze import freeze
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
+from actorgraph._state.scalars import SCALARS, Scalar, scalar_of
 from actorgraph._state.schema import Schema
 from actorgraph._state.updates import ABSENT, DELETE, TOUCH, Overwrite, Remove, Sentinel, Update
 from actorgraph._state.vector import PVector
@@ -52,6 +55,23 @@ def _is_utf8(text: str) -> bool:
     except UnicodeEncodeError:
         return False
     return True
+
+
+@functools.lru_cache(maxsize=1024)
+def _exact_scalar(cls: type) -> Scalar | None:
+    """The entry whose stored form comes back as exactly this class."""
+    scalar = scalar_of(cls)
+    if scalar is None or scalar.stored is None:
+        return None
+    return scalar if cls is scalar.cls or (scalar.family and cls.__module__ == scalar.module) else None
+
+
+def _join(scalar: Scalar, arguments: list[Any], *, plain: bool) -> Any:
+    """Raises whatever the class raises for bad arguments."""
+    form = scalar.stored
+    if form is None or len(arguments) != len(form.takes) or not all(map(isinstance, arguments, form.takes)):
+        raise ValueError(f"wrong arguments for {scalar.tag}")
+    return form.plain(*arguments) if plain and form.plain else form.join(scalar.cls, *arguments)
 
 
 class Encoder:
@@ -113,19 +133,49 @@ class Encoder:
             data = self._items([], value, None, room - 1)
         elif cls is str and is_json:
             data = value
-        elif (tag := scalars.tag_of(cls)) is not None:
-            data = {"$": self._scalar(tag, value, room - 1)}
+        elif (scalar := _exact_scalar(cls)) and not (scalar.overridable and self._classes.registration(cls)):
+            data = {"$": self._scalar(scalar, value, room - 1)}
+        elif (base := self._as_base(value)) is not value:
+            return self._value(base, room - 1)
         else:
             data = {"$": self._items(*self._split(value), room - 1)}
         self._numbers[identity] = len(self._held)
         self._held.append(value)
         return data
 
-    def _scalar(self, tag: str, value: Any, room: int) -> list[Any]:
-        data = [tag]
-        for argument in scalars.SCALARS[tag].split(value):
+    def _scalar(self, scalar: Any, value: Any, room: int) -> list[Any]:
+        try:
+            arguments = scalar.stored.split(value)
+        except ValueError as error:
+            raise Unstorable(str(error), value) from None
+        data = [scalar.tag]
+        for argument in arguments:
             data.append(self._value(argument, room))
         return data
+
+    def _as_base(self, value: Any) -> Any:
+        """An instance of an unknown subclass of a scalar type, as the type that is declared. Else `value` itself.
+
+        Attributes of its own are dropped only if an annotation says that the base is all that is wanted.
+        """
+        cls: type = type(value)
+        scalar = scalar_of(cls)
+        if scalar is None or kind_of(cls) or self._classes.registration(cls):
+            return value
+        if scalar.stored is None and isinstance(value, datetime.tzinfo):
+            raise Unstorable(
+                f"has a time zone of the class {cls.__name__}, which the store has no form for. Convert it to a "
+                "zoneinfo.ZoneInfo or a datetime.timezone, or give that class to ag.register.",
+                value,
+            )
+        declared = self._classes.declared(cls)
+        if scalar.stored is None or (declared is None and attributes(value)):
+            return value
+        try:
+            base = scalar.convert(value, declared if declared and issubclass(declared, scalar.cls) else scalar.cls)
+            return base if base == value or value != value else value
+        except Exception:  # a subclass may override anything; it is then refused as an unknown class
+            return value
 
     def _object(self, value: dict[Any, Any], room: int) -> Any:
         for key in value:
@@ -202,6 +252,9 @@ class Encoder:
         try:
             return Custom(name, freeze(registration.encode(value)))
         except Exception as error:
+            if registration.implied:
+                remedy = f"Call ag.register({cls.__name__}, encode=..., decode=...)."
+                raise Unstorable(f"cannot be built again from its plain value. {remedy}") from error
             raise Unstorable(f"made the encode function of {name!r} fail: {error!r}. Return plain data.") from error
 
     def _member(self, value: Any, name: str) -> Member:
@@ -217,7 +270,8 @@ class Encoder:
 def _is_simple(value: Any) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(_is_simple, value))
-    return value is None or type(value) is bool or scalars.tag_of(value.__class__) not in (None, "bytearray")
+    scalar = _exact_scalar(value.__class__)
+    return value is None or type(value) is bool or not (scalar is None or scalar.mutable or scalar.overridable)
 
 
 def _by_position(state: Any, schema: Schema) -> Any:
@@ -325,8 +379,8 @@ class Decoder:
             cls = _COLLECTIONS[tag]
             value = (_READ_ONLY.get(cls, cls) if plain else cls)(arguments)
             return value if plain else _whole(value, len(arguments))
-        if tag in scalars.SCALARS:
-            return scalars.join(tag, arguments, plain=plain)
+        if tag in SCALARS:
+            return _join(SCALARS[tag], arguments, plain=plain)
         if tag == "map":
             return _whole(FrozenDict(zip(arguments[::2], arguments[1::2], strict=True)), len(arguments) // 2)
         match tag, arguments:

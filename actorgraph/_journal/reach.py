@@ -21,6 +21,7 @@ from actorgraph._state.hints import (
 from actorgraph._state.lookup import MappingState
 from actorgraph._state.records import layout_of
 from actorgraph._state.reducers import Reducer
+from actorgraph._state.scalars import scalar_of
 from actorgraph._state.schema import Schema
 
 # Where a field has one of these packages' TypedDicts, it also takes their response objects.
@@ -81,11 +82,15 @@ def _resolved(hint: Any, module: str, names: Mapping[str, Any]) -> Any:
 
 
 class Reach:
-    """One walk. `classes` can be stored; so can the subclasses of `bases`, and the response objects of `sdks`."""
+    """One walk. `classes` can be stored; so can the subclasses of `bases`, and the response objects of `sdks`.
+
+    `scalars` are the scalar types, and the subclasses of them, that annotations name.
+    """
 
     def __init__(self) -> None:
         self.classes: dict[type, None] = {}
         self.bases: dict[type, None] = {}
+        self.scalars: dict[type, None] = {}
         self.sdks: set[str] = set()
         self.bodies: dict[Any, str] = {}
 
@@ -129,6 +134,8 @@ class Reach:
             return self.hint(hint.__supertype__, module, names)
         if not isinstance(hint, type):
             return "NoneType" if hint is None else special_name(hint) or type(hint).__name__
+        if scalar_of(hint) is not None and not kind_of(hint):
+            self.scalars[hint] = None
         if package_of(hint) not in _TOO_GENERAL and not is_typed_dict(hint):
             self.bases[hint] = None
         return self.cls(hint, names)

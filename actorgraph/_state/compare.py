@@ -10,12 +10,19 @@ from actorgraph._state.maps import PMap, PSet, Shared
 from actorgraph._state.paths import Path
 from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
 from actorgraph._state.records import FIELDS_SET, ReadOnly, fields_of, hidden_parts, layout_of
+from actorgraph._state.scalars import ENCODERS
 from actorgraph._state.shapes import SCALARS
 from actorgraph._state.updates import ABSENT
 from actorgraph._state.vector import PVector
 
 # (op, path, old, new). The op is "add", "remove" or "replace"; or for a member of a set "include" or "exclude".
 Edit = tuple[str, Path, Any, Any]
+
+
+class InModel(tuple[str, Path, Any, Any]):
+    """An edit inside a pydantic record, whose JSON view need not follow its fields. `whole` replaces that record."""
+
+    whole: Edit
 
 
 def edits(old: Any, new: Any, path: Path = (), *, exact: bool = False) -> list[Edit]:
@@ -38,6 +45,8 @@ def _same_leaf(old: Any, new: Any) -> bool:
     if type(old) is not type(new):
         return False
     try:
+        if type(old) in ENCODERS and not isinstance(old, Hashable):  # such as an array, whose == gives no verdict
+            return not edits(ENCODERS[type(old)](old), ENCODERS[type(old)](new))
         equal = old == new
         if type(old) in SCALARS or (equal is False and old == old):
             return bool(equal)
@@ -219,7 +228,7 @@ class _Comparison:
         left, right = fields_of(old), fields_of(new)
         if list(left) != list(right) and (self.exact or left.keys() != right.keys()):
             return False
-        changed = set()
+        changed, first = set(), len(self.found)
         for name, item in left.items():
             if item is not right[name]:
                 start = len(self.found)
@@ -227,6 +236,11 @@ class _Comparison:
                 if len(self.found) > start:
                     changed.add(name)
         if not self.exact:
+            if hasattr(old.__class__, "__pydantic_serializer__"):
+                whole = "replace", path, old, new
+                for at in range(first, len(self.found)):
+                    self.found[at] = edit = InModel(self.found[at])
+                    edit.whole = whole
             return True
         if hasattr(type(old), FIELDS_SET) and getattr(old, FIELDS_SET) | changed != getattr(new, FIELDS_SET):
             return False

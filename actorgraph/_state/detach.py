@@ -51,7 +51,7 @@ def _around_markers(value: Any, room: int, seen: dict[int, Any]) -> Any:
     if id(value) in seen:
         return seen[id(value)][1]
     try:
-        return freeze(value, (), room)
+        return freeze(value, (), room, in_state=True)
     except ValidationError as error:
         if not isinstance(error.value, (Marker, Update)):
             return value

@@ -6,7 +6,7 @@ from typing import Any, Literal, overload
 import attrs
 
 from actorgraph._errors import BadValue, show_path
-from actorgraph._state.compare import Edit, edits
+from actorgraph._state.compare import Edit, InModel, edits
 from actorgraph._state.jsonable import key_name, to_json
 from actorgraph._state.showing import brief, clip
 
@@ -71,7 +71,7 @@ class Diff(Sequence[Difference]):
 
     def json_patch(self) -> list[dict[str, Any]]:
         """RFC 6902 operations, ready for `json.dumps`, that turn the JSON view of one state into that of the other."""
-        return [_operation(edit) for edit in self._edits]
+        return [_operation(edit) for edit in visible(self)._edits]
 
 
 def diff(before: Any, after: Any) -> Diff:
@@ -80,6 +80,19 @@ def diff(before: Any, after: Any) -> Diff:
     A set that changed is replaced as a whole. `1`, `1.0` and `True` differ; NaN is the same as NaN.
     """
     return Diff(edits(before, after))
+
+
+def visible(changes: Diff) -> Diff:
+    """The same change, but with each pydantic record compared by its JSON view, so that excluded fields stay out."""
+    found: list[Edit] = []
+    last = None
+    for edit in changes._edits:
+        if not isinstance(edit, InModel):
+            found.append(edit)
+        elif edit.whole is not last:
+            _, path, old, new = last = edit.whole
+            found += edits(to_json(old), to_json(new), path)
+    return Diff(found)
 
 
 def _difference(edit: Edit) -> Difference:

@@ -13,6 +13,7 @@ from actorgraph._state.merging import conform_maps
 from actorgraph._state.paths import Path
 from actorgraph._state.reducers import Reducer, add, deep_merge, gather, replace, step_for
 from actorgraph._state.refusals import misplaced, refusal
+from actorgraph._state.scalars import SCALARS, scalar_of
 from actorgraph._state.shapes import ANY, Shape
 from actorgraph._state.showing import name_of
 from actorgraph._state.sites import Applied, Site, Step
@@ -158,8 +159,9 @@ class Field:
                 verdict = validator(state, self.attribute, value)
             except Exception as error:
                 said = str(error.args[0] if error.args else repr(error))[:300]
-                raise refusal(path, value, f"the validator {name_of(validator)} refused it: {said}") from error
-            if verdict is False:
+                reason = f"the validator {name_of(validator)} refused it"
+                raise refusal(path, value, f"{reason}: {said}", f"{reason} with {type(error).__name__}.") from error
+            if verdict is not None and _is_false(verdict):
                 raise refusal(path, value, f"the validator {name_of(validator)} returned False.")
 
     def _check_reducer(self) -> None:
@@ -186,6 +188,11 @@ class Field:
             raise GraphError(f"The default does not fit: {error}") from error
 
 
+def _is_false(verdict: Any) -> bool:
+    """Whether this is `False`, Python's or NumPy's. Other false values do not refuse."""
+    return verdict is False or (scalar_of(verdict.__class__) is SCALARS["numpy.bool_"] and not verdict)
+
+
 def _start(reducer: Any, shape: Shape) -> Any:
     """What an accumulating field with no default starts from, or ABSENT."""
     if not isinstance(reducer, Reducer) or (reducer.kind is None and reducer is not add):
@@ -195,8 +202,6 @@ def _start(reducer: Any, shape: Shape) -> Any:
     if shape is ANY:
         return 0
     for option in shape.options:
-        if option.cls is not None and option.cls.__name__ in ("int", "float", "complex", "Decimal", "Fraction"):
-            return option.cls(0)
-        if option.cls is not None and option.cls.__name__ in ("str", "bytes", "timedelta"):
+        if option.cls is not None and (scalar := scalar_of(option.cls)) and scalar.sums and option.cls is scalar.cls:
             return option.cls()
     return empty(shape, ("list",))

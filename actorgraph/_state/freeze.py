@@ -4,17 +4,19 @@ Each `_freeze_*` function takes a value, the levels of nesting it still has `roo
 so far. It returns the frozen value and its depth. A path is put together only when something is refused.
 """
 
+import copy
 import enum
 import types
+import typing
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from operator import is_
 from typing import Any
 
 from actorgraph._errors import BadValue, ValidationError, show_path
-from actorgraph._state.jsonable import loaded_classes
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.readonly import UNKNOWN, FrozenDict, FrozenList, FrozenSet, Immutable
 from actorgraph._state.records import EXTRA, PRIVATE, Layout, ReadOnly, fields_of, layout_of
+from actorgraph._state.scalars import ENCODERS, scalar_of
 from actorgraph._state.vector import PVector
 
 MAX_NESTING = 100
@@ -24,26 +26,18 @@ ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range, ty
 CONTAINERS = frozenset({FrozenList, FrozenDict, FrozenSet, PVector, PMap, PSet})
 
 _MOST_ATOMS = 4096
-_IMMUTABLE_BASES = (Immutable, enum.Enum, type, int, float, complex, str, bytes, types.GenericAlias, types.UnionType)
-_IMMUTABLE_ELSEWHERE = {
-    "datetime": ("date", "time", "timedelta", "tzinfo"),
-    "decimal": ("Decimal",),
-    "fractions": ("Fraction",),
-    "ipaddress": ("IPv4Address", "IPv6Address", "IPv4Network", "IPv6Network"),
-    "numpy": ("number", "bool_", "datetime64"),
-    "pathlib": ("PurePath",),
-    "pydantic.networks": ("AnyUrl", "_BaseMultiHostUrl"),
-    "pydantic.types": ("SecretStr", "SecretBytes"),
-    "pydantic_core": ("Url", "MultiHostUrl"),
-    "re": ("Pattern",),
-    "typing": ("_GenericAlias",),
-    "uuid": ("UUID",),
-}
+_ANNOTATIONS = (type, types.GenericAlias, types.UnionType, typing._GenericAlias)  # type: ignore[attr-defined]
+# A record that derives from one of these cannot be copied field by field.
+_IMMUTABLE_BASES = (Immutable, enum.Enum, int, float, complex, str, bytes, *_ANNOTATIONS)
 _STAND_INS = {"bytearray": "bytes", "memoryview": "bytes", "deque": "a list", "generator": "a list"}
 
 _Frozen = tuple[Any, int]
 # id -> the value (held, so that its id is not reused) and its result, which is None while it is being frozen.
 _Seen = dict[int, tuple[Any, _Frozen | None]]
+
+
+class _SeenInPayload(_Seen):
+    """Marks a call for a value that is passed on, not put in a state."""
 
 
 class _Refusal(Exception):
@@ -55,11 +49,12 @@ class _Refusal(Exception):
         self.steps: list[Hashable] = []
 
 
-def freeze(value: Any, path: Sequence[Hashable] = (), limit: int = MAX_NESTING) -> Any:
+def freeze(value: Any, path: Sequence[Hashable] = (), limit: int = MAX_NESTING, in_state: bool = False) -> Any:
     """The value, deeply immutable. What is already frozen is returned as it is.
 
     Raises ValidationError, with `path` leading the place, for a mutable object of a kind that cannot be frozen, and
-    for a value that contains itself or nests more than `limit` containers deep.
+    for a value that contains itself or nests more than `limit` containers deep. Unless the value goes `in_state`,
+    an instance of a class registered with `encode=` is copied instead of refused: a payload has no `opaque=True`.
     """
     cls = type(value)
     if cls in ATOMS or (cls in CONTAINERS and getattr(value, "_depth", UNKNOWN) <= limit < UNKNOWN):
@@ -73,7 +68,7 @@ def freeze(value: Any, path: Sequence[Hashable] = (), limit: int = MAX_NESTING) 
             flat._depth = 1
             return flat
     try:
-        return _freeze(value, limit, {})[0]
+        return _freeze(value, limit, {} if in_state else _SeenInPayload())[0]
     except _Refusal as refusal:
         where = (*path, *reversed(refusal.steps))
         problem = refusal.problem or f"nests more than {limit} levels deep. Flatten it, or raise max_nesting."
@@ -93,7 +88,7 @@ def _freeze(value: Any, room: int, seen: _Seen) -> _Frozen:
     cls = type(value)
     if cls in CONTAINERS and (depth := getattr(value, "_depth", UNKNOWN)) <= room and depth != UNKNOWN:
         return value, depth
-    freezer = _FREEZERS.get(cls) or _freezer_for(value)
+    freezer = _FREEZERS.get(cls) or _freezer_for(value, seen)
     if freezer is None:
         return value, 0
     if room < 1:
@@ -220,21 +215,31 @@ def _freeze_record(value: Any, room: int, seen: _Seen) -> _Frozen:
         if refusal.steps[-1] in (EXTRA, PRIVATE):
             refusal.steps.pop()
         raise
-    frozen = value if is_copy and content is parts else _build_record(layout, value, content)
+    frozen = value if is_copy and content is parts else _build_record(layout, value, content, seen)
     object.__setattr__(frozen, "_ag_depth", depth)
     return frozen, depth
 
 
-def _build_record(layout: Layout, value: Any, parts: Mapping[str, Any]) -> Any:
+def _build_record(layout: Layout, value: Any, parts: Mapping[str, Any], seen: _Seen) -> Any:
     try:
         return layout.build(parts, frozen=True)
     except TypeError:  # it also derives from a built-in, such as Exception, whose own content cannot be copied
-        raise _mutable(value) from None
+        raise _mutable(value, seen) from None
+
+
+def _copy_registered(value: Any, room: int, seen: _Seen) -> _Frozen:
+    """The copy is still mutable. Its unknown depth makes a state look into whatever holds it, and refuse it."""
+    try:
+        return copy.deepcopy(value), UNKNOWN
+    except (TypeError, copy.Error) as error:
+        raise _Refusal(value, f"cannot be copied ({error}). Pass clients and other live objects in deps.") from error
 
 
 def _measure_state(value: Any, room: int, seen: _Seen) -> _Frozen:
     """A state has frozen its own fields, but it counts towards the nesting of whatever holds it."""
     deepest = 0
+    if type(seen) is _SeenInPayload:
+        seen = {}  # what its opaque fields hold is not to be copied
     for name, item in fields_of(value).items():
         try:
             deepest = max(deepest, _freeze(item, room - 1, seen)[1])
@@ -260,7 +265,7 @@ _FREEZERS: dict[type, _Freezer] = {
 }
 
 
-def _freezer_for(value: Any) -> _Freezer | None:
+def _freezer_for(value: Any, seen: _Seen) -> _Freezer | None:
     """How to freeze a value of a less common class, or None if it needs nothing."""
     cls: type = type(value)
     if cls in ATOMS:
@@ -279,20 +284,26 @@ def _freezer_for(value: Any) -> _Freezer | None:
         for base in (dict, list, tuple, set, frozenset):
             if issubclass(cls, base):
                 return _FREEZERS[base]
-    raise _mutable(value)
+    if cls in ENCODERS and type(seen) is _SeenInPayload:
+        return _copy_registered
+    raise _mutable(value, seen)
 
 
 def _is_immutable(cls: type) -> bool:
-    known = loaded_classes(_IMMUTABLE_ELSEWHERE)
-    return issubclass(cls, (*_IMMUTABLE_BASES, *known)) or getattr(cls, "__ag_state__", None) is not None
+    if (scalar := scalar_of(cls)) is not None:
+        return not scalar.mutable
+    return issubclass(cls, _IMMUTABLE_BASES) or getattr(cls, "__ag_state__", None) is not None
 
 
-def _mutable(value: Any) -> _Refusal:
+def _mutable(value: Any, seen: _Seen) -> _Refusal:
     name = type(value).__name__
+    keep = "declare the field with ag.field(opaque=True)"
+    if type(seen) is _SeenInPayload:
+        keep = f"call ag.register({name}, encode=..., decode=...) (only a state's field can have opaque=True)"
     return _Refusal(
         value,
         f"is a mutable {name}, which cannot be frozen. Use {_STAND_INS.get(name, 'plain data or a dataclass')}, "
-        "declare the field with ag.field(opaque=True), or pass clients and other live objects in deps.",
+        f"{keep}, or pass clients and other live objects in deps.",
     )
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from actorgraph._errors import ValidationError
 from actorgraph._state.families import LISTS, SETS, holders, item_shape, list_types
+from actorgraph._state.maps import in_order
 from actorgraph._state.paths import Path
 from actorgraph._state.reducers import Reducer, deep_merge
 from actorgraph._state.shapes import Pairs, Shape
@@ -41,7 +42,7 @@ def _field(field: "Field", value: Any, path: Path) -> Any:
     (holder,) = holders(shape, reducer.kind)
     many = (*LISTS, *SETS) if reducer.kind == "set" else list_types(holder)
     if isinstance(value, many):
-        return [_value(item, item_shape(holder), (*path, at)) for at, item in enumerate(value)]
+        return [_value(item, item_shape(holder), (*path, at)) for at, item in enumerate(in_order(value))]
     return _value(value, item_shape(holder), path)
 
 

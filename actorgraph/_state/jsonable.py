@@ -1,34 +1,28 @@
-"""A JSON-ready view of any value, for people and other programs. It is lossy: the journal has its own codec."""
+"""A JSON-ready view of any value, for people and other programs. `structure` builds a declared type back from it.
 
-import base64
+It hides what pydantic hides and forgets classes, so the journal has its own codec.
+"""
+
 import enum
 import json
-import math
-import sys
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
+from actorgraph._state.freeze import thaw
 from actorgraph._state.maps import member_order
-from actorgraph._state.records import fields_of, is_record
+from actorgraph._state.records import fields_of, layout_of
+from actorgraph._state.scalars import scalar_of
 from actorgraph._state.vector import PVector
 
-_AS_TEXT = {
-    "decimal": ("Decimal",),
-    "fractions": ("Fraction",),
-    "ipaddress": ("IPv4Address", "IPv6Address", "IPv4Network", "IPv6Network"),
-    "pathlib": ("PurePath",),
-    "pydantic.networks": ("AnyUrl",),
-    "pydantic_core": ("Url",),
-    "uuid": ("UUID",),
-}
-_AS_ISO = {"datetime": ("date", "time")}
+# Pydantic has no JSON for bytes that are not UTF-8, and a computed field may raise. `round_trip` leaves those out.
+_DUMPS = ({"mode": "json"}, {"mode": "python"}, {"mode": "json", "round_trip": True}, {"round_trip": True})
 
 
 def to_json(value: Any) -> Any:
     """Plain data that `json.dumps` takes, even with `allow_nan=False`.
 
-    Records become objects, sets sorted lists, enums their values, bytes base64, dates and times ISO 8601, and other
-    well-known scalars text. Anything else becomes its repr. Raises ValueError for a value that contains itself.
+    A pydantic model becomes what it dumps, other records objects, sets sorted lists, enums their values, and scalars
+    what `scalars` says. Anything else becomes its repr. Raises ValueError for a value that contains itself.
     """
     try:
         return _convert(value)
@@ -37,38 +31,42 @@ def to_json(value: Any) -> Any:
 
 
 def _convert(value: Any) -> Any:
-    if value is None or type(value) in (str, int, bool):
+    cls: type = type(value)
+    if value is None or cls is str or cls is bool or (cls is int and value.bit_length() < 64):
         return value
     if isinstance(value, enum.Enum):
         return _convert(value.value)
-    if is_record(value):
-        return {name: _convert(item) for name, item in fields_of(value).items()}
+    if (layout := layout_of(cls)) is not None:
+        return _model(value) if layout.is_model else _record(value)
     if isinstance(value, list | tuple | PVector):
         return [_convert(item) for item in value]
+    if (scalar := scalar_of(cls)) is not None:
+        return scalar.json.show(value)
     if isinstance(value, Mapping):
         return {name: _convert(item) for name, item in zip(key_names(value), value.values(), strict=True)}
     if isinstance(value, Set):
         return [_convert(item) for item in sorted(value, key=member_order)]
-    return _scalar(value)
+    return repr(value)
 
 
-def _scalar(value: Any) -> Any:
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else json.dumps(value)
-    if isinstance(value, int):
-        return int(value)
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, bytes | bytearray):
-        return base64.b64encode(value).decode()
-    if isinstance(value, loaded_classes(_AS_ISO)):
-        return value.isoformat()
-    return str(value) if isinstance(value, loaded_classes(_AS_TEXT)) else repr(value)
+def _record(record: Any) -> Any:
+    fields = fields_of(record)
+    for name, info in getattr(record.__class__, "__pydantic_fields__", {}).items():  # a pydantic dataclass
+        if info.exclude or (name in fields and (test := getattr(info, "exclude_if", None)) and test(fields[name])):
+            fields.pop(name, None)
+    return {name: _convert(item) for name, item in fields.items()}
 
 
-def loaded_classes(names: Mapping[str, Iterable[str]]) -> tuple[Any, ...]:
-    """The named classes of each module that is loaded. No instance of the others can exist, so none is imported."""
-    return tuple(getattr(sys.modules.get(module), name, ()) for module, listed in names.items() for name in listed)
+def _model(model: Any) -> Any:
+    """Every attempt goes through pydantic, since only it knows what a model keeps to itself."""
+    plain = thaw(model)
+    for options in _DUMPS:
+        try:
+            dumped = plain.model_dump(warnings=False, **options)
+        except Exception:  # a user's serializer may raise anything
+            continue
+        return _convert(dumped)
+    return f"<{plain.__class__.__name__}, which pydantic cannot serialize>"
 
 
 def key_name(key: Any) -> str:

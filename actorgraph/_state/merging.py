@@ -91,7 +91,7 @@ class Merger:
         changed, dropped, given = {}, [], {}
         for key, item in new.items():
             if type(key) not in SCALARS:
-                key = freeze(key, path, self.site.limit)
+                key = freeze(key, path, self.site.limit, in_state=True)
             where, before = (*path, key), old.get(key, ABSENT)
             shape = holder.child(key, item, where)
             if item is DELETE:

@@ -3,15 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
-from actorgraph._errors import ValidationError, show_path, suggest
+from actorgraph._errors import ValidationError, redacting, show_path, suggest
 from actorgraph._state.paths import Path
-from actorgraph._state.showing import show
+from actorgraph._state.showing import show, show_type
 from actorgraph._state.updates import Marker, Overwrite, Remove
 
 
-def refusal(path: Path, value: object, reason: str) -> ValidationError:
+def refusal(path: Path, value: object, reason: str, redacted: str | None = None) -> ValidationError:
+    """`redacted` is the reason to store, where `reason` shows a value or quotes a user's exception, which may."""
     where = f"{show_path(path)} cannot take" if path else "Cannot take"
-    return ValidationError(f"{where} {show(value)}: {reason}", path=path, value=value)
+    error = ValidationError(f"{where} {show(value)}: {reason}", path=path, value=value)
+    return redacting(error, f"{where} {show_type(value)}: {redacted or reason}")
 
 
 def unknown_name(owner: str, names: Iterable[str], path: Path, value: object) -> ValidationError:
@@ -21,17 +23,14 @@ def unknown_name(owner: str, names: Iterable[str], path: Path, value: object) ->
     return refusal(path, value, f"{owner} has no field {path[-1]!r}.{remedy}")
 
 
-def missing_names(owner: str, names: list[str], path: Path) -> ValidationError:
+def missing_names(owner: str, names: list[str], path: Path, otherwise: str = "declare a default") -> ValidationError:
     listed = ", ".join(repr(show_path((*path, name))) for name in names)
-    return ValidationError(
-        f"{owner} requires {listed}. Give a value for it, or declare a default.", path=(*path, names[0])
-    )
+    return ValidationError(f"{owner} requires {listed}. Give a value for it, or {otherwise}.", path=(*path, names[0]))
 
 
 def not_a(kind: str, old: Any, new: Any, path: Path) -> ValidationError:
-    return refusal(
-        path, new, f"its reducer needs a {kind}, but it holds {show(old)}. Use ag.overwrite to replace that."
-    )
+    reason = f"its reducer needs a {kind}, but it holds {{}}. Use ag.overwrite to replace that."
+    return refusal(path, new, reason.format(show(old)), reason.format(show_type(old)))
 
 
 def misplaced(marker: Marker, path: Path) -> ValidationError:

@@ -4,7 +4,7 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from actorgraph._errors import ValidationError, show_path
+from actorgraph._errors import ValidationError, redacting, show_path
 from actorgraph._state.containers import drop, put
 from actorgraph._state.fields import Field
 from actorgraph._state.freeze import freeze
@@ -13,7 +13,7 @@ from actorgraph._state.maps import PMap
 from actorgraph._state.paths import Path
 from actorgraph._state.readonly import FrozenDict
 from actorgraph._state.refusals import missing_names, refusal, reworded, unknown_name
-from actorgraph._state.showing import name_of, show
+from actorgraph._state.showing import name_of, show, show_type
 from actorgraph._state.sites import Applied
 from actorgraph._state.updates import ABSENT, Overwrite, Sentinel, Update
 
@@ -70,7 +70,7 @@ class Schema:
             return input
         try:
             if type(input) is self.state_type:
-                return freeze(input, (), self.max_nesting + 1)
+                return freeze(input, (), self.max_nesting + 1, in_state=True)
             return self.build({} if input is None else input, (), checked_by=checked_by)
         except (ValidationError, RecursionError) as error:
             raise reworded(error) from error.__cause__
@@ -190,9 +190,16 @@ class Schema:
             try:
                 verdict = check(state)
             except Exception as error:
-                raise _check_failed(what, changed, repr(error), path) from error
-            if verdict is not None and not verdict:
-                raise _check_failed(what, changed, f"it returned {verdict!r}.", path)
+                raise _check_failed(what, changed, repr(error), f"it raised {type(error).__name__}.", path) from error
+            try:
+                passed = verdict is None or bool(verdict)
+            except Exception as error:
+                why = (
+                    f"it returned {show_type(verdict)}, which is neither true nor false. Return a bool, as .all() does."
+                )
+                raise _check_failed(what, changed, why, why, path) from error
+            if not passed:
+                raise _check_failed(what, changed, f"it returned {verdict!r}.", "it returned a false value.", path)
 
     def _given(self, input: Any, path: Path) -> Mapping[str, Any]:
         if self._is_record and isinstance(input, self.state_type):
@@ -213,6 +220,9 @@ def _alike(field: Field, other: Field | None) -> bool:
     return other is not None and (field.type, field.reducer, field.opaque) == (other.type, other.reducer, other.opaque)
 
 
-def _check_failed(what: str, changed: Iterable[tuple[str, Any]], why: str, path: Path) -> ValidationError:
+def _check_failed(
+    what: str, changed: Iterable[tuple[str, Any]], why: str, redacted: str, path: Path
+) -> ValidationError:
     values = {name: value for name, value in changed if value is not ABSENT}
-    return ValidationError(f"{what} with {show(values)}: {why}", path=path, value=values)
+    error = ValidationError(f"{what} with {show(values)}: {why}", path=path, value=values)
+    return redacting(error, f"{what} after a change to {', '.join(values) or 'its fields'}: {redacted}")

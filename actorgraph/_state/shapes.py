@@ -8,6 +8,7 @@ from actorgraph._errors import ValidationError
 from actorgraph._state.paths import Path
 from actorgraph._state.readonly import FrozenSet
 from actorgraph._state.refusals import missing_names, refusal, unknown_name
+from actorgraph._state.showing import type_name
 
 SCALARS: frozenset[type] = frozenset({int, str, bool, bytes, type(None)})
 """Classes whose instances need no freezing, and which `==` tells apart exactly."""
@@ -41,9 +42,12 @@ class Shape:
             for where, item, shape in self.parts(value, path):
                 if not shape.test(item):
                     return shape.fault(item, where)
-        found = value.__class__.__name__.removeprefix("Frozen")
-        found = found.lower() if isinstance(value, list | dict | FrozenSet) else found
-        return refusal(path, value, f"expected {self.name}, got {found}. Convert the value, or change the annotation.")
+        found, remedy = type_name(value), "Convert the value"
+        if found.startswith("numpy."):
+            remedy += " with .tolist()" if found == "numpy.ndarray" else " with .item()"
+        elif any(found == getattr(option.cls, "__name__", None) for option in self.options if type(option) is Shape):
+            found = f"another class of that name, {value.__class__.__module__}.{value.__class__.__qualname__}"
+        return refusal(path, value, f"expected {self.name}, got {found}. {remedy}, or change the annotation.")
 
     def check(self, value: Any, path: Path) -> Any:
         if not self.test(value):
@@ -200,7 +204,7 @@ class Keys(Shape):
                 if self.extra is None and key not in self.members:
                     return unknown_name(self.name, self.members, (*path, key), item)
             if missing := sorted(self.required - entries.keys()):
-                return missing_names(self.name, missing, path)
+                return missing_names(self.name, missing, path, "mark the key NotRequired")
         return super().fault(value, path)
 
     def child(self, key: Any, value: Any, path: Path) -> Shape:

@@ -4,10 +4,17 @@ import reprlib
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
+from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
 from actorgraph._state.records import fields_of, is_record
 from actorgraph._state.vector import PVector
 
-_short = reprlib.Repr()
+
+class _Short(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        return super().repr_int(x, level) if x.bit_length() < 2000 else f"<an int of {x.bit_length():,} bits>"
+
+
+_short = _Short()
 _short.maxstring = _short.maxother = 80
 _short.maxlevel = 3
 
@@ -16,6 +23,19 @@ def show(value: object) -> str:
     """For an error: the value's own repr, shortened."""
     text = _short.repr(value)
     return text if len(text) <= 200 else f"{text[:197]}..."
+
+
+def type_name(value: object) -> str:
+    """A value's class as users know it. NumPy's classes have their module, since they are named like built-in ones."""
+    cls = value.__class__
+    if cls in (FrozenList, FrozenDict, FrozenSet):
+        return cls.__name__.removeprefix("Frozen").lower()
+    return f"numpy.{cls.__name__}" if cls.__module__ == "numpy" else cls.__name__
+
+
+def show_type(value: object) -> str:
+    """What stands for a value in an error that is stored."""
+    return f"a value of type {type_name(value)}"
 
 
 def name_of(function: object) -> str:

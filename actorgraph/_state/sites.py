@@ -51,7 +51,7 @@ class Site:
     def admit(self, value: Any, path: Path) -> Any:
         """Freeze a value on its way in."""
         if not self.opaque:
-            return freeze(value, path, self.limit)
+            return freeze(value, path, self.limit, in_state=True)
         if isinstance(value, Marker):
             raise misplaced(value, path)
         return value
@@ -60,7 +60,7 @@ class Site:
         """Freeze a list of items. In an opaque field only the list is frozen."""
         if self.opaque:
             return FrozenList([self.admit(item, (*path, index)) for index, item in enumerate(items)])
-        return freeze(items, path, self.limit)
+        return freeze(items, path, self.limit, in_state=True)
 
     def note(self, old: Any, value: Any, path: Path, out: Applied) -> Any:
         """Record the change from `old` to `value`, and return the one to keep."""

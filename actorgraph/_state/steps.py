@@ -4,15 +4,16 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
-from actorgraph._errors import ValidationError
+from actorgraph._errors import ValidationError, redacted, redacting
 from actorgraph._state.compare import Edit
 from actorgraph._state.containers import extend, include, splice
 from actorgraph._state.families import LISTS, SETS, conform, family, fit, holders, item_shape, list_types
+from actorgraph._state.maps import in_order
 from actorgraph._state.paths import Path
 from actorgraph._state.readonly import FrozenDict, FrozenList
 from actorgraph._state.refusals import not_a, refusal
 from actorgraph._state.shapes import ANY, Items, Pairs, Shape
-from actorgraph._state.showing import name_of, show
+from actorgraph._state.showing import name_of, show, show_type
 from actorgraph._state.sites import Applied, Site, Step
 from actorgraph._state.updates import ABSENT, DELETE, Marker
 
@@ -42,7 +43,8 @@ def fold_step(site: Site, name: str, combine: Callable[[Any, Any], Any]) -> Step
         try:
             value = new if old is ABSENT or old is None else combine(old, new)
         except Exception as error:
-            raise refusal(path, new, f"{name} cannot combine it with {show(old)} ({error}).") from error
+            reason = f"{name} cannot combine it with"
+            raise refusal(path, new, f"{reason} {show(old)} ({error}).", f"{reason} {show_type(old)}.") from error
         if type(value) not in scalars:
             value = site.admit(value, path)
             value = shape.check(value if shape is ANY else conform(value, shape), path)
@@ -108,7 +110,7 @@ def union_step(site: Site) -> Step:
             new = site.admit(new, path)
             items = (new,)
         try:
-            members = dict.fromkeys(item.check(member, path) for member in items)
+            members = dict.fromkeys(item.check(member, path) for member in in_order(items))
         except TypeError as error:
             raise refusal(path, new, f"the members of a set must be hashable ({error}).") from error
         if old is ABSENT or old is None:
@@ -134,8 +136,9 @@ def custom_step(site: Site, reducer: Callable[[Any, Any], Any]) -> Step:
         try:
             value = new if old is ABSENT else reducer(old, new)
         except Exception as error:
-            problem = f"its reducer {name_of(reducer)} raised {type(error).__name__}: {error}"
-            raise refusal(path, new, f"{problem} (A reducer returns a new value and changes no argument.)") from error
+            problem = f"its reducer {name_of(reducer)} raised {type(error).__name__}"
+            rule = "(A reducer returns a new value and changes no argument.)"
+            raise refusal(path, new, f"{problem}: {error} {rule}", f"{problem}. {rule}") from error
         value = site.admit(value, path)
         if shape is not ANY and not site.opaque:
             value = conform(value, shape)
@@ -146,7 +149,7 @@ def custom_step(site: Site, reducer: Callable[[Any, Any], Any]) -> Step:
             source = f"That came from the reducer {name_of(reducer)}."
             if old is ABSENT:
                 source = f"It has no value yet, so the reducer {name_of(reducer)} did not run. Give it a default."
-            fault.args = (f"{fault.args[0]} ({source})",)
+            redacting(fault, f"{redacted(fault)} ({source})").args = (f"{fault.args[0]} ({source})",)
             raise fault
         return value, new
 

@@ -1,11 +1,8 @@
 """Build declared types from JSON-shaped data, strictly: only what JSON cannot express is converted."""
 
-import base64
 import dataclasses
-import datetime
 import enum
 import functools
-import inspect
 import json
 import os
 from collections.abc import Callable, Mapping, Set
@@ -13,18 +10,18 @@ from typing import Any
 
 import attrs
 
-from actorgraph._errors import GraphError, ValidationError
+from actorgraph._errors import GraphError, ValidationError, pydantic_problems
 from actorgraph._state.freeze import freeze
 from actorgraph._state.hints import hints_of, local_names
 from actorgraph._state.jsonable import to_json
+from actorgraph._state.models import build_model
 from actorgraph._state.paths import Path
+from actorgraph._state.records import layout_of
 from actorgraph._state.refusals import missing_names, refusal, unknown_name
+from actorgraph._state.scalars import Scalar, scalar_of
 from actorgraph._state.shapes import Choice, Either, Items, Keys, Pairs, Row, Shape
 from actorgraph._state.types import shape_of
 from actorgraph._state.vector import PVector
-
-# By name, so that importing this module does not import theirs.
-_FROM_TEXT = frozenset({"uuid", "decimal", "fractions", "zoneinfo", "ipaddress"})
 
 
 def structure(value: Any, type: Any, path: Path = ()) -> Any:
@@ -62,7 +59,8 @@ def _either(value: Any, shape: Either, path: Path) -> Any:
         raise refusal(path, value, f"it fits several members of {shape.name}. Give each a Literal field of its own.")
     if built:
         return built[0]
-    inner = [error for error in errors if len(error.path) > len(path)]
+    # An error that lies deeper, or that a constructor gave, says more than that no member fits.
+    inner = [error for error in errors if len(error.path) > len(path)] or [e for e in errors if e.__cause__]
     raise inner[0] if len(inner) == 1 else shape.fault(value, path)
 
 
@@ -105,6 +103,12 @@ def _member(value: Any, members: Any, shape: Shape, path: Path) -> Any:
     for member in members:
         if isinstance(member, enum.Enum) and type(member.value) is type(value) and member.value == value:
             return member
+    # A member whose value JSON cannot express, such as a tuple or a date, is given as it is shown.
+    if isinstance(value, str | float | list | dict):
+        shown = repr(to_json(value))
+        for member in members:
+            if repr(to_json(member)) == shown:
+                return member
     raise shape.fault(value, path)
 
 
@@ -114,6 +118,9 @@ def _instance(value: Any, shape: Shape, path: Path) -> Any:
         return _member(value, cls, shape, path)
     if hasattr(cls, "__ag_state__") and isinstance(value, Mapping):
         return cls.__ag_state__.schema().build(value, path)
+    scalar = None if issubclass(cls, enum.Enum) else scalar_of(cls)
+    if scalar is not None and not (isinstance(value, Mapping) and layout_of(cls)):
+        return _scalar(value, scalar, shape, path)
     make = _maker(cls, value, path)
     if make is None:
         raise shape.fault(value, path)
@@ -122,38 +129,35 @@ def _instance(value: Any, shape: Shape, path: Path) -> Any:
     except (ValidationError, GraphError):
         raise
     except Exception as error:  # the class's own constructor may raise anything
-        raise refusal(path, value, f"it is not a valid {shape.name} ({error}).") from error
+        reason, why = f"it is not a valid {shape.name}", pydantic_problems(error) or type(error).__name__
+        raise refusal(path, value, f"{reason} ({error}).", f"{reason} ({why}).") from error
+
+
+def _scalar(value: Any, scalar: Scalar, shape: Shape, path: Path) -> Any:
+    form = scalar.json
+    if not isinstance(value, form.takes) or (type(value) is bool and bool not in form.takes):
+        raise shape.fault(value, path)
+    try:
+        built = form.read(shape.cls, value)
+    except Exception as error:  # the class's own constructor may raise anything
+        if shape.cls in (int, float):
+            raise shape.fault(value, path) from None
+        reason, remedy = f"it is not a valid {shape.name}", f"Give {form.hint}."
+        raise refusal(path, value, f"{reason} ({error}). {remedy}", f"{reason}. {remedy}") from error
+    return shape.check(built, path)
 
 
 def _maker(cls: Any, value: Any, path: Path) -> Callable[[Any], Any] | None:
     """How to make a `cls` from this kind of JSON value, if it can be done."""
     if hasattr(cls, "model_validate_json"):
-        return functools.partial(_model, cls)
+        return functools.partial(build_model, cls)
     if isinstance(value, Mapping) and (attrs.has(cls) or dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")):
         return functools.partial(_record, cls, path)
     if isinstance(value, list) and hasattr(cls, "_fields") and len(value) <= len(cls._fields):
         return lambda items: _record(cls, path, dict(zip(cls._fields, items, strict=False)))
-    if type(value) in (int, float) and cls is datetime.timedelta:
-        return lambda seconds: datetime.timedelta(seconds=seconds)
-    if type(value) is int and (cls.__module__ == "decimal" or issubclass(cls, enum.Flag)):
-        return lambda number: cls(number)
-    if not isinstance(value, str):
-        return None
-    if cls is bytes:
-        return functools.partial(base64.b64decode, validate=True)
-    if issubclass(cls, datetime.date | datetime.time):
-        return lambda text: cls.fromisoformat(text)
-    return cls if cls.__module__ in _FROM_TEXT or issubclass(cls, os.PathLike) else None
-
-
-def _model(cls: Any, value: Any) -> Any:
-    options: dict[str, Any] = {"strict": True}
-    accepted = inspect.signature(cls.model_validate_json).parameters
-    if "extra" in accepted and cls.model_config.get("extra") != "allow":
-        options["extra"] = "forbid"
-    if "by_name" in accepted:
-        options["by_name"] = True
-    return cls.model_validate_json(json.dumps(to_json(value)), **options)
+    if (type(value) is int and issubclass(cls, enum.Flag)) or (isinstance(value, str) and issubclass(cls, os.PathLike)):
+        return lambda data: cls(data)
+    return None
 
 
 @functools.lru_cache(maxsize=256)

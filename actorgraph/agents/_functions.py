@@ -3,9 +3,7 @@
 import functools
 import inspect
 import math
-import re
 import sys
-import types
 import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
@@ -14,6 +12,7 @@ import attrs
 import trio
 
 import actorgraph as ag
+from actorgraph._api.callables import names_context
 from actorgraph.agents._tools import Invocation, Tool, ToolFault, by_name, invalid_arguments
 
 ToolLike = Tool | Callable[..., Any]
@@ -65,22 +64,14 @@ def _parameters(fn: Any, inner: Any) -> tuple[list[str], list[inspect.Parameter]
             continue
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"a model passes each argument by its name, which {parameter} cannot take.")
-        if _is_context(parameter):
+        bare_ctx = parameter.name == "ctx" and parameter.annotation is parameter.empty
+        if bare_ctx or names_context(parameter.annotation, fn):
             contexts.append(parameter.name)
         elif parameter.annotation is parameter.empty:
             raise TypeError(f"its parameter {parameter.name!r} has no type. Annotate it.")
         else:
             shown.append(parameter.replace(annotation=_resolved(parameter.annotation, inner)))
     return contexts, shown
-
-
-def _is_context(parameter: inspect.Parameter) -> bool:
-    hint = parameter.annotation
-    if isinstance(hint, str):
-        return re.fullmatch(r"(\w+\.)?Context(\[.*\])?( \| None)?", hint) is not None
-    if typing.get_origin(hint) in (typing.Union, types.UnionType):
-        hint = typing.get_args(hint)[0]
-    return (typing.get_origin(hint) or hint) is ag.Context or (parameter.name == "ctx" and hint is parameter.empty)
 
 
 def _resolved(hint: Any, fn: Any) -> Any:

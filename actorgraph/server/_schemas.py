@@ -1,7 +1,6 @@
 """The JSON Schema of a graph's input."""
 
 import dataclasses
-import datetime
 import enum
 import os
 from collections.abc import Collection, Mapping
@@ -11,25 +10,13 @@ import attrs
 
 from actorgraph._state.jsonable import to_json
 from actorgraph._state.lookup import schema_for
+from actorgraph._state.scalars import scalar_of
 from actorgraph._state.schema import Schema
 from actorgraph._state.shapes import Choice, Either, Items, Keys, Pairs, Row, Shape
-from actorgraph._state.structure import _FROM_TEXT, _members
+from actorgraph._state.structure import _members
 from actorgraph._state.updates import ABSENT
 
 Json = dict[str, Any]
-
-_PLAIN: dict[type, Json] = {
-    type(None): {"type": "null"},
-    bool: {"type": "boolean"},
-    int: {"type": "integer"},
-    float: {"type": "number"},
-    str: {"type": "string"},
-    bytes: {"type": "string", "contentEncoding": "base64"},
-    datetime.datetime: {"type": "string", "format": "date-time"},
-    datetime.date: {"type": "string", "format": "date"},
-    datetime.time: {"type": "string", "format": "time"},
-    datetime.timedelta: {"type": "number", "description": "seconds"},
-}
 
 
 def input_schema(cls: type | None) -> Json:
@@ -78,11 +65,11 @@ class _Writer:
         return {} if shape.cls is None else self._instance(shape.cls)
 
     def _instance(self, cls: Any) -> Json:
-        if cls in _PLAIN:
-            return dict(_PLAIN[cls])
         if issubclass(cls, enum.Enum):
             return {"type": "integer"} if issubclass(cls, enum.Flag) else {"enum": to_json(list(cls))}
-        if cls.__module__ in _FROM_TEXT or issubclass(cls, os.PathLike):
+        if (scalar := scalar_of(cls)) is not None:
+            return dict(scalar.json.schema)
+        if issubclass(cls, os.PathLike):
             return {"type": "string"}
         is_record = attrs.has(cls) or dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
         return self._named(cls, cls.__name__) if is_record or hasattr(cls, "model_json_schema") else {}

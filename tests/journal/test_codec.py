@@ -147,6 +147,11 @@ class Text(str):
     pass
 
 
+class Labelled(str):
+    def __init__(self, text):
+        self.label = "more than the text"
+
+
 class Zone(datetime.tzinfo):
     pass
 
@@ -156,7 +161,7 @@ class Unheard:
     x: int
 
 
-@pytest.mark.parametrize("bad", [Text("a"), len, int, Unheard(1), collections.deque(), pydantic.SecretStr("hunter2")])
+@pytest.mark.parametrize("bad", [Labelled("hunter2"), len, int, Unheard(1), collections.deque()])
 def test_what_cannot_come_back_is_refused_by_path(bad):
     with pytest.raises(ag.ValidationError, match=r"field\.a\[1\]\[2\]\.name .*ag\.register") as caught:
         stored(PMap({"a": (0, {2: Cat(bad)})}))
