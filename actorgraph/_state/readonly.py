@@ -78,8 +78,9 @@ def read_only(plain: type) -> Callable[[C], C]:
 class FrozenList(list[T]):
     """A list that refuses to change. `+`, slices and copies are plain lists."""
 
-    __slots__ = ("_depth",)
+    __slots__ = ("_depth", "_index")
     _depth: int
+    _index: Any  # set only by `upserting.Indexes`
 
 
 @read_only(dict)

@@ -1,7 +1,7 @@
 """The step of `upsert`."""
 
 import bisect
-import contextlib
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,11 +13,12 @@ from actorgraph._state.refusals import not_a, refusal
 from actorgraph._state.showing import name_of, show
 from actorgraph._state.sites import Applied, Site
 from actorgraph._state.updates import ABSENT, Remove
+from actorgraph._state.vector import PVector
 
 Key = str | Callable[[Any], Hashable]
 
 _WORTH_KEEPING = 16
-_KEPT_INDEXES = 64
+_FIRST_SWEEP = 16
 
 
 def id_of(item: Any, key: Key, path: Path) -> Hashable:
@@ -55,18 +56,51 @@ class Index:
         bisect.insort(self.removed, self.tickets.pop(id))
 
 
-class Upserter:
-    """Keeps the indexes of the lists it made last, or a fan-out would index the list anew for each branch.
+class Indexes:
+    """The index of each list that one field's `upsert` made, so that the next commit need not read the list again.
 
-    An index is taken out while in use, so a failed update or another thread never sees one half changed.
+    A list carries its own index, so the two are freed together and any number of runs can each have one. A tuple can
+    carry nothing, so its index waits in a table until nothing else refers to the tuple.
+
+    An index is taken out while in use, with one atomic `pop`, so a failed update or another OS thread never sees one
+    half changed.
     """
+
+    def __init__(self) -> None:
+        self._table: dict[int, tuple[Any, Index]] = {}
+        self._sweep_at = _FIRST_SWEEP
+
+    def take(self, value: Any) -> Index | None:
+        if not isinstance(value, FrozenList | PVector):
+            entry = self._table.pop(id(value), None)
+            return entry and entry[1]
+        carried = getattr(value, "_index", None)
+        index: Index | None = carried.pop(self, None) if carried else None
+        if index is not None:
+            value._index = None  # subscribers may keep every old list
+        return index
+
+    def keep(self, value: Any, index: Index) -> None:
+        if isinstance(value, FrozenList | PVector):
+            value._index = {self: index}  # another field may hold the same list, and have another key
+            return
+        self._table[id(value)] = value, index  # holding the tuple keeps its id from being reused
+        if len(self._table) > self._sweep_at:
+            for key, entry in self._table.copy().items():
+                if sys.getrefcount(entry[0]) <= 2:  # the entry, and this call
+                    self._table.pop(key, None)
+            self._sweep_at = _FIRST_SWEEP + 2 * len(self._table)
+
+
+class Upserter:
+    """The step of one field."""
 
     def __init__(self, site: Site, key: Key) -> None:
         (holder,) = holders(site.shape, "list")
         self._site, self._key = site, key
         self._make, self._item = family(holder, "list"), item_shape(holder)
         self._lists = list_types(holder)
-        self._indexes: dict[int, tuple[Any, Index]] = {}
+        self._indexes = Indexes()
 
     def step(self, old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
         if isinstance(new, self._lists):
@@ -90,8 +124,7 @@ class Upserter:
         return self._item.check(self._site.admit(item, path), path)
 
     def _write(self, value: Any, items: list[Any], path: Path, out: Applied) -> Any:
-        kept = self._indexes.pop(id(value), None)
-        index = kept[1] if kept else Index(value, self._key, path)
+        index = self._indexes.take(value) or Index(value, self._key, path)
         for item in items:
             found = id_of(item, _removed_id if type(item) is Remove else self._key, path)
             if self._site.races:
@@ -108,15 +141,9 @@ class Upserter:
                 value = splice(value, len(value), 0, (item,))
             elif self._site.note(before := value[at], item, (*path, at), out) is not before:
                 value = splice(value, at, 1, (item,))
-        self._keep(value, index)
-        return value
-
-    def _keep(self, value: Any, index: Index) -> None:
         if len(value) >= max(_WORTH_KEEPING, len(index.removed)):
-            self._indexes[id(value)] = value, index  # holding the list keeps its id from being reused
-            if len(self._indexes) > _KEPT_INDEXES:
-                with contextlib.suppress(KeyError, RuntimeError):  # another thread got there first
-                    del self._indexes[next(iter(self._indexes))]
+            self._indexes.keep(value, index)
+        return value
 
 
 def _removed_id(marker: Remove) -> Any:

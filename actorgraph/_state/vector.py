@@ -86,8 +86,9 @@ class PVector(Sequence[T]):
     `vector + items` is persistent too, and freezes the items. Slices, copies and `items + vector` are plain lists.
     """
 
-    __slots__ = ("_depth", "_root", "_size", "_tail")
+    __slots__ = ("_depth", "_index", "_root", "_size", "_tail")
     _depth: int
+    _index: Any  # set only by `upserting.Indexes`
     _root: _Node
     _size: int
     _tail: tuple[T, ...]
