@@ -26,26 +26,34 @@ def reachable(successors: Successors, starts: Iterable[str], avoiding: Collectio
     return found
 
 
-def components(successors: Successors) -> Iterator[set[str]]:
-    """The strongly connected components, each before those that it leads to (Kosaraju's two passes)."""
-    predecessors = reverse(successors)
-    taken: set[str] = set()
-    for node in reversed(_postorder(successors)):
-        if component := reachable(predecessors, [node], taken):
-            taken |= component
-            yield component
-
-
-def _postorder(successors: Successors) -> list[str]:
-    order: list[str] = []
-    seen: set[str] = set()
-    stack = [(node, False) for node in successors]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((target, False) for target in successors[node])
-    return order
+def components(successors: Successors, nodes: Collection[str]) -> Iterator[set[str]]:
+    """The strongly connected components among `nodes`, each after those that it leads to (Gabow's single pass)."""
+    unseen = set(nodes)
+    # The visited nodes that have no component yet, with their positions; and the positions where one may begin.
+    pending: list[str] = []
+    positions: dict[str, int] = {}
+    starts: list[int] = []
+    # The path of the search: the position of each node, and its targets yet to try. The root leads to every node.
+    path = [(-1, iter(nodes))]
+    while path:
+        position, targets = path[-1]
+        for target in targets:
+            if target in unseen:
+                unseen.remove(target)
+                positions[target] = position = len(pending)
+                pending.append(target)
+                starts.append(position)
+                path.append((position, iter(successors[target])))
+                break
+            if target in positions:
+                while starts[-1] > positions[target]:
+                    starts.pop()
+        else:
+            path.pop()
+            if starts and starts[-1] == position:
+                starts.pop()
+                component = set(pending[position:])
+                del pending[position:]
+                for node in component:
+                    del positions[node]
+                yield component

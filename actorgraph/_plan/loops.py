@@ -9,8 +9,9 @@ to" is a strict order on (node, laps), and joins that wait on it cannot wait on 
 """
 
 from collections import deque
-from collections.abc import Collection
-from itertools import count
+from collections.abc import Collection, Iterator
+from itertools import chain, count
+from operator import eq
 
 from actorgraph._plan.digraph import Successors, components, reverse
 
@@ -25,16 +26,18 @@ class Loops:
         self._predecessors = reverse(successors)
         self.nodes = list(successors)
         self.index = {node: index for index, node in enumerate(successors)}
-        self.behind = self._survey(self._predecessors)[0]
-        self._within: dict[str, tuple[int, ...]] = dict.fromkeys(successors, ())
+        self._bit = {node: 1 << index for node, index in self.index.items()}
+        upstream = self._survey(self._predecessors, set(successors), ())
+        self.behind = {node: bits for component, bits, _ in upstream for node in component}
+        self._within: dict[str, tuple[int, ...]] = {}
         # For the whole graph and then each loop around a node: a bit for each node that it leads to in there,
         # without a back edge of that loop.
-        self._ahead: dict[str, list[int]] = {node: [] for node in successors}
+        self._ahead: dict[str, tuple[int, ...]] = {}
         # The nodes in a loop with several heads, where the way from one node to another may cost several laps.
         self._tangled: set[str] = set()
         back_edges = self._nest(inboxes)
         self._hops = {
-            (a, b): (self._shared(a, b), (a, b) in back_edges, (0,) * (len(self._within[b]) - self._shared(a, b)))
+            (a, b): (kept := self._shared(a, b), (a, b) in back_edges, (0,) * (len(self._within[b]) - kept))
             for a in successors
             for b in successors[a]
         }
@@ -95,43 +98,55 @@ class Loops:
 
     def _shared(self, a: str, b: str) -> int:
         x, y = self._within[a], self._within[b]
-        return len(x) if x == y else sum(map(int.__eq__, x, y))
+        return len(x) if x == y else sum(map(eq, x, y))
 
     def _nest(self, inboxes: Collection[str]) -> set[tuple[str, str]]:
-        """Fill in the loops around each node, and return the back edges."""
-        predecessors, numbers = self._predecessors, count()
+        """Fill in the loops around each node, and return the back edges.
+
+        Loops can nest as deep as the graph is long, and a node is visited once for each loop around it. So what a
+        loop's nodes have in common is built once for the loop, and whole sets are handled in single calls.
+        """
+        numbers = count()
         back_edges: set[tuple[str, str]] = set()
-        regions = [self._successors]
+        # The whole graph and then each loop: its nodes but the heads, the heads, and its `_within` and `_ahead`.
+        regions: list[tuple[set[str], set[str], tuple[int, ...], tuple[int, ...]]]
+        regions = [(set(self._successors), set(), (), ())]
         while regions:
-            ahead, loops = self._survey(regions.pop())
-            for node, bits in ahead.items():
-                self._ahead[node].append(bits)
-            for loop in loops:
+            body, outer_heads, within, ahead = regions.pop()
+            loops = []
+            entered: set[str] = set()
+            for component, bits, targets in self._survey(self._successors, body, outer_heads):
+                entered |= targets - component
+                if targets.isdisjoint(component):
+                    (node,) = component
+                    self._within[node], self._ahead[node] = within, (*ahead, bits)
+                else:
+                    loops.append((component, bits))
+            for loop, bits in loops:
                 # An inbox counts as an entrance only where there is no other: a second head would move the
                 # branch behind it a lap ahead of its siblings.
-                heads = {n for n in loop if not loop.issuperset(predecessors[n])} or loop.intersection(inboxes)
-                number = next(numbers)
-                for node in loop:
-                    self._within[node] += (number,)
+                heads = loop & entered or loop.intersection(inboxes)
                 if len(heads) > 1:
                     self._tangled |= loop
-                back_edges.update((a, head) for head in heads for a in predecessors[head] if a in loop)
-                regions.append({n: [t for t in self._successors[n] if t in loop and t not in heads] for n in loop})
+                back_edges.update((a, head) for head in heads for a in self._predecessors[head] if a in loop)
+                regions.append((loop - heads, heads, (*within, next(numbers)), (*ahead, bits)))
         return back_edges
 
-    def _survey(self, region: Successors) -> tuple[dict[str, int], list[set[str]]]:
-        """The bits of what each node leads to within a region, and the region's loops."""
+    def _survey(
+        self, edges: Successors, body: set[str], heads: Collection[str]
+    ) -> Iterator[tuple[set[str], int, set[str]]]:
+        """Each component of a region, with the bits of all that it leads to there, and its direct targets.
+
+        Only edges that end in `body` count, so each head is a component by itself.
+        """
         ahead: dict[str, int] = {}
-        loops = []
-        for component in reversed(list(components(region))):
-            bits = 0
-            targets = {target for node in component for target in region[node]}
-            for target in targets:
-                bits |= 1 << self.index[target] | ahead.get(target, 0)
+        for component in chain(components(edges, body), ({head} for head in heads)):
+            targets = body.intersection(chain.from_iterable(map(edges.__getitem__, component)))
+            bits = sum(map(self._bit.__getitem__, targets))
+            for target in targets - component:
+                bits |= ahead[target]
             ahead.update(dict.fromkeys(component, bits))
-            if not targets.isdisjoint(component):
-                loops.append(component)
-        return ahead, loops
+            yield component, bits, targets
 
 
 def _first_gain(laps: Laps) -> int:
