@@ -1,5 +1,6 @@
 """Running a graph in many orders, and comparing how the runs end."""
 
+import inspect
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -10,16 +11,18 @@ import trio
 import actorgraph as ag
 from actorgraph._errors import BadType, BadValue
 from actorgraph.testing._schedule import Schedule
+from actorgraph.testing._variants import Variant, variants
 
 _SHOWN = 4
+_MOST_PAUSES = 100
 
 
 @attrs.frozen
-class Variant:
-    """One of the results of a field, and the seeds that give it. `ag.DELETE` stands for a key that is absent."""
+class _Ending:
+    """How one run ended, and the questions that it asked on the way, answered or not."""
 
-    value: Any
-    seeds: tuple[int, ...]
+    result: ag.Result[Any]
+    questions: list[ag.Question]
 
 
 @attrs.frozen(repr=False)
@@ -27,7 +30,8 @@ class Exploration:
     """How the runs of `explore` ended. It is true if `ok`, and prints as a report.
 
     `fields` has each field whose result depends on the order, with its variants. `"result.value"` and
-    `"result.status"` (done, paused or failed) count as fields. `results` and `failures` are by seed.
+    `"result.status"` (done, paused or failed) count as fields, and so does `"questions.NODE.NAME"`, the list of the
+    payloads asked under that name. `results` and `failures` are by seed.
     """
 
     fields: Mapping[str, tuple[Variant, ...]]
@@ -49,52 +53,78 @@ class Exploration:
         count = len(self.results) + len(self.failures)
         if self.ok:
             yield f"No result depends on the order, in {count} seeded runs."
-            return
-        for name, variants in self.fields.items():
-            yield f"{name!r} depends on the order, with {len(variants)} results in {count} seeded runs:"
-            for variant in variants[:_SHOWN]:
+        for name, found in self.fields.items():
+            yield f"{name!r} depends on the order, with {len(found)} results in {count} seeded runs:"
+            for variant in found[:_SHOWN]:
                 yield f"  {_brief(variant.value)} with {_listed(variant.seeds)}"
-            if len(variants) > _SHOWN:
-                yield f"  and {len(variants) - _SHOWN} more"
+            if len(found) > _SHOWN:
+                yield f"  and {len(found) - _SHOWN} more"
         if self.failures:
             seed, error = next(iter(self.failures.items()))
             yield f"{len(self.failures)} of {count} runs failed. With seed {seed}: {error!r}"
-        yield "Replay one with explore(app, input, seeds=[seed])."
+        if names := sorted({question.name for result in self.results.values() for question in result.interrupts}):
+            yield f"Nothing was tried past the open questions {reprlib.repr(names)}. Name them in answers= to go on."
+        if not self.ok:
+            yield "Replay one with explore(app, input, seeds=[seed])."
 
 
 async def explore(
-    app: ag.App[Any], input: Any = None, *, seeds: int | Iterable[int] = 32, **options: Any
+    app: ag.App[Any],
+    input: Any = None,
+    *,
+    seeds: int | Iterable[int] = 32,
+    answers: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Exploration:
     """Run `app` once for each seed, and report what depends on the order in which turns read and commit.
 
-    `seeds` is a count, or the seeds themselves. `options` are those of `app.run`. A run's failure is reported and
-    not raised. This adds no sleep, but it runs one turn at a time, so the nodes' own sleeps add up. A turn that waits
-    for another task is passed over; one that polls for another turn never ends.
+    `seeds` is a count, or the seeds themselves. `answers` maps a question's name to its answer, or to a function from
+    the `Question` to its answer; each time the run pauses, every open question with such a name is answered. `options`
+    are those of `app.run`.
+
+    A run's failure is reported and not raised. This adds no sleep, but it runs one turn at a time, so the nodes' own
+    sleeps add up. A turn that waits for another task is passed over; one that polls for another turn never ends.
     """
     if not isinstance(app, ag.App):
         raise BadType(f"explore takes a compiled graph, not {app!r}. Give what compile() returns.")
-    results, failures = {}, {}
-    for seed in _checked(seeds):
+    answers = _checked_answers({} if answers is None else answers)
+    endings, failures = {}, {}
+    for seed in _checked_seeds(seeds):
         try:
-            results[seed] = await _run(app, input, seed, options)
+            endings[seed] = await _run(app, input, seed, answers, options)
         except ag.RunError as error:
             failures[seed] = error
-    return Exploration(_dependent_fields(results, failures), results, failures)
+    results = {seed: ending.result for seed, ending in endings.items()}
+    return Exploration(_dependent_fields(endings, failures), results, failures)
 
 
-def _checked(seeds: Any) -> list[int]:
+def _checked_answers(answers: Any) -> Mapping[str, Any]:
+    if not isinstance(answers, Mapping) or any(
+        not isinstance(name, str) or inspect.iscoroutinefunction(answer) for name, answer in answers.items()
+    ):
+        raise BadType(
+            "answers maps each question's name to its answer, or to a plain (not async) function of the question. "
+            f"It cannot be {reprlib.repr(answers)}."
+        )
+    return answers
+
+
+def _checked_seeds(seeds: Any) -> list[int]:
     listed = list(range(seeds) if type(seeds) is int else seeds if isinstance(seeds, Iterable) else ())
     if not listed or any(type(seed) is not int for seed in listed):
         raise BadValue(f"seeds must be a count of at least 1, or some whole numbers, not {reprlib.repr(seeds)}.")
     return list(dict.fromkeys(listed))
 
 
-async def _run(app: ag.App[Any], input: Any, seed: int, options: Mapping[str, Any]) -> ag.Result[Any]:
+async def _run(
+    app: ag.App[Any], input: Any, seed: int, answers: Mapping[str, Any], options: Mapping[str, Any]
+) -> _Ending:
     schedule = Schedule(seed)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(schedule.conduct, trio.lowlevel.current_task(), name="actorgraph explore")
         try:
-            return await app.using(schedule).run(input, **options)
+            async with app.using(schedule).start(input, **options) as run:
+                return await _answer_to_the_end(run, answers)
         except Exception as error:
             # Raised in here, it would come out in a group.
             failure = error
@@ -103,31 +133,55 @@ async def _run(app: ag.App[Any], input: Any, seed: int, options: Mapping[str, An
     raise failure
 
 
+async def _answer_to_the_end(run: ag.Run[Any], answers: Mapping[str, Any]) -> _Ending:
+    asked: dict[str, ag.Question] = {}
+    pauses = 0
+    while True:
+        result = await run.wait()
+        asked.update((question.id, question) for question in result.interrupts)
+        answerable = [question for question in result.interrupts if question.name in answers]
+        if not answerable:
+            return _Ending(result, list(asked.values()))
+        if pauses == _MOST_PAUSES:
+            raise BadValue(
+                f"The question {answerable[0].name!r} is still asked after {pauses} pauses, the most that explore "
+                "answers in one run. Give an answer that lets the run end, and keep the payload the same when the "
+                "turn starts again."
+            )
+        pauses += 1
+        for question in answerable:
+            answer = answers[question.name]
+            await run.answer(question.id, answer(question) if callable(answer) else answer)
+
+
 def _dependent_fields(
-    results: Mapping[int, ag.Result[Any]], failures: Mapping[int, ag.RunError]
+    endings: Mapping[int, _Ending], failures: Mapping[int, ag.RunError]
 ) -> dict[str, tuple[Variant, ...]]:
-    states = {seed: _values(result.state) for seed, result in results.items()}
-    names = dict.fromkeys(name for state in states.values() for name in state)
-    columns = {name: {seed: state.get(name, ag.DELETE) for seed, state in states.items()} for name in names}
+    results = {seed: ending.result for seed, ending in endings.items()}
+    columns = _columns({seed: _values(result.state) for seed, result in results.items()}, ag.DELETE)
     columns["result.value"] = {seed: result.value for seed, result in results.items()}
     columns["result.status"] = {seed: r.status for seed, r in results.items()} | dict.fromkeys(failures, "failed")
-    return {name: variants for name, column in columns.items() if len(variants := _variants(column)) > 1}
+    columns |= _columns({seed: _payloads(ending.questions) for seed, ending in endings.items()}, [])
+    return {name: found for name, column in columns.items() if len(found := variants(column)) > 1}
+
+
+def _columns(rows: Mapping[int, Mapping[str, Any]], absent: Any) -> dict[str, dict[int, Any]]:
+    """Turn each seed's values by name into each name's values by seed."""
+    names = dict.fromkeys(name for row in rows.values() for name in row)
+    return {name: {seed: row.get(name, absent) for seed, row in rows.items()} for name in names}
+
+
+def _payloads(questions: Iterable[ag.Question]) -> dict[str, list[Any]]:
+    """What each node asked under each name. A pause lists its questions in graph order, whatever the timing."""
+    payloads: dict[str, list[Any]] = {}
+    for question in questions:
+        name = ".".join(("questions", *question.path, question.node, question.name))
+        payloads.setdefault(name, []).append(question.payload)
+    return payloads
 
 
 def _values(state: Any) -> Mapping[str, Any]:
     return state if isinstance(state, Mapping) else attrs.asdict(state, recurse=False)
-
-
-def _variants(column: Mapping[int, Any]) -> tuple[Variant, ...]:
-    groups: list[tuple[Any, list[int]]] = []
-    for seed, value in column.items():
-        # Unlike ==, a diff takes NaN for itself and does not take True for 1.
-        seeds = next((seeds for known, seeds in groups if not ag.diff(known, value)), None)
-        if seeds is None:
-            groups.append((value, [seed]))
-        else:
-            seeds.append(seed)
-    return tuple(Variant(value, tuple(seeds)) for value, seeds in groups)
 
 
 def _brief(value: Any) -> str:

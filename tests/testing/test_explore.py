@@ -1,6 +1,9 @@
+import dataclasses
 import itertools
 import random
 import time
+from collections.abc import Mapping, Set
+from typing import Annotated, TypedDict
 
 import pytest
 import trio
@@ -158,3 +161,47 @@ async def test_it_can_be_cancelled_and_its_errors_are_not_grouped(autojump_clock
 async def test_seeds_that_would_try_nothing_are_refused(seeds):
     with pytest.raises(ValueError, match="seeds must be"):
         await explore(alone(hangs), seeds=seeds)
+
+
+@pytest.mark.parametrize("kind", [dict[str, int], Mapping[str, int]])
+@pytest.mark.parametrize("reducer", [ag.merge, ag.deep_merge])
+async def test_it_reports_the_order_of_a_maps_keys(kind, reducer):
+    class Scores(TypedDict):
+        scores: Annotated[kind, reducer]
+
+    nodes = {"a": writes(scores={"a": 1}), "b": writes(scores={"b": 1})}
+    report = await explore(build(nodes, schema=Scores).compile())
+    assert sorted(list(variant.value) for variant in report.fields["scores"]) == [["a", "b"], ["b", "a"]]
+    assert "{'b': 1, 'a': 1} with seed" in str(report)
+    assert await explore(build(nodes, "a>b", schema=Scores).compile())
+
+
+@dataclasses.dataclass(frozen=True)
+class Box:
+    content: object
+
+
+@pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: (0, x), lambda x: {"in": x}, Box])
+async def test_it_reports_key_order_deep_in_a_field_a_value_and_a_payload(wrap):
+    def ordered(state):
+        return wrap(dict.fromkeys("ab" if state.x else "ba"))
+
+    async def give(state):
+        return ag.Command(update={"items": [ordered(state)]}, value=ordered(state), goto=ag.END)
+
+    async def ask(state, ctx):
+        await ctx.interrupt("look", ordered(state))
+
+    report = await explore(build({"writer": writes(x=1), "give": give}).compile())
+    assert list(report.fields) == ["items", "result.value"]
+    report = await explore(build({"writer": writes(x=1), "ask": ask}).compile())
+    assert list(report.fields) == ["questions.ask.look"]
+
+
+async def test_the_order_of_a_sets_members_and_of_the_states_own_fields_is_no_difference():
+    class Tags(TypedDict, total=False):
+        tags: Annotated[Set[str], ag.union]
+        a: int
+        b: int
+
+    assert await explore(build({"a": writes(tags={"a"}, a=1), "b": writes(tags={"b"}, b=1)}, schema=Tags).compile())
