@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import chart, report
+from benchmarks import chart, growth, report
 from benchmarks.job import WrongResult, sample
 from benchmarks.libraries import with_actorgraph, with_floor
 from benchmarks.runner import Failed, Samples, measure
@@ -69,3 +69,17 @@ def test_medians_are_judged_against_targets_and_written_between_the_marks():
     assert page.startswith("above\n") and page.endswith("\nbelow") and "stale" not in page
     assert "| LangGraph (sync) | 20,000.0 ms |" in page
     assert {"A & B", "20,000 ms"} <= set(ElementTree.fromstring(chart.draw([outcome])).itertext())
+
+
+def test_the_growth_jobs_give_a_figure():
+    assert growth.upsert(3, rows=20, commits=5) >= 0 and growth.compile_chain(10) >= 0
+
+
+def test_a_growth_sample_times_the_tree_that_it_is_given(tmp_path):
+    (tmp_path / "actorgraph.py").write_text("print(42)\nraise SystemExit")
+    assert growth.sample(next(iter(growth.JOBS)), tmp_path) == 42
+
+
+def test_an_unknown_revision_is_refused(tmp_path):
+    with pytest.raises(SystemExit, match="Name a commit"):
+        growth.extract("no-such-revision", tmp_path)
