@@ -2,10 +2,12 @@
 
 import inspect
 import reprlib
+import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime, timedelta
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -13,9 +15,10 @@ import trio
 from typing_extensions import TypeVar
 
 from actorgraph._actors import logs
+from actorgraph._actors.blocking import is_trio_thread, run_in_nursery
 from actorgraph._actors.events import Emitted
 from actorgraph._actors.messages import Work
-from actorgraph._actors.questions import Pause, answer_or_pause
+from actorgraph._actors.questions import Pause, Terms, answer_or_pause
 from actorgraph._core.entries import Recorded
 from actorgraph._core.memos import Memo
 from actorgraph._core.order import digest
@@ -45,12 +48,13 @@ class Context(Generic[Deps, Input]):
     no such order, so they get a `RuntimeError` for sharing the name of an effect or a key.
     """
 
-    __slots__ = ("_callers", "_occurrences", "_unrecorded", "_work")
+    __slots__ = ("_callers", "_occurrences", "_token", "_unrecorded", "_work")
 
     def __init__(self, work: Work) -> None:
         self._work = work
+        self._token = trio.lowlevel.current_trio_token()
         self._occurrences: dict[tuple[object, ...], int] = {}
-        self._callers: dict[tuple[object, ...], trio.lowlevel.Task] = {}
+        self._callers: dict[tuple[object, ...], Any] = {}
         self._unrecorded: dict[str, ValidationError] = {}
 
     def __repr__(self) -> str:
@@ -141,15 +145,17 @@ class Context(Generic[Deps, Input]):
         expect: Any = None,
         check: Callable[[Any], object] | None = None,
         expires: Expiry = None,
+        display: str | None = None,
     ) -> Awaitable[Any]:
         """Ask a person, and end the turn by a `BaseException` until there is an answer.
 
         The turn then starts again from its top and this call returns the answer, unless the payload has changed,
         in which case it asks anew. An answer must fit the type `expect`, and `check` must neither raise nor return
         false for it. After `expires` (seconds, a timedelta or an aware datetime) a resume raises `Expired` here.
+        `display` is text to show with the question. Unlike the payload it is not compared, so it may vary.
         """
         _require_task("interrupt")
-        return self._interrupt(name, payload, expect, check, expires)
+        return self._interrupt(name, payload, Terms(expect, check, expires, display))
 
     def idempotency_key(self, name: str) -> str:
         """A key for a side effect, the same on every retry and resume. Each call in a turn gives the next key."""
@@ -182,10 +188,10 @@ class Context(Generic[Deps, Input]):
                 value = await value
         return await self._remember(name, slot, value)
 
-    async def _interrupt(self, name: str, payload: Any, expect: Any, check: Any, expires: Expiry) -> Any:
+    async def _interrupt(self, name: str, payload: Any, terms: Terms) -> Any:
         await trio.lowlevel.checkpoint()
         slot = self._slot("question", name)
-        return answer_or_pause(self._work, slot, name, self._freeze(payload, "payload"), expect, check, expires)
+        return answer_or_pause(self._work, slot, name, self._freeze(payload, "payload"), terms)
 
     def _recall(self, slot: str) -> Memo | None:
         work = self._work
@@ -222,12 +228,21 @@ class Context(Generic[Deps, Input]):
         if trio.lowlevel.in_trio_task():
             key, task = (_effects.get().get(self), kind, name), trio.lowlevel.current_task()
             if _runs_beside(self._callers.get(key, task), task):
-                raise BadCall(
-                    f"Two tasks that run side by side in {self.node!r} both use the name {name!r}, so after a retry "
-                    f"or a resume they could get each other's results. Give each its own, as in f'{name} {{item}}'."
-                )
+                raise self._shared_name("tasks", name)
             self._callers[key] = task
         return slot
+
+    def _require_one_thread(self, name: str) -> None:
+        """The OS threads of a node's own pool have no order either."""
+        key, thread = (_effects.get().get(self), self.attempt, name), threading.current_thread()
+        if self._callers.setdefault(key, thread) is not thread:
+            raise self._shared_name("OS threads", name)
+
+    def _shared_name(self, callers: str, name: str) -> BadCall:
+        return BadCall(
+            f"Two {callers} that run side by side in {self.node!r} both use the name {name!r}, so after a retry or a "
+            f"resume they could get each other's results. Give each its own, as in f'{name} {{item}}'."
+        )
 
     def _slot(self, kind: str, name: str) -> str:
         if not isinstance(name, str):
@@ -243,7 +258,7 @@ class Context(Generic[Deps, Input]):
 
 
 class BlockingContext:
-    """`ctx.sync`: the async calls of a `Context`, from the worker thread of a `def` node."""
+    """`ctx.sync`: the async calls of a `Context`, from a `def` node or any OS thread that it starts."""
 
     __slots__ = ("_ctx",)
 
@@ -254,20 +269,25 @@ class BlockingContext:
 
     def emit(self, data: Any, *, kind: str = "custom") -> None:
         """As `Context.emit`."""
-        trio.from_thread.run(self._ctx._emit, data, kind)
+        self._run(self._ctx._emit, data, kind)
 
     def once(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
         """As `Context.once`. A plain `fn` runs in this thread."""
         slot = self._ctx._slot("once", name)
+        if not is_trio_thread():
+            self._ctx._require_one_thread(name)
         if inspect.iscoroutinefunction(fn):
-            return trio.from_thread.run(self._ctx._once, name, slot, fn, args)
-        trio.from_thread.check_cancelled()
+            return self._run(self._ctx._once, name, slot, fn, args)
+        if is_trio_thread():
+            trio.from_thread.check_cancelled()
+        else:
+            self._run(trio.lowlevel.checkpoint_if_cancelled)
         memo = self._ctx._recall(slot)
         if memo is not None:
             return memo.value
         with _inside(self._ctx, slot):
             value = fn(*args)
-        return trio.from_thread.run(self._ctx._remember, name, slot, value)
+        return self._run(self._ctx._remember, name, slot, value)
 
     def interrupt(
         self,
@@ -277,9 +297,18 @@ class BlockingContext:
         expect: Any = None,
         check: Callable[[Any], object] | None = None,
         expires: Expiry = None,
+        display: str | None = None,
     ) -> Any:
         """As `Context.interrupt`."""
-        return trio.from_thread.run(self._ctx._interrupt, name, payload, expect, check, expires)
+        return self._run(self._ctx._interrupt, name, payload, Terms(expect, check, expires, display))
+
+    def _run(self, fn: Callable[..., Awaitable[T]], *args: Any) -> T:
+        if is_trio_thread():
+            return trio.from_thread.run(fn, *args)
+        nursery = self._ctx._work.scope.crew.nursery
+        if nursery is None:  # The turn runs only as far as its question, to judge an answer.
+            return trio.from_thread.run(fn, *args, trio_token=self._ctx._token)
+        return run_in_nursery(self._ctx._token, nursery, partial(fn, *args))
 
 
 def context_of(work: Work) -> Context:

@@ -10,6 +10,7 @@ import trio
 
 from actorgraph._actors import logs
 from actorgraph._actors.answers import record, vet
+from actorgraph._actors.blocking import ThreadLimits
 from actorgraph._actors.events import RunFinished, RunStarted, RunStatus, describe
 from actorgraph._actors.feed import Feed
 from actorgraph._actors.groups import ungrouped
@@ -66,6 +67,7 @@ class Execution:
         self.reporter = Reporter(settings.report_size, self.clock)
         self.mailbox: Mailbox[Message] = Mailbox()
         self.keeper = Keeper(self)
+        self.thread_limits = ThreadLimits()
         core = Core(program.plan, program.schema, ledger, None if writer is None else writer.log, settings.max_pending)
         self.root = Scope(self, program, core)
         self._settings = settings

@@ -39,19 +39,20 @@ class Work:
     """A turn, from its delivery to a node actor until the keeper settles it.
 
     It is posted to the keeper with its `end` set: an outcome to commit, an error, a question, or None if it was
-    cancelled. `seen` is the `seq` of its snapshot. `reserved` says that it holds room with the `"block"`
-    subscribers, and `probing` that it runs only to find how its question is judged.
+    cancelled. `state` is its snapshot and `seen` the `seq` of that. `edits_seen` is as `Seen.edits`. `reserved` says
+    that it holds room with the `"block"` subscribers, and `probing` that it runs only to find its question.
     """
 
-    __slots__ = ("actor", "ask", "attempt", "cancel_scope", "child", "ctx", "end", "ended", "error", "probing",
-                 "rescue", "reserved", "scope", "seen", "started", "turn")  # fmt: skip
+    __slots__ = ("actor", "ask", "attempt", "cancel_scope", "child", "ctx", "edits_seen", "end", "ended", "error",
+                 "probing", "rescue", "reserved", "scope", "seen", "started", "state", "turn")  # fmt: skip
 
     def __init__(self, scope: "Scope", actor: "NodeActor", turn: Turn) -> None:
         self.scope = scope
         self.actor = actor
         self.turn = turn
         self.end: Ending | None = None
-        self.attempt = self.seen = 0
+        self.attempt = self.seen = self.edits_seen = 0
+        self.state: Any = None
         self.started = self.ended = 0.0
         self.rescue: Literal["skipped", "handled"] | None = None
         self.error: BaseException | None = None

@@ -88,7 +88,7 @@ class Subgraph:
 
 @attrs.frozen(kw_only=True)
 class Node:
-    """A node's code and options. A `supervised` one uses at least one of retry, timeout, on_error and limiter."""
+    """A node's code and options. A `supervised` one is a `def`, or has a retry, timeout, on_error or limiter."""
 
     name: str
     body: Function | ActorFactory | Subgraph
@@ -104,6 +104,8 @@ class Node:
 
     @supervised.default
     def _is_supervised(self) -> bool:
+        if isinstance(self.body, Function) and not self.body.is_async:
+            return True
         return (self.retry, self.timeout, self.on_error, self.limiter) != (None, None, "fail", None)
 
 

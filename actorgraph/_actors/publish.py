@@ -29,6 +29,9 @@ def publish(scope: Scope, node: str, decision: Decision, work: Work | None = Non
                 hooks.tell(middleware.on_commit, change)
         elif scope.owner is None:
             feed.state, feed.seq = state, seq
+    for turn_id, inner in decision.inner:
+        if (owner := scope.works.get(turn_id)) is not None and owner.child is not None:
+            publish(owner.child, node, inner)
     if decision.voided:
         scope.void(decision.voided)
     scope.deliver(decision.began)
@@ -59,7 +62,7 @@ def settle(work: Work, verdict: Verdict) -> None:
     if work.reserved:
         run.feed.release()
     run.feed.width -= 1
-    work.end = work.ctx = None
+    work.end = work.ctx = work.state = None
     del scope.works[turn.id]
     work.actor.settled(work)
     # An answer may have come while a subgraph was winding down.

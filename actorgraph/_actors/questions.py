@@ -8,12 +8,14 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
+import attrs
 import trio
 
 from actorgraph._actors.messages import Ask, Work
 from actorgraph._core.entries import Asked, Question
 from actorgraph._errors import AnswerError, BadType, Expired, ValidationError
 from actorgraph._state.diff import diff
+from actorgraph._state.jsonable import to_json
 from actorgraph._state.structure import structure
 
 BREAKPOINT = "interrupt_before"
@@ -41,23 +43,48 @@ def has_expired(question: Question) -> bool:
     return question.expires is not None and question.expires <= now()
 
 
-def answer_or_pause(
-    work: Work, slot: str, name: str, payload: Any, expect: Any, check: Callable[[Any], object] | None, expires: Any
-) -> Any:
+@attrs.frozen
+class Terms:
+    """The options of `ctx.interrupt`."""
+
+    expect: Any
+    check: Callable[[Any], object] | None
+    expires: Any
+    display: str | None
+
+
+def answer_or_pause(work: Work, slot: str, name: str, payload: Any, terms: Terms) -> Any:
     """Return the answer that this very question has received, or ask it."""
+    expect, check = terms.expect, terms.check
     if check is not None and (not callable(check) or inspect.iscoroutinefunction(check)):
         raise BadType(f"check takes a plain function of the answer, not {check!r}.")
-    memo = work.scope.core.ledger.memos.find(work.address, slot)
-    if memo is not None and not diff(memo.payload, payload):
+    if not isinstance(terms.display, str | None):
+        raise BadType(f"display takes text, not a {type(terms.display).__name__}. Put data in the payload.")
+    memo, reason = work.scope.core.ledger.memos.find(work.address, slot), None
+    if memo is not None and diff(memo.payload, payload):
+        # By the JSON view, so that nothing is told here that the payload itself does not show.
+        reason = f"The payload changed: {diff(to_json(memo.payload), to_json(payload)) or 'in a part that is hidden'}"
+    elif memo is not None:
         if memo.expired:
             raise Expired(f"The question {name!r} expired before it was answered.")
         try:
             return judge(name, memo.value, expect, check)
         except AnswerError:
-            pass  # The node's rules have changed since the answer was accepted.
+            reason = "The answer does not fit what the node now expects."
     if work.ask is None:
         expects = None if expect is None else expect.__name__ if isinstance(expect, type) else str(expect)
-        question = Question("", work.turn.node, name, payload, work.scope.path, expects, _deadline(expires))
+        question = Question(
+            "",
+            work.turn.node,
+            name,
+            payload,
+            work.scope.path,
+            expects,
+            _deadline(terms.expires),
+            display=None if terms.display is None else str.__str__(terms.display),
+            replaces=None if memo is None else memo.question,
+            reason=reason,
+        )
         checked = check is not None or not (expect is None or PLAIN_TYPES.get(expects or "") is expect)
         work.ask = Ask(Asked(question, work.address, slot, checked), expect, check)
     raise Pause

@@ -107,7 +107,7 @@ class Scope:
         work, turn = self.works.get(address[0]), self.core.ledger.turns.get(address[0])
         if work is None and turn is not None:
             self.deliver([turn])
-        elif work is not None and work.child is not None:
+        elif work is not None and work.child is not None and work.child.crew.nursery is not None:
             work.child.wake(address[1:])
 
     def actor(self, node: str) -> NodeActor:

@@ -1,6 +1,7 @@
 """A turn that runs another graph: what goes in, and what is handed back."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -13,8 +14,11 @@ from actorgraph._core.commands import Command, Offsets
 from actorgraph._core.core import Decision
 from actorgraph._core.entries import Entered
 from actorgraph._core.ledger import Ledger
+from actorgraph._core.subgraphs import first_state, inherits
 from actorgraph._errors import RunError, ValidationError
 from actorgraph._state.detach import detach
+from actorgraph._state.diff import diff
+from actorgraph._state.echoes import require_no_echo
 from actorgraph._state.readonly import FrozenDict
 from actorgraph._state.schema import Schema
 
@@ -51,6 +55,11 @@ class HandedBack(Mapping[str, Any]):
         return sum(1 for _ in self)
 
 
+def is_handed_back(*values: object) -> bool:
+    """Whether each is the tuple of values that a subgraph handed back for a field."""
+    return all(type(value) is _Values for value in values)
+
+
 def reassembled(update: Any, schema: Schema) -> Any:
     """An update that middleware copied from a subgraph's, in parts again: a tuple of values is not one value."""
     if isinstance(update, HandedBack) or not isinstance(update, Mapping):
@@ -68,19 +77,28 @@ def reassembled(update: Any, schema: Schema) -> Any:
 
 
 async def run_subgraph(work: Work, body: Subgraph) -> Any:
-    """Run the child to its end. A turn that was paused or stopped goes on inside it; a retry starts it afresh."""
-    fresh = work.attempt > 1 or work.turn.id not in work.scope.core.ledger.children
+    """Run the child to its end.
+
+    A turn that was paused or stopped goes on inside it. A retry starts it afresh, and so does an outside update that
+    changes what its `input=` gives.
+    """
+    ledger = work.scope.core.ledger.children.get(work.turn.id) if work.attempt == 1 else None
     try:
-        state = _first_state(work, body) if fresh else None
-        scope, decision = await work.scope.run.keeper.call_within(work, lambda: _enter(work, body, fresh, state))
-        await _run(work, scope, decision)
+        state = _first_state(work, body) if ledger is None else _changed_input(work, body, ledger)
+        while True:
+            scope, decision = await work.scope.run.keeper.call_within(work, partial(_enter, work, body, state))
+            await _run(work, scope, decision)
+            ledger = scope.core.ledger
+            if ledger.turns:
+                raise Pause
+            if (state := _changed_input(work, body, ledger)) is None:
+                break
     except RunError as error:
         _came_from(work, error)
         raise
-    ledger = scope.core.ledger
-    if ledger.turns:
-        raise Pause
-    work.seen = ledger.seen
+    finally:
+        work.child = None
+    work.seen, work.edits_seen = ledger.seen, work.scope.seq
     return _hand_back(work, body, ledger)
 
 
@@ -92,21 +110,28 @@ def child_scope(work: Work, ledger: Ledger) -> "Scope":
     return work.scope.inside(work, program, work.scope.core.child(program.plan, program.schema, ledger))
 
 
-def _enter(work: Work, body: Subgraph, fresh: bool, state: Any) -> Callable[[], tuple["Scope", Decision]]:
-    """Runs in the keeper."""
-    core, program, inputs = work.scope.core, body.program, work.turn.inputs
-    if fresh:
-        value = inputs[0] if len(inputs) == 1 else inputs if any(item is not None for item in inputs) else None
-        ledger, decision = core.enter(Entered(work.turn.id, state, work.seen), program.plan, program.schema, value)
-        scope = child_scope(work, ledger)
-    else:
+def _enter(work: Work, body: Subgraph, state: Any) -> Callable[[], tuple["Scope", Decision]]:
+    """Runs in the keeper. Starts the child from `state`, or with None goes on where it was."""
+    core, program, inputs, seen = work.scope.core, body.program, work.turn.inputs, work.seen
+    if state is None:
         scope = child_scope(work, core.ledger.children[work.turn.id])
         decision = scope.core.resume()
-    return lambda: (scope, decision)
+    else:
+        if body.input is None and core.ledger.last_edit > seen:
+            # That edit came after the turn took its snapshot, and too early to be forwarded.
+            state, seen = first_state(core.schema, program.schema, work.turn, core.ledger.state), core.ledger.seq
+        value = inputs[0] if len(inputs) == 1 else inputs if any(item is not None for item in inputs) else None
+        ledger, decision = core.enter(Entered(work.turn.id, state, seen), program.plan, program.schema, value)
+        scope = child_scope(work, ledger)
+
+    def finish() -> tuple["Scope", Decision]:
+        work.child = scope
+        return scope, decision
+
+    return finish
 
 
 async def _run(work: Work, scope: "Scope", decision: Decision) -> None:
-    work.child = scope
     status: Any = "stopped"
     try:
         await scope.host(decision)
@@ -131,30 +156,19 @@ def _came_from(work: Work, error: RunError) -> None:
 
 
 def _first_state(work: Work, body: Subgraph) -> Any:
-    parent, child, turn = work.scope.program.schema, body.program.schema, work.turn
+    scope, child = work.scope, body.program.schema
+    work.seen = scope.seq
     if body.input is not None:
-        return child.initial(_convert(body.input, work.scope.state, work))
-    # Only an arrival that makes a turn of its own, as a `Send` does, sets the child's fields.
-    sent = turn.inputs[0] if len(turn.order) > 4 else None
-    if child.cls is not None and type(sent) is child.state_type:
-        return child.initial(sent)
-    inherited = _inherited(parent, child, work.scope.state)
-    if isinstance(sent, Mapping) and sent:
-        return child.initial({**inherited, **sent})
-    return child.initial(inherited, checked_by=parent)
+        return child.initial(_convert(body.input, scope.state, work))
+    return first_state(scope.program.schema, child, work.turn, scope.state)
 
 
-def _inherited(parent: Schema, child: Schema, state: Any) -> dict[str, Any]:
-    """The parent's values for the fields that the child has too, also within channels of different classes."""
-    if child.fields is None:
-        return dict(parent.values(state))
-    values = parent.values(state)
-    given = {name: values[name] for name in child.fields if name in values}
-    for name, value in given.items():
-        outer, inner = parent.field(name).channel, child.fields[name].channel
-        if outer is not None and inner is not None and outer.cls is not inner.cls:
-            given[name] = _inherited(outer, inner, value)
-    return given
+def _changed_input(work: Work, body: Subgraph, ledger: Ledger) -> Any:
+    """The state to start afresh from, if `input=` gives another one since an outside update. Otherwise None."""
+    if body.input is None or work.scope.core.ledger.last_edit <= ledger.seen:
+        return None
+    state = _first_state(work, body)
+    return state if ledger.first is None or diff(ledger.first, state) else None
 
 
 def _convert(function: Function, state: Any, work: Work) -> Any:
@@ -163,6 +177,8 @@ def _convert(function: Function, state: Any, work: Work) -> Any:
 
 def _hand_back(work: Work, body: Subgraph, ledger: Ledger) -> Any:
     answer = None if body.output is None else _convert(body.output, ledger.state, work)
+    if ledger.state is (answer.update if isinstance(answer, Command) else answer):
+        _require_own_values(work, body, ledger.state)
     if not (answer is None or isinstance(answer, Command)):
         return Command(update=answer, value=ledger.value)
     command = Command() if answer is None else answer
@@ -176,6 +192,19 @@ def _hand_back(work: Work, body: Subgraph, ledger: Ledger) -> Any:
         update=HandedBack([*parts, (detach(work.scope.program.schema, own), None)] if own else parts),
         value=value,
     )
+
+
+def _require_own_values(work: Work, body: Subgraph, state: Any) -> None:
+    """`output=` returned the child's whole state, which still holds what it inherited."""
+    scope, names = work.scope, state if isinstance(state, Mapping) else ()
+    child: Any = scope.program.plan.vertices[work.turn.node].child
+    values = scope.program.schema.values(scope.state)
+    inherited = {name: values[name] for name in names if name in values and inherits(child, work.turn, name)}
+    try:
+        require_no_echo(scope.program.schema, inherited)
+    except ValidationError as error:
+        error.node, work.error = work.turn.node, error
+        raise
 
 
 def _shared(work: Work, body: Subgraph, update: Mapping[str, Any], replaced: Mapping[str, Any]) -> Mapping[str, Any]:

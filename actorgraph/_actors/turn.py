@@ -1,6 +1,5 @@
 """One turn: middleware around supervision around the node's own code."""
 
-import inspect
 import reprlib
 import traceback
 from collections.abc import Awaitable, Mapping
@@ -9,16 +8,19 @@ from typing import Any
 import trio
 
 from actorgraph._actors import logs
+from actorgraph._actors.blocking import ThreadPermit
 from actorgraph._actors.context import context_of
 from actorgraph._actors.events import TurnStarted, describe
 from actorgraph._actors.messages import Ending, Parked, Work
 from actorgraph._actors.program import Function, Subgraph, backoff
 from actorgraph._actors.questions import BREAKPOINT, Pause
-from actorgraph._actors.subgraph import HandedBack, reassembled, run_subgraph
+from actorgraph._actors.subgraph import HandedBack, is_handed_back, reassembled, run_subgraph
 from actorgraph._clock import ClockHold
-from actorgraph._core.commands import Command, Outcome, Send
+from actorgraph._core.commands import Command, Outcome, Seen, Send
 from actorgraph._errors import NodeError, RunError, ValidationError
 from actorgraph._state.detach import detach
+from actorgraph._state.diff import diff
+from actorgraph._state.echoes import echoed, require_no_echo
 from actorgraph._state.freeze import freeze
 
 _NOTHING = Outcome()
@@ -39,9 +41,10 @@ async def take_turn(work: Work) -> Ending:
         if node.asks_first:
             await context_of(work).interrupt(BREAKPOINT)
         if work.scope.middleware:
-            outcome = _outcome(work, await _through_middleware(work, 0))
+            _, outcome = await _through_middleware(work, 0)
         else:
-            outcome = _outcome(work, await (_supervise(work) if node.supervised else _call(work)))
+            answer = await (_supervise(work) if node.supervised else _call(work))
+            outcome = _outcome(work, answer, work.state)
     except Exception as error:
         return work.ask or _failure(work, error)
     except Pause:
@@ -58,28 +61,51 @@ async def take_turn(work: Work) -> Ending:
     return work.ask or outcome
 
 
-async def _through_middleware(work: Work, index: int) -> Command:
-    answer = await (_around(work, index) if index < len(work.scope.middleware) else _supervise(work))
+async def _through_middleware(work: Work, index: int) -> tuple[Command, Outcome]:
+    """The answer of the middleware at `index`, or past the last of the node: as middleware sees it, and to commit."""
+    calls: list[tuple[Command, Outcome]] = []
+    if index < len(work.scope.middleware):
+        state, seen = work.scope.state, Seen(work.scope.seq)
+        answer = await _around(work, index, calls)
+    else:
+        answer = await _supervise(work)
+        state, seen = work.state, Seen(work.seen, work.edits_seen)
     command = answer if isinstance(answer, Command) else Command(update=answer)
     update = command.update
     if isinstance(work.actor.node.body, Subgraph):
         update = reassembled(update, work.scope.program.schema)
-    outcome = _outcome(work, Command(update=update, goto=command.goto, value=command.value))
+    outcome = _outcome(work, Command(update=update, goto=command.goto, value=command.value), state)
     if not isinstance(update, HandedBack):
         update = outcome.updates[0][0] if outcome.updates else None
-    return Command(update=update, goto=outcome.goto, value=outcome.value)
+    if update:
+        outcome.seen = {name: _seen_by_writer(name, update, calls) or seen for name in update}
+    return Command(update=update, goto=outcome.goto, value=outcome.value), outcome
 
 
-async def _around(work: Work, index: int) -> Any:
+def _seen_by_writer(name: str, update: Mapping[str, Any], calls: list[tuple[Command, Outcome]]) -> Seen | None:
+    """A field that middleware passes on as `call()` gave it was written in view of what that call saw.
+
+    Anything else may come from the middleware's own snapshot, which is older if the node was retried.
+    """
+    for inner, outcome in reversed(calls):
+        if inner.update and outcome.seen and name in inner.update:
+            given, returned = inner.update[name], update[name]
+            if not (diff(list(given), list(returned)) if is_handed_back(given, returned) else diff(given, returned)):
+                return outcome.seen[name]
+    return None
+
+
+async def _around(work: Work, index: int, calls: list[tuple[Command, Outcome]]) -> Any:
     """One middleware's part in a turn. Its own refusal of the update fails the run as the keeper's would."""
     from_inside = []
 
     async def call() -> Command:
         try:
-            return await _through_middleware(work, index + 1)
+            calls.append(await _through_middleware(work, index + 1))
         except ValidationError as error:
             from_inside.append(error)
             raise
+        return calls[-1][0]
 
     try:
         return await work.scope.middleware[index][0].around_turn(work.scope.state, context_of(work), call)
@@ -117,8 +143,15 @@ async def _supervise(work: Work) -> Any:
 
 
 async def timed_call(work: Work) -> Any:
-    """One attempt, within the node's timeout."""
-    return await _in_time(work, _call(work), "The turn")
+    """One attempt, within the node's timeout. The wait for an OS thread comes before that."""
+    body = work.actor.node.body
+    permit = await _permit(work) if isinstance(body, Function) and not body.is_async else None
+    return await _in_time(work, _call(work, permit), "The turn")
+
+
+def _permit(work: Work) -> Awaitable[ThreadPermit]:
+    node, scope = work.actor.node, work.scope
+    return scope.run.thread_limits.acquire((*scope.path, node.name), node.concurrency)
 
 
 async def _in_time(work: Work, call: Awaitable[Any], what: str) -> Any:
@@ -130,34 +163,28 @@ async def _in_time(work: Work, call: Awaitable[Any], what: str) -> Any:
     raise _TurnTimeout(f"{what} timed out after {timeout:g} seconds.")
 
 
-def _call(work: Work) -> Awaitable[Any]:
+def _call(work: Work, permit: ThreadPermit | None = None) -> Awaitable[Any]:
     """Take the snapshot, and start the node's own code on it."""
     scope, body = work.scope, work.actor.node.body
-    work.seen = scope.seq
+    work.state, work.seen = scope.state, scope.seq
     if not isinstance(body, Function):
         if isinstance(body, Subgraph):
             return run_subgraph(work, body)
         assert work.actor.instance is not None
         return work.actor.instance.receive(scope.state, context_of(work))
-    if body.is_async:
+    if permit is None:
         call: Awaitable[Any] = body.fn(scope.state, context_of(work)) if body.takes_ctx else body.fn(scope.state)
         return call
     args = (scope.state, context_of(work)) if body.takes_ctx else (scope.state,)
-    return _in_thread(body, args, work.actor.node.abandon)
-
-
-async def _in_thread(function: Function, args: tuple[Any, ...], abandon: bool) -> Any:
-    # A lambda around an async function looks like a plain one until it is called, and trio would refuse the bare
-    # coroutine as a thread's result.
-    (answer,) = await trio.to_thread.run_sync(lambda: (function.fn(*args),), abandon_on_cancel=abandon)
-    return await answer if inspect.iscoroutine(answer) else answer
+    return permit.call(body.fn, args, abandon=work.actor.node.abandon)
 
 
 async def _rescue(work: Work, error: Exception) -> Any:
     node, answer = work.actor.node, None
-    work.seen = work.scope.seq
+    permit = await _permit(work) if isinstance(node.on_error, Function) and not node.on_error.is_async else None
+    work.state, work.seen, work.edits_seen = work.scope.state, work.scope.seq, 0
     if isinstance(node.on_error, Function):
-        answer = await _in_time(work, _handle(node.on_error, work, error), "The error handler")
+        answer = await _in_time(work, _handle(node.on_error, work, error, permit), "The error handler")
     work.rescue, work.error = "skipped" if node.on_error == "skip" else "handled", error
     # The report keeps the error, and must not keep the states in its frames.
     cause: BaseException | None = error
@@ -169,28 +196,31 @@ async def _rescue(work: Work, error: Exception) -> Any:
     return answer
 
 
-async def _handle(handler: Function, work: Work, error: Exception) -> Any:
-    args, node = (work.scope.state, error), work.actor.node
-    if handler.is_async:
+async def _handle(handler: Function, work: Work, error: Exception, permit: ThreadPermit | None) -> Any:
+    args, node = (work.state, error), work.actor.node
+    if permit is None:
         return await handler.fn(*args)
     # A jumping mock clock would time out even an instant handler. The hold is brief, so one that hangs still does.
     with ClockHold(seconds=0.5):
-        return await _in_thread(handler, args, node.abandon or node.timeout is not None)
+        return await permit.call(handler.fn, args, abandon=node.abandon or node.timeout is not None)
 
 
-def _outcome(work: Work, answer: Any) -> Outcome:
-    """Freeze a node's answer at once, before any other task can touch what it holds."""
+def _outcome(work: Work, answer: Any, state: Any) -> Outcome:
+    """Freeze the answer of a node that was given `state` at once, before any other task can touch what it holds."""
     if answer is None:
         return _NOTHING
     schema = work.scope.program.schema
     try:
-        if type(answer) is dict:
+        if type(answer) is dict and not work.edits_seen:
+            if len(answer) > 1 and schema.state_type is not schema.cls:
+                require_no_echo(schema, echoed(state, answer))
             return Outcome(((detach(schema, answer), None),))
         command = answer if isinstance(answer, Command) else Command(update=answer)
         update, limit = command.update, schema.max_nesting
         if isinstance(update, HandedBack):
             updates = update.parts
         elif isinstance(update, Mapping):
+            require_no_echo(schema, echoed(state, update))
             updates = ((detach(schema, update), None),)
         elif update is None:
             updates = ()
@@ -199,7 +229,12 @@ def _outcome(work: Work, answer: Any) -> Outcome:
                 f"{work.turn.node!r} returned {reprlib.repr(update)}, which is not an update. Return a mapping of "
                 "the fields to change, ag.update(...), None, or ag.Command(update=, goto=, value=)."
             )
-        return Outcome(updates, _frozen_goto(command.goto, limit), freeze(command.value, ("value",), limit))
+        seen = (
+            {name: Seen(work.seen, work.edits_seen) for part, _ in updates for name in part}
+            if work.edits_seen
+            else None
+        )
+        return Outcome(updates, _frozen_goto(command.goto, limit), freeze(command.value, ("value",), limit), seen)
     except (ValidationError, NodeError) as error:
         error.node, work.error = work.turn.node, error
         raise

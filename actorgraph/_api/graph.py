@@ -13,7 +13,7 @@ from actorgraph._api.nodes import build_node
 from actorgraph._api.options import Defaults, NodeOptions, is_names, sound_options
 from actorgraph._errors import suggest
 from actorgraph._plan.check import make_plan
-from actorgraph._plan.plan import END, START, Router, Vertex
+from actorgraph._plan.plan import END, START, Child, Router, Vertex
 from actorgraph._state.lookup import schema_for
 
 OnConflict = Literal["error", "last"]
@@ -144,6 +144,7 @@ class Graph(Generic[S]):
         return App(Program(make_plan(name, vertices, problems), self._schema, nodes, middleware))
 
     def _vertex(self, name: str, options: Mapping[str, Any], node: Node | None) -> Vertex:
+        body = node.body if node is not None and isinstance(node.body, Subgraph) else None
         return Vertex(
             name,
             edges=tuple(dict.fromkeys(self._edges.get(name, ()))),
@@ -151,7 +152,7 @@ class Graph(Generic[S]):
             destinations=tuple(options.get("destinations", ())),
             join=options.get("join", "all"),
             inbox=options.get("inbox", False),
-            child=node.body.program.plan if node is not None and isinstance(node.body, Subgraph) else None,
+            child=None if body is None else Child(body.program.plan, body.program.schema, body.input is not None),
         )
 
     def _unknown_names(self, stops: Sequence[str]) -> Iterable[str]:

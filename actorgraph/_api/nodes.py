@@ -9,6 +9,7 @@ from actorgraph._api.app import App
 from actorgraph._api.callables import actor_fault, is_async, makes_actors, read_function
 from actorgraph._state.fields import Field, takes
 from actorgraph._state.schema import Schema
+from actorgraph._state.sharing import same_reducer
 
 
 def build_node(name: str, fn: Any, options: Mapping[str, Any], schema: Schema, problems: list[str]) -> Node | None:
@@ -78,7 +79,7 @@ def _subgraph(child: Program, options: Mapping[str, Any], parent: Schema, found:
     clashing = [
         name
         for name in (["*"] if shared is None else shared)
-        if not _alike(parent.field(name), child.schema.field(name))
+        if not same_reducer(parent.field(name), child.schema.field(name))
     ]
     if "output" not in options:
         found += [
@@ -95,13 +96,6 @@ def _subgraph(child: Program, options: Mapping[str, Any], parent: Schema, found:
         None if shared is None else frozenset(shared),
         frozenset(clashing),
     )
-
-
-def _alike(outer: Field, inner: Field) -> bool:
-    if outer.channel is None or inner.channel is None:
-        return outer.channel is inner.channel and bool(outer.reducer == inner.reducer)
-    fields = outer.channel.fields or {}
-    return all(name in fields and _alike(fields[name], field) for name, field in (inner.channel.fields or {}).items())
 
 
 def _reducer(field: Field) -> str:

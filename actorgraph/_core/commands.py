@@ -30,15 +30,28 @@ class Command:
     value: Any = None
 
 
+@attrs.frozen
+class Seen:
+    """The commits that a write was made in view of: all up to `seq`, and the outside updates up to `edits`.
+
+    The two differ for a subgraph, which is given the outside updates that come after its start.
+    """
+
+    seq: int
+    edits: int = 0
+
+
 # Not frozen: one is built for every turn, and frozen attrs classes are slower to build.
 @attrs.define
 class Outcome:
     """A turn's checked and frozen answer, ready for the keeper.
 
     `updates` are applied one by one in one commit; only a subgraph gives several. Each comes with the number of
-    items, per `gather` field, that the subgraph placed it ahead of.
+    items, per `gather` field, that the subgraph placed it ahead of. `seen` is for the fields that were written in
+    view of other commits than the turn's last snapshot had.
     """
 
     updates: tuple[tuple[Mapping[str, Any], Offsets | None], ...] = ()
     goto: Any = None
     value: Any = None
+    seen: Mapping[str, Seen] | None = None

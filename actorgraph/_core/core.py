@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from actorgraph._core.commands import Offsets, Outcome, Path
+from actorgraph._core.commands import Offsets, Outcome, Path, Seen
 from actorgraph._core.entries import (
     Address,
     Answered,
@@ -21,6 +21,7 @@ from actorgraph._core.entries import (
     Entered,
     Entry,
     Fired,
+    Forwarded,
     Recorded,
     Spot,
     Step,
@@ -31,6 +32,7 @@ from actorgraph._core.frontier import Frontier
 from actorgraph._core.ledger import Epoch, Ledger, Turn
 from actorgraph._core.order import Order
 from actorgraph._core.routing import route
+from actorgraph._core.subgraphs import forward
 from actorgraph._errors import RoutingError, StepLimitError, suggest
 from actorgraph._plan.plan import START, Plan
 from actorgraph._state.readonly import FrozenDict
@@ -47,13 +49,17 @@ _CROWD = 32
 
 @attrs.define
 class Decision:
-    """What followed from one message: the commit, if any, with its state and `seq`, and the turns begun and voided."""
+    """What followed from one message: the commit, if any, with its state and `seq`, and the turns begun and voided.
+
+    `inner` has what an outside update did in each unfinished subgraph, under the id of its turn.
+    """
 
     write: Write | None
     state: Any
     seq: int
     began: list[Turn]
     voided: Sequence[Turn] = ()
+    inner: "Sequence[tuple[int, Decision]]" = ()
 
 
 @attrs.define(eq=False)
@@ -78,7 +84,10 @@ class Core:
     def update(self, update: Mapping[str, Any], node: str) -> Decision:
         """Commit an outside update. It follows all that is committed, so it races with nothing."""
         state, write = self._apply(((update, None),), None)
-        return self._step(Step(None, node, write, ()), state, None)
+        forwarded = forward(self.plan, self.schema, self.ledger, node, write.update, write.update, state)
+        decision = self._step(Step(None, node, write, (), forwarded=forwarded), state, None)
+        decision.inner = _inner_decisions(self.ledger, forwarded)
+        return decision
 
     def send(self, node: str, payload: Any) -> Decision:
         """Begin one turn for an outside message."""
@@ -96,8 +105,8 @@ class Core:
         state, write = self._apply(outcome.updates, turn.order)
         write.serial = serial
         # Before its epoch's first fork, a turn that saw every commit has nobody to race with.
-        if turn.strand.parents or seen < self.ledger.seq:
-            self._require_no_race(turn, write, seen)
+        if turn.strand.parents or seen < self.ledger.seq or outcome.seen:
+            self._require_no_race(turn, write, seen, outcome.seen or {})
         routes, result = route(self.plan, turn.node, turn.laps, state, outcome, self.schema.max_nesting)
         return self._step(Step(turn.id, turn.node, write, routes, result), state, turn)
 
@@ -130,12 +139,12 @@ class Core:
         if self.log is not None:
             self.log(self.ledger.address, entry)
 
-    def _require_no_race(self, turn: Turn, write: Write, seen: int) -> None:
+    def _require_no_race(self, turn: Turn, write: Write, seen: int, by_field: Mapping[str, Seen]) -> None:
         ledger = self.ledger
         if write.places and turn.strand.parents:
             ledger.epochs[turn.epoch].claims.check(write.places, turn.strand, turn.node, write.serial)
         if write.places and ledger.recent.writes:
-            ledger.recent.check(write.places, seen, turn.node)
+            ledger.recent.check(write.places, lambda field: by_field.get(field) or Seen(seen), turn.node)
 
     def _apply(self, updates: Sequence[tuple[Any, Offsets | None]], order: Order | None) -> tuple[Any, Write]:
         ledger = self.ledger
@@ -256,3 +265,12 @@ class Core:
         decision.voided = [*decision.voided, *lost]
         decision.began = [turn for turn in decision.began if turn.id in self.ledger.turns]
         return [join for other in spots for join in epoch.watchers.pop(other, ())]
+
+
+def _inner_decisions(ledger: Ledger, forwarded: Sequence[Forwarded]) -> list[tuple[int, Decision]]:
+    found = []
+    for edit in forwarded:
+        child = ledger.children[edit.turn]
+        inner = _inner_decisions(child, edit.step.forwarded or ())
+        found.append((edit.turn, Decision(edit.step.write, child.state, child.seq, [], inner=inner)))
+    return found

@@ -45,7 +45,7 @@ class Write:
 class Step:
     """A turn ends, or with no `turn` an epoch opens. It is a commit if it has a `write`.
 
-    `result` is a value that reached `END`.
+    `result` is a value that reached `END`. An outside update has `forwarded`: what it does to unfinished subgraphs.
     """
 
     turn: int | None
@@ -53,6 +53,21 @@ class Step:
     write: Write | None
     routes: Sequence[Route]
     result: Any = None
+    forwarded: "Sequence[Forwarded] | None" = None
+
+
+@attrs.frozen
+class Forwarded:
+    """What an outside update does to the subgraph of `turn`.
+
+    `step` is the subgraph's own commit, with no `write` if it inherits none of the fields. It leaves `state`, which
+    is not stored. `revised` replaces, by index, updates that the subgraph holds for its parent, or adds one.
+    """
+
+    turn: int
+    step: Step
+    revised: Sequence[tuple[int, Mapping[str, Any]]]
+    state: Any
 
 
 @attrs.frozen
@@ -91,7 +106,8 @@ class Question:
     """What a turn asked with `ctx.interrupt`. Answer it by `id`.
 
     `path` names the subgraph nodes around `node`. `expects` is the name of the answer's type, if one was given,
-    and `expires` a Unix time.
+    and `expires` a Unix time. `display` is text to show with it. A question that is asked anew, because the answer to
+    an earlier one no longer counts, has that one's id in `replaces` and says why in `reason`.
     """
 
     id: str
@@ -101,6 +117,9 @@ class Question:
     path: tuple[str, ...] = ()
     expects: str | None = None
     expires: float | None = None
+    display: str | None = attrs.field(default=None, kw_only=True)
+    replaces: str | None = attrs.field(default=None, kw_only=True)
+    reason: str | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen

@@ -4,7 +4,7 @@ It decides nothing and knows no topology, so a live run and a replayed journal p
 come from counters, so the same entries always give the same ids.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from actorgraph._core.entries import (
     Cleared,
     Entered,
     Fired,
+    Forwarded,
     Question,
     Recorded,
     Spot,
@@ -74,7 +75,10 @@ class Epoch:
 class Ledger:
     """One graph's state and work. A subgraph has a ledger of its own among `children`, under its turn's id.
 
-    `rank` gives each node's place in graph order. `handed` collects a subgraph's updates for its parent.
+    `rank` gives each node's place in graph order. `last_edit` is the `seq` of the newest outside update.
+
+    Of a subgraph, `first` is the state that it started from, if that is known; `seen` the parent's last commit at
+    that time; and `handed` its updates for the parent.
     """
 
     def __init__(self, state: Any, rank: Mapping[str, int], address: Address = (), memos: Memos | None = None) -> None:
@@ -92,7 +96,8 @@ class Ledger:
         self.result: tuple[Order, Any] | None = None
         self.children: dict[int, Ledger] = {}
         self.handed: list[tuple[Mapping[str, Any], Offsets | None]] = []
-        self.seen = 0
+        self.seen = self.last_edit = 0
+        self.first: Any = None
 
     @property
     def value(self) -> Any:
@@ -124,7 +129,9 @@ class Ledger:
             epoch.deepest = source.depth
         if step.write is not None:
             self.state = state
-            self._write(step.write, source, epoch, leading)
+            self._write(step.write, source, epoch, leading, step.forwarded is not None)
+        if step.forwarded:
+            self._forward(step.forwarded)
         if step.result is not None and (self.result is None or self.result[0] < source.order):
             self.result = (source.order, step.result)
         if len(step.routes) == 1 and step.routes[0][2] and not epoch.counts:
@@ -158,7 +165,7 @@ class Ledger:
         address = (*self.address, entry.turn)
         self.memos.withdraw(address)
         child = self.children[entry.turn] = Ledger(entry.state, rank, address, self.memos)
-        child.seen = entry.seen
+        child.seen, child.first = entry.seen, entry.state
         return child
 
     def note(self, entry: Asked | Answered | Recorded | Cleared) -> None:
@@ -216,19 +223,33 @@ class Ledger:
         if self.memos.slots:
             self.memos.forget((*self.address, turn.id))
 
-    def _write(self, write: Write, source: Turn, epoch: Epoch, leading: bool) -> None:
+    def _forward(self, edits: Iterable[Forwarded]) -> None:
+        for edit in edits:
+            child = self.children[edit.turn]
+            handed = dict(enumerate(child.handed))
+            for index, update in edit.revised:
+                handed[index] = (update, handed[index][1] if index in handed else None)
+            child.handed = [part for part in handed.values() if part[0]]
+            if edit.step.write is None:
+                child._forward(edit.step.forwarded or ())
+            else:
+                child.advance(edit.step, edit.state)
+
+    def _write(self, write: Write, source: Turn, epoch: Epoch, leading: bool, is_edit: bool) -> None:
         self.seq += 1
+        if is_edit:
+            self.last_edit = self.seq
         overlap = len(self.epochs) > 1
         # Writes before the first fork are ancestors of the whole epoch, so they need no claim.
         if source.strand.parents and write.places:
             epoch.claims.record(write.places, source.strand, source.node, write.serial)
         if overlap:
-            self.recent.record(write.places, self.seq, source.node)
+            self.recent.record(write.places, self.seq, source.node, is_edit)
             if self.recent.crowded():
                 self.recent.prune(min([turn.born for turn in self.turns.values()], default=0), len(self.turns))
         if write.gathered:
             self.gathered.record(source.order, write.gathered, seal=source.depth < 0 or (leading and not overlap))
-        if self.address:
+        if self.address and not is_edit:
             self.handed += [part for part in write.updates if part[0]]
 
     def _route(self, step: Step, source: Turn, epoch: Epoch, leading: bool) -> tuple[list[Turn], list[Spot]]:

@@ -9,11 +9,12 @@ from actorgraph._core.entries import Address, Answered, Asked, Recorded
 
 @attrs.frozen
 class Memo:
-    """A recorded result, or the answer to a question that had this `payload`."""
+    """A recorded result, or the answer to the `question` of that id, which had this `payload`."""
 
     value: Any
     payload: Any = None
     expired: bool = False
+    question: str | None = None
 
 
 class Memos:
@@ -50,7 +51,7 @@ class Memos:
     def answer(self, entry: Answered) -> None:
         asked = self.open.pop(entry.id)
         del self.waiting[asked.address[0]][asked.address]
-        self.slots[asked.address[0]][asked.slot] = Memo(entry.value, asked.question.payload, entry.expired)
+        self.slots[asked.address[0]][asked.slot] = Memo(entry.value, asked.question.payload, entry.expired, entry.id)
 
     def withdraw(self, address: Address) -> None:
         """Void the questions of a turn and of the turns inside it."""

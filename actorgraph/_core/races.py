@@ -5,10 +5,10 @@ stands has passed that test, so a new one is tested only against the last writer
 with the writes that its snapshot did not include.
 """
 
-from collections.abc import Iterable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
 
-from actorgraph._core.commands import Path
+from actorgraph._core.commands import Path, Seen
 from actorgraph._core.strands import Strand
 from actorgraph._errors import ConflictError, show_path
 from actorgraph._state.updates import TOUCH
@@ -88,8 +88,8 @@ class Claims(Places[list[tuple[Strand, str]]]):
             self.put(place, writers)
 
 
-class Recent(Places[tuple[int, str]]):
-    """The `seq` and node of the last write to each place, kept while epochs overlap."""
+class Recent(Places[tuple[int, str, bool]]):
+    """For the last write to each place, while epochs overlap: its `seq`, its node, and whether it came from outside."""
 
     __slots__ = ("_prune_at",)
 
@@ -97,24 +97,25 @@ class Recent(Places[tuple[int, str]]):
         super().__init__()
         self._prune_at = 256
 
-    def check(self, places: Iterable[Path], seen: int, node: str) -> None:
+    def check(self, places: Iterable[Path], seen: Callable[[Any], Seen], node: str) -> None:
+        """`seen` tells what the write of a field was made in view of."""
         for place in places:
             for other in self.overlapping(place):
-                seq, writer = self.writes[other]
-                if seq > seen and not _both_touch(place, other):
+                (seq, writer, is_edit), known = self.writes[other], seen(place[0])
+                if seq > known.seq and not (is_edit and seq <= known.edits) and not _both_touch(place, other):
                     why = f"and the turn of {node!r} began before the other write and would overwrite it unseen"
                     raise _conflict(place, other, writer, node, why, "give a node that races itself concurrency=1")
 
-    def record(self, places: Iterable[Path], seq: int, node: str) -> None:
+    def record(self, places: Iterable[Path], seq: int, node: str, is_edit: bool) -> None:
         for place in places:
             self.remove_under(place)
-            self.put(place, (seq, node))
+            self.put(place, (seq, node, is_edit))
 
     def crowded(self) -> bool:
         return len(self.writes) > self._prune_at
 
     def prune(self, seen_by_all: int, outstanding: int) -> None:
-        for place in [place for place, (seq, _) in self.writes.items() if seq <= seen_by_all]:
+        for place in [place for place, (seq, _, _) in self.writes.items() if seq <= seen_by_all]:
             self.remove(place)
         self._prune_at = 2 * len(self.writes) + outstanding + 256
 

@@ -11,6 +11,7 @@ from actorgraph._core.entries import (
     Entered,
     Entry,
     Fired,
+    Forwarded,
     Recorded,
     Step,
     Voided,
@@ -60,7 +61,14 @@ def _step(step: Step, classes: Classes) -> dict[str, Any]:
         ]
     if step.result is not None:
         line["result"] = encoder.encode(step.result, ("value",))
+    if step.forwarded is not None:
+        line["forwarded"] = [_forwarded(edit, classes) for edit in step.forwarded]
     return line
+
+
+def _forwarded(edit: Forwarded, classes: Classes) -> list[Any]:
+    encoder = Encoder(classes)
+    return [edit.turn, _step(edit.step, classes), [[index, encoder.encode(update)] for index, update in edit.revised]]
 
 
 def _write(write: Write, encoder: Encoder, line: dict[str, Any]) -> None:

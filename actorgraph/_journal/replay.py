@@ -6,7 +6,18 @@ from typing import Any
 
 import attrs
 
-from actorgraph._core.entries import Address, Answered, Cleared, Entered, Fired, Recorded, Step, Voided, Write
+from actorgraph._core.entries import (
+    Address,
+    Answered,
+    Cleared,
+    Entered,
+    Fired,
+    Forwarded,
+    Recorded,
+    Step,
+    Voided,
+    Write,
+)
 from actorgraph._core.ledger import Ledger
 from actorgraph._core.memos import Memos
 from actorgraph._errors import MigrationError
@@ -117,9 +128,13 @@ class Replay:
     def _track(self, data: Any, blueprint: Blueprint | None, address: Address, memos: Memos, typed: bool) -> _Track:
         typed = typed and blueprint is not None and data["schema"] == blueprint.stamp
         schema = blueprint.schema if blueprint is not None and typed else None
-        state = self._decoder(blueprint, typed).decode_state(data["state"], schema)
+        decoder = self._decoder(blueprint, typed)
+        state = decoder.decode_state(data["state"], schema)
         rank = {node: i for i, node in enumerate(data["nodes"])} if blueprint is None else blueprint.rank
-        return _Track(Ledger(state, rank, address, memos), blueprint, int(data["schema"][0]), typed)
+        ledger = Ledger(state, rank, address, memos)
+        if typed and data.get("first") is not None:
+            ledger.first = decoder.decode_state(data["first"], schema)
+        return _Track(ledger, blueprint, int(data["schema"][0]), typed)
 
     def _restore(self, data: Any, blueprint: Blueprint | None, address: Address, memos: Memos) -> _Track:
         track = self._track(data, blueprint, address, memos, True)
@@ -142,18 +157,31 @@ class Replay:
         state = with_values(child.ledger.state, inherited)
         child.ledger = ledger.enter(Entered(turn, state, line["seen"]), child.ledger.rank)
         child.edits = load_effect(self._decoder(child.blueprint, child.typed).decode, line["edits"])
+        child.ledger.first = child.stored_state() if child.typed else None
         track.children[turn] = child
 
     def _step(self, track: _Track, line: Any) -> Step:
+        step = self._read_step(track, line)
+        track.ledger.advance(step, track.ledger.state)
+        track.children.pop(line["step"], None)
+        return step
+
+    def _read_step(self, track: _Track, line: Any) -> Step:
+        """Read a step, and queue its edits for the states that it changes."""
         write = _write(line, self._decoder(track.blueprint, track.typed).decode) if "effect" in line else None
         value = self._values()
         routes = [(node, tuple(laps), merges, value(sent)) for node, laps, merges, sent in line.get("routes", ())]
         step = Step(line["step"], line["node"], write, routes, value(line.get("result")))
-        track.ledger.advance(step, track.ledger.state)
         if write is not None:
             track.edits += write.effect
-        track.children.pop(line["step"], None)
+        if "forwarded" in line:
+            step.forwarded = [self._forwarded(track.children[row[0]], *row) for row in line["forwarded"]]
         return step
+
+    def _forwarded(self, child: _Track, turn: int, line: Any, revised: Any) -> Forwarded:
+        decode = self._decoder(child.blueprint, child.typed).decode
+        updates = [(index, decode(update)) for index, update in revised]
+        return Forwarded(turn, self._read_step(child, line), updates, child.ledger.state)
 
     def _simple(self, ledger: Ledger, line: Any) -> None:
         if "fired" in line:

@@ -17,8 +17,9 @@ from actorgraph._journal.pieces import Decode, dump_asked, dump_updates, load_as
 def dump_snapshot(ledger: Ledger, blueprint: Blueprint) -> dict[str, Any]:
     """Raises `ValidationError` for a value that cannot be stored."""
     memos, encoder = ledger.memos, Encoder(blueprint.classes)
+    encode = encoder.encode
     slots = [
-        [turn, slot, encoder.encode(memo.value, ("result",)), encoder.encode(memo.payload, ("payload",)), memo.expired]
+        [turn, slot, encode(memo.value, ("result",)), encode(memo.payload, ("payload",)), memo.expired, memo.question]
         for turn, found in memos.slots.items()
         for slot, memo in found.items()
     ]
@@ -31,8 +32,8 @@ def dump_snapshot(ledger: Ledger, blueprint: Blueprint) -> dict[str, Any]:
 
 def load_memos(data: Any, decode: Decode) -> Memos:
     memos = Memos()
-    for turn, slot, value, payload, expired in data["slots"]:
-        memos.slots.setdefault(turn, {})[slot] = Memo(decode(value), decode(payload), expired)
+    for turn, slot, value, payload, *rest in data["slots"]:
+        memos.slots.setdefault(turn, {})[slot] = Memo(decode(value), decode(payload), *rest)
     for asked in data["open"]:
         memos.ask(load_asked(decode, asked))
     memos.asked = data["asked"]
@@ -49,13 +50,15 @@ class _Dump:
         self._origins: dict[Origin, int] = {}
         self._origin_rows: list[Any] = []
 
-    def ledger(self) -> dict[str, Any]:
-        ledger, blueprint, keys = self._ledger, self._blueprint, self._keys
+    def ledger(self, *, with_first: bool = False) -> dict[str, Any]:
+        ledger, blueprint, keys, states = self._ledger, self._blueprint, self._keys, Encoder(self._classes)
         return {
             "schema": blueprint.stamp,
-            "state": Encoder(self._classes).encode_state(ledger.state, blueprint.schema),
+            "state": states.encode_state(ledger.state, blueprint.schema),
+            "first": states.encode_state(ledger.first, blueprint.schema) if with_first else None,
             "seq": ledger.seq,
             "seen": ledger.seen,
+            "last_edit": ledger.last_edit,
             "last_turn": ledger.last_turn,
             "last_epoch": ledger.last_epoch,
             "nodes": list(ledger.rank),
@@ -70,10 +73,15 @@ class _Dump:
             "handed": dump_updates(keys, ledger.handed),
             "origins": self._origin_rows,
             "children": [
-                [turn, _Dump(child, blueprint.children[ledger.turns[turn].node], self._classes).ledger()]
-                for turn, child in ledger.children.items()
+                [turn, self._child(ledger.turns[turn].node, child)] for turn, child in ledger.children.items()
             ],
         }
+
+    def _child(self, node: str, ledger: Ledger) -> dict[str, Any]:
+        """Its first state is kept only where it is needed: to tell whether `input=` still gives the same."""
+        plan: Any = self._blueprint.plan
+        with_first = plan.vertices[node].child.has_input and ledger.first is not None
+        return _Dump(ledger, self._blueprint.children[node], self._classes).ledger(with_first=with_first)
 
     def _live_strands(self) -> Iterator[Strand]:
         yield from (turn.strand for turn in self._ledger.turns.values())
@@ -134,6 +142,7 @@ class Load:
         ledger, data, keys = self._ledger, self._data, self._keys
         ledger.seq, ledger.seen = int(data["seq"]), int(data["seen"])
         ledger.last_turn, ledger.last_epoch = int(data["last_turn"]), int(data["last_epoch"])
+        ledger.last_edit = int(data.get("last_edit", 0))
         for parents in data["strands"]:
             self._strands.append(Strand(tuple([self._strands[index] for index in parents])))
         for name, order in data["origins"]:
@@ -147,8 +156,8 @@ class Load:
         for path, runs in data["gathered"]:
             orders = [item for order, count in runs for item in [self._order(order)] * count]
             ledger.gathered.orders[load_path(keys, path)] = orders
-        for place, seq, node in data["recent"]:
-            ledger.recent.put(load_path(keys, place), (seq, node))
+        for place, seq, node, *is_edit in data["recent"]:
+            ledger.recent.put(load_path(keys, place), (seq, node, any(is_edit)))
         ledger.handed = load_updates(keys, data["handed"])
 
     def _epoch(self, data: Any) -> Epoch:

@@ -12,7 +12,7 @@ Outline = dict[str, Any]
 def outline(plan: Plan) -> Outline:
     """The topology as JSON-ready data, with each subgraph nested under its node."""
     nodes = [
-        {"name": v.name, "join": v.join, "inbox": v.inbox, "graph": v.child and outline(v.child)}
+        {"name": v.name, "join": v.join, "inbox": v.inbox, "graph": v.child and outline(v.child.plan)}
         for v in plan.vertices.values()
         if v.name != START
     ]

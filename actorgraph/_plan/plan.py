@@ -6,6 +6,7 @@ from typing import Any, Final, Literal
 import attrs
 
 from actorgraph._plan.loops import Loops
+from actorgraph._state.schema import Schema
 
 START: Final = "__start__"
 END: Final = "__end__"
@@ -24,6 +25,15 @@ class Router:
 
 
 @attrs.frozen
+class Child:
+    """The graph that a subgraph node runs. One that `has_input` starts from what its `input=` gives."""
+
+    plan: "Plan"
+    schema: Schema
+    has_input: bool
+
+
+@attrs.frozen
 class Vertex:
     """A node's place in the graph, or that of `START`."""
 
@@ -33,7 +43,7 @@ class Vertex:
     destinations: tuple[str, ...] = ()
     join: JoinMode = "all"
     inbox: bool = False
-    child: "Plan | None" = None
+    child: Child | None = None
 
     def choices(self) -> list[str]:
         """The targets that a router or a `goto` may pick."""

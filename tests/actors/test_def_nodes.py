@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
@@ -111,3 +112,68 @@ async def test_ctx_sync_is_refused_in_an_async_node():
 
     with pytest.raises(ag.NodeError, match="would block the event loop"):
         await chain(node).run()
+
+
+async def test_a_node_gets_as_many_threads_as_its_concurrency():
+    barrier = threading.Barrier(200, timeout=PATIENCE)
+    result = await fan_out(200, lambda state: {"items": [barrier.wait()]}, concurrency=200).run()
+    assert sorted(result.state.items) == list(range(200))
+
+
+async def test_waiting_for_a_thread_is_not_counted_in_the_timeout(mock_clock):
+    """The first 64 turns time out while they hold the node's threads. The rest start after that."""
+    started, go = threading.Semaphore(0), threading.Event()
+
+    def work(state):
+        started.release()
+        go.wait(PATIENCE)
+        return {"n": 1}
+
+    async with fan_out(70, work, timeout=10, on_error="skip", abandon=True).start() as run:
+        for count in (64, 6):
+            for _ in range(count):
+                assert await trio.to_thread.run_sync(started.acquire, True, PATIENCE)
+            mock_clock.jump(11 if count == 64 else 9)
+        go.set()
+        assert (await run.wait()).state.n == 6
+
+
+async def test_a_run_that_blocks_all_its_threads_holds_up_no_other():
+    go = threading.Event()
+    async with fan_out(500, lambda state: {"n": int(go.wait(PATIENCE))}).start() as wide:
+        await trio.testing.wait_all_tasks_blocked()
+        await chain(lambda state: go.set()).run()
+        assert (await wide.wait()).state.n == 500
+
+
+async def test_ctx_sync_works_from_a_nodes_own_thread_pool():
+    effects = []
+
+    def work(state, ctx):
+        def one(n):
+            ctx.sync.emit(n)
+            return ctx.sync.once(f"effect {n}", lambda: effects.append(n) or n)
+
+        with ThreadPoolExecutor(3) as pool:
+            items = list(pool.map(one, range(3)))
+            return {"items": [*items, pool.submit(ctx.sync.interrupt, "more", expect=int).result()]}
+
+    async with chain(work).start() as run, run.events() as events:
+        emitted = [event.data async for event in events if isinstance(event, ag.Emitted)]
+        await run.answer((await run.wait()).interrupts[0].id, 3)
+        assert ((await run.wait()).state.items, sorted(emitted), sorted(effects)) == (
+            [0, 1, 2, 3],
+            [0, 1, 2],
+            [0, 1, 2],
+        )
+
+
+async def test_two_threads_of_a_nodes_pool_cannot_share_the_name_of_an_effect():
+    barrier = threading.Barrier(2, timeout=PATIENCE)
+
+    def work(state, ctx):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda n: ctx.sync.once("same", int, barrier.wait()), range(2)))
+
+    with pytest.raises(ag.NodeError, match="Give each its own"):
+        await chain(work).run()

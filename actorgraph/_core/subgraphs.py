@@ -1,0 +1,100 @@
+"""What a subgraph takes from its parent: the values that it starts from, and later the parent's outside updates.
+
+An outside update of the parent (an *edit*) is passed on to each unfinished child, so that the child behaves as plain
+nodes in its place would:
+
+- The child's state gets the edit for each field that it inherited. That is a commit of the child's, which is not
+  handed back.
+- The updates that the child is holding for the parent lose whatever the edit replaced.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from actorgraph._core.entries import Forwarded, Step, Write
+from actorgraph._core.ledger import Ledger, Turn
+from actorgraph._errors import ValidationError
+from actorgraph._plan.plan import Child, Plan
+from actorgraph._state.schema import Schema
+from actorgraph._state.sharing import after_edit, for_child, inherited_values, same_reducer
+
+
+def first_state(parent: Schema, child: Schema, turn: Turn, state: Any) -> Any:
+    """The state that a subgraph with no `input=` starts from, when its parent's is `state`."""
+    sent = _sent(turn)
+    if _is_state(sent, child):
+        return child.initial(sent)
+    inherited = inherited_values(parent, child, state)
+    if isinstance(sent, Mapping) and sent:
+        return child.initial({**inherited, **sent})
+    return child.initial(inherited, checked_by=parent)
+
+
+def inherits(child: Child, turn: Turn, name: str) -> bool:
+    """Whether the subgraph of this turn takes the field from its parent, given that both have it."""
+    sent = _sent(turn)
+    return not (child.has_input or _is_state(sent, child.schema) or (isinstance(sent, Mapping) and name in sent))
+
+
+def forward(
+    plan: Plan,
+    schema: Schema,
+    ledger: Ledger,
+    node: str,
+    edit: Mapping[str, Any],
+    applied: Mapping[str, Any],
+    after: Any,
+) -> list[Forwarded]:
+    """Decide what an edit does to each unfinished subgraph of `ledger`, at every depth. Changes nothing.
+
+    `applied` is the part of the edit that this graph's own state took, and `after` that state. Raises
+    `ValidationError` if a subgraph refuses its part.
+    """
+    found = []
+    for id, inner in ledger.children.items():
+        turn = ledger.turns[id]
+        child = plan.vertices[turn.node].child
+        if child is None or not inner.last_epoch:
+            continue
+        shared = for_child(schema, child.schema, applied, after)
+        taken = {name: value for name, value in shared.items() if inherits(child, turn, name)}
+        # Only these can be handed back.
+        alike = {name: value for name, value in edit.items() if _is_alike(schema, child.schema, name)}
+        try:
+            state, write = _apply(schema, child.schema, inner.state, taken)
+            deeper = forward(child.plan, child.schema, inner, node, {**alike, **taken}, taken, state)
+        except ValidationError as error:
+            error.within = (turn.node, *error.within)
+            error.add_note(f"In the unfinished subgraph {turn.node!r}, which takes the update too.")
+            raise
+        held = [update for update, _ in inner.handed]
+        revised = [
+            (index, update)
+            for index, update in enumerate(after_edit(schema, held, alike, after))
+            if index >= len(held) or update is not held[index]
+        ]
+        if write or deeper or revised:
+            found.append(Forwarded(id, Step(None, node, write, (), forwarded=deeper), revised, state))
+    return found
+
+
+def _apply(parent: Schema, child: Schema, state: Any, update: Mapping[str, Any]) -> tuple[Any, Write | None]:
+    if not update:
+        return state, None
+    # As at the child's start, a value is converted where the two graphs declare different types.
+    retyped = {name: value for name, value in update.items() if parent.field(name).type != child.field(name).type}
+    applied = child.apply(state, {**update, **child.structure(retyped)})
+    return applied.state, Write(((applied.update, None),), applied.effect, applied.places, applied.gathered)
+
+
+def _is_alike(parent: Schema, child: Schema, name: str) -> bool:
+    return (child.fields is None or name in child.fields) and same_reducer(parent.field(name), child.field(name))
+
+
+def _sent(turn: Turn) -> Any:
+    """Only an arrival that makes a turn of its own, as a `Send` does, sets the child's fields."""
+    return turn.inputs[0] if len(turn.order) > 4 else None
+
+
+def _is_state(value: Any, schema: Schema) -> bool:
+    return schema.cls is not None and type(value) is schema.state_type
