@@ -9,13 +9,13 @@ from actorgraph._actors.context import context_of
 from actorgraph._actors.messages import Ask, Work
 from actorgraph._actors.node import NodeActor
 from actorgraph._actors.program import Subgraph
-from actorgraph._actors.questions import PLAIN_TYPES, Pause, has_expired, judge
+from actorgraph._actors.questions import PLAIN_TYPES, Pause, has_expired, judge, payload_change
 from actorgraph._actors.scope import Scope
 from actorgraph._actors.subgraph import child_scope
 from actorgraph._actors.turn import timed_call
 from actorgraph._core.commands import Command
 from actorgraph._core.core import Core
-from actorgraph._core.entries import Answered, Asked
+from actorgraph._core.entries import Answered, Asked, Declared
 from actorgraph._core.memos import Memos
 from actorgraph._errors import AnswerError, ValidationError
 from actorgraph._state.diff import diff
@@ -32,7 +32,7 @@ async def vet(root: Scope, answers: Mapping[str, Any]) -> list[Answered]:
     for asked, value in questions:
         ask = root.run.keeper.asks.get(asked.question.id) or await _rules(root, asked)
         value = judge(asked.question.name, value, ask.expect, ask.check)
-        entries.append(Answered(asked.question.id, _storable(value, ask.expect)))
+        entries.append(Answered(asked.question.id, _storable(value, ask.expect or ask.names)))
     return entries
 
 
@@ -77,8 +77,12 @@ async def _rules(root: Scope, asked: Asked) -> Ask:
         with suppress(Exception):
             await work.actor.stop()
     ask = work.ask
-    same = ask and ask.entry.slot == asked.slot and not diff(ask.entry.question.payload, asked.question.payload)
-    return ask if ask and same else Ask(asked, None, None)
+    if ask is None or ask.entry.slot != asked.slot:
+        return Ask(asked, None, None)
+    if payload_change(asked.payload, ask.entry.question.payload, ask.expect):
+        # The answer will not be used, but it may be of the expected class, and must be stored.
+        return Ask(asked, None, None, names=ask.expect)
+    return ask
 
 
 async def _rehearse(work: Work, index: int) -> Command:
@@ -102,11 +106,12 @@ def _stand_in(scope: Scope, turn_id: int) -> Work:
 
 
 def _storable(value: Any, expect: Any) -> Any:
-    """Prefer a JSON form that gives the value back, so that the class of an answer needs no registration."""
+    """Prefer a JSON form that gives the value back, since that still loads when the class of the answer has changed."""
     if expect is not None:
         with suppress(ValidationError):
             plain = freeze(to_json(value))
             rebuilt = structure(plain, expect, ())
             if rebuilt == value and not diff(rebuilt, value):
                 return plain
+        return Declared(value, expect)
     return value

@@ -19,7 +19,7 @@ from actorgraph._actors.blocking import is_trio_thread, run_in_nursery
 from actorgraph._actors.events import Emitted
 from actorgraph._actors.messages import Work
 from actorgraph._actors.questions import Pause, Terms, answer_or_pause
-from actorgraph._core.entries import Recorded
+from actorgraph._core.entries import Declared, Recorded, built
 from actorgraph._core.memos import Memo
 from actorgraph._core.order import digest
 from actorgraph._errors import BadCall, BadType, BadValue, ValidationError
@@ -181,12 +181,12 @@ class Context(Generic[Deps, Input]):
         memo = self._recall(slot)
         if memo is not None:
             await trio.lowlevel.cancel_shielded_checkpoint()
-            return memo.value
+            return built(memo.value, fn)
         with _inside(self, slot):
             value = fn(*args)
             if inspect.isawaitable(value):
                 value = await value
-        return await self._remember(name, slot, value)
+        return await self._remember(name, slot, value, fn)
 
     async def _interrupt(self, name: str, payload: Any, terms: Terms) -> Any:
         await trio.lowlevel.checkpoint()
@@ -202,13 +202,13 @@ class Context(Generic[Deps, Input]):
             raise error.with_traceback(None)
         return memo
 
-    async def _remember(self, name: str, slot: str, value: Any) -> Any:
+    async def _remember(self, name: str, slot: str, value: Any, fn: Callable[..., Any]) -> Any:
         work = self._work
         try:
             value = self._freeze(value, name)
             # The effect has happened. A retry after a timeout must find its record, however slow the store is.
             with trio.CancelScope(shield=True):
-                await work.scope.run.keeper.remember(work, Recorded(work.address[0], slot, value))
+                await work.scope.run.keeper.remember(work, Recorded(work.address[0], slot, Declared(value, fn)))
         except ValidationError as error:
             error.args = (f"The effect {name!r} has happened, but its result cannot be recorded. {error.args[0]}",)
             self._outermost()._unrecorded[slot] = error
@@ -284,10 +284,10 @@ class BlockingContext:
             self._run(trio.lowlevel.checkpoint_if_cancelled)
         memo = self._ctx._recall(slot)
         if memo is not None:
-            return memo.value
+            return built(memo.value, fn)
         with _inside(self._ctx, slot):
             value = fn(*args)
-        return self._run(self._ctx._remember, name, slot, value)
+        return self._run(self._ctx._remember, name, slot, value, fn)
 
     def interrupt(
         self,

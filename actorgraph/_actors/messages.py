@@ -20,11 +20,15 @@ if TYPE_CHECKING:
 
 @attrs.frozen
 class Ask:
-    """A question on its way to the keeper, which gives it its id, with the means to judge an answer."""
+    """A question on its way to the keeper, which gives it its id, with the means to judge an answer.
+
+    Where there is nothing to judge by, `names` may still name the class of an answer.
+    """
 
     entry: Asked
     expect: Any
     check: Callable[[Any], object] | None
+    names: Any = None
 
 
 @attrs.frozen

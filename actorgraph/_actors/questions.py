@@ -12,8 +12,8 @@ import attrs
 import trio
 
 from actorgraph._actors.messages import Ask, Work
-from actorgraph._core.entries import Asked, Question
-from actorgraph._errors import AnswerError, BadType, Expired, ValidationError
+from actorgraph._core.entries import Asked, Declared, Question, built
+from actorgraph._errors import AnswerError, BadType, Expired, MigrationError, ValidationError
 from actorgraph._state.diff import diff
 from actorgraph._state.jsonable import to_json
 from actorgraph._state.structure import structure
@@ -60,16 +60,14 @@ def answer_or_pause(work: Work, slot: str, name: str, payload: Any, terms: Terms
         raise BadType(f"check takes a plain function of the answer, not {check!r}.")
     if not isinstance(terms.display, str | None):
         raise BadType(f"display takes text, not a {type(terms.display).__name__}. Put data in the payload.")
-    memo, reason = work.scope.core.ledger.memos.find(work.address, slot), None
-    if memo is not None and diff(memo.payload, payload):
-        # By the JSON view, so that nothing is told here that the payload itself does not show.
-        reason = f"The payload changed: {diff(to_json(memo.payload), to_json(payload)) or 'in a part that is hidden'}"
-    elif memo is not None:
+    memo = work.scope.core.ledger.memos.find(work.address, slot)
+    reason = None if memo is None else payload_change(memo.payload, payload, expect)
+    if memo is not None and reason is None:
         if memo.expired:
             raise Expired(f"The question {name!r} expired before it was answered.")
         try:
-            return judge(name, memo.value, expect, check)
-        except AnswerError:
+            return judge(name, built(memo.value, expect), expect, check)
+        except (AnswerError, MigrationError):
             reason = "The answer does not fit what the node now expects."
     if work.ask is None:
         expects = None if expect is None else expect.__name__ if isinstance(expect, type) else str(expect)
@@ -85,9 +83,22 @@ def answer_or_pause(work: Work, slot: str, name: str, payload: Any, terms: Terms
             replaces=None if memo is None else memo.question,
             reason=reason,
         )
-        checked = check is not None or not (expect is None or PLAIN_TYPES.get(expects or "") is expect)
-        work.ask = Ask(Asked(question, work.address, slot, checked), expect, check)
+        is_plain = expect is None or PLAIN_TYPES.get(expects or "") is expect
+        declared = None if is_plain else Declared(payload, expect)
+        work.ask = Ask(Asked(question, work.address, slot, check is not None or not is_plain, declared), expect, check)
     raise Pause
+
+
+def payload_change(recorded: Any, payload: Any, expect: Any) -> str | None:
+    """How a payload differs from the one that was recorded, in words, or None if it does not."""
+    try:
+        earlier = built(recorded, expect)
+    except MigrationError:
+        return "The class of the payload changed."
+    if not diff(earlier, payload):
+        return None
+    # By the JSON view, so that nothing is told here that the payload itself does not show.
+    return f"The payload changed: {diff(to_json(earlier), to_json(payload)) or 'in a part that is hidden'}"
 
 
 def judge(name: str, value: Any, expect: Any, check: Callable[[Any], object] | None) -> Any:

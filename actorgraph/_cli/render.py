@@ -101,7 +101,9 @@ def question_lines(question: ag.Question) -> list[Line]:
     asks = " waits to start: " if question.name == BREAKPOINT else " asks "
     head: Line = [("? ", "yellow"), (where(question), "bold"), asks, (question.name, "bold yellow")]
     payload = [] if question.payload is None else value_lines(question.payload, full=True, indent="    ")
-    return [[*head, (f"  ({', '.join(facts)})", "dim")], *payload]
+    texts = [question.reason and f"Asked again. {question.reason}", question.display]
+    notes: list[Line] = [[f"    {line}"] for text in texts if text for line in text.splitlines()]
+    return [[*head, (f"  ({', '.join(facts)})", "dim")], *notes, *payload]
 
 
 def local_time(seconds: float) -> str:

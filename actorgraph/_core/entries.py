@@ -122,14 +122,43 @@ class Question:
     reason: str | None = attrs.field(default=None, kw_only=True)
 
 
+@attrs.frozen(eq=False)
+class Declared:
+    """A value, with what may name its class where no schema does: an `expect=` type, or the function that gave it.
+
+    A process that loads such a value does not know the class until the node's code names it again. So a turn takes
+    the value with `built`.
+    """
+
+    value: Any
+    source: Any
+
+    def build(self, source: Any) -> Any:
+        return self.value
+
+
+def built(value: Any, source: Any) -> Any:
+    """A recorded value, as an instance of the class that `source` names if it was stored as one."""
+    return value.build(source) if isinstance(value, Declared) else value
+
+
 @attrs.frozen
 class Asked:
-    """The turn at `address` waits. `checked` says that only the node's own code can judge an answer."""
+    """The turn at `address` waits. `checked` says that only the node's own code can judge an answer.
+
+    `declared` is the question's payload again, if `expect=` may name its class.
+    """
 
     question: Question
     address: Address
     slot: str
     checked: bool
+    declared: Any = None
+
+    @property
+    def payload(self) -> Any:
+        """The payload as it is recorded."""
+        return self.question.payload if self.declared is None else self.declared
 
 
 @attrs.frozen

@@ -51,7 +51,7 @@ class Memos:
     def answer(self, entry: Answered) -> None:
         asked = self.open.pop(entry.id)
         del self.waiting[asked.address[0]][asked.address]
-        self.slots[asked.address[0]][asked.slot] = Memo(entry.value, asked.question.payload, entry.expired, entry.id)
+        self.slots[asked.address[0]][asked.slot] = Memo(entry.value, asked.payload, entry.expired, entry.id)
 
     def withdraw(self, address: Address) -> None:
         """Void the questions of a turn and of the turns inside it."""

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 import attrs
 
 from actorgraph._errors import GraphError, MigrationError
-from actorgraph._journal.reach import SDKS, Reach, default_name, kind_of, package_of
+from actorgraph._journal.reach import SDKS, Annotation, Reach, default_name, kind_of, package_of
 from actorgraph._state.fields import takes
 from actorgraph._state.hints import is_typed_dict, local_names
 from actorgraph._state.records import ReadOnly
@@ -83,17 +83,29 @@ def register(
 
 
 class Classes:
-    """What some schemas reach, and what is registered, now or later."""
+    """What some schemas and one more annotation reach, and what is registered, now or later.
 
-    def __init__(self, schemas: Iterable[Schema]) -> None:
+    `extensions` has the latest result of `extended` for the name of each type.
+    """
+
+    def __init__(self, schemas: Iterable[Schema], annotation: Annotation | None = None) -> None:
+        self.extensions: dict[str, Classes] = {}
         self._schemas = tuple(schemas)
+        self._annotation = annotation
         self._made: _Index | None = None
 
     @property
     def _index(self) -> "_Index":
         if self._made is None or self._made.count != len(_REGISTRATIONS):
-            self._made = _Index(self._schemas)
+            self._made = _Index(self._schemas, self._annotation)
         return self._made
+
+    def extended(self, annotation: Annotation) -> "tuple[str, Classes]":
+        """The name of a type, and these classes with those that it names."""
+        name = Reach().hint(*annotation)
+        if name not in self.extensions or self.extensions[name]._annotation != annotation:
+            self.extensions[name] = Classes(self._schemas, annotation)
+        return name, self.extensions[name]
 
     def registration(self, cls: type) -> Registration | None:
         return self._index.registered.get(cls)
@@ -177,7 +189,7 @@ def attributes(value: Any) -> dict[str, Any]:
 class _Index:
     """The classes by name, as of one number of registrations."""
 
-    def __init__(self, schemas: tuple[Schema, ...]) -> None:
+    def __init__(self, schemas: tuple[Schema, ...], annotation: Annotation | None) -> None:
         self.count = len(_REGISTRATIONS)
         # A class that is defined and registered again, as in a notebook, takes the place of the earlier one.
         by_class = {each.cls: each for each in _REGISTRATIONS}.values()
@@ -192,6 +204,8 @@ class _Index:
             self._place(schema, ())
         for each in latest:
             self._reach.cls(each.cls, each.names)
+        if annotation is not None:
+            self._reach.hint(*annotation)
         self._named = self._by_name([*self._reach.classes, *(each.cls for each in latest if each.encode)])
         self.scalars = self._reach.scalars
         for cls in self.scalars:

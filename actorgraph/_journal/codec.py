@@ -75,7 +75,7 @@ def _join(scalar: Scalar, arguments: list[Any], *, plain: bool) -> Any:
 
 
 class Encoder:
-    """Writes the values of one journal entry. After an error its numbering is off, so write no more with it."""
+    """Writes the values of one journal entry."""
 
     __slots__ = ("_classes", "_held", "_numbers")
 
@@ -84,8 +84,13 @@ class Encoder:
         self._numbers: dict[int, int] = {}
         self._held: list[Any] = []  # by number; held so that no id is reused
 
+    @property
+    def classes(self) -> Classes:
+        return self._classes
+
     def encode(self, value: Any, path: Sequence[Hashable] = ()) -> Any:
-        """Raises `ValidationError`, with `path` leading the place."""
+        """Raises `ValidationError`, with `path` leading the place. A refused value takes up no numbers."""
+        count = len(self._held)
         try:
             # Reading takes two frames a level, and must succeed from a deeper stack than this one.
             return self._value(value, sys.getrecursionlimit() // 3)
@@ -93,6 +98,8 @@ class Encoder:
             where, problem, value = (*path, *reversed(refusal.steps)), refusal.problem, refusal.value
         except RecursionError:
             where, problem = tuple(path), "contains itself, or nests too deeply. Flatten it."
+        while len(self._held) > count:
+            del self._numbers[id(self._held.pop())]
         place = f"The value at {show_path(where)}" if where else "The value"
         raise ValidationError(f"{place} cannot be stored: it {problem}", path=where, value=value)
 

@@ -21,6 +21,7 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Encoder
+from actorgraph._journal.declared import dump_recorded
 from actorgraph._journal.pieces import dump_asked, dump_effect, dump_updates, with_values
 from actorgraph._state.compare import edits
 from actorgraph._state.freeze import ATOMS
@@ -130,8 +131,12 @@ def _simple(entry: Fired | Voided | Cleared | Asked | Answered | Recorded, encod
         case Asked():
             return {"asked": dump_asked(encoder, entry)}
         case Answered():
-            return {"answered": entry.id, "value": encoder.encode(entry.value, ("answer",)), "expired": entry.expired}
+            return {
+                "answered": entry.id,
+                "value": dump_recorded(encoder, entry.value, "answer"),
+                "expired": entry.expired,
+            }
         case Recorded():
-            return {"recorded": entry.slot, "turn": entry.turn, "value": encoder.encode(entry.value, ("result",))}
+            return {"recorded": entry.slot, "turn": entry.turn, "value": dump_recorded(encoder, entry.value, "result")}
         case Cleared():
             return {"cleared": True}

@@ -11,8 +11,11 @@ from actorgraph._errors import MigrationError
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._journal.damage import structure
+from actorgraph._journal.declared import Unread, dump_recorded, is_declared, load_recorded
 from actorgraph._state.compare import Edit
 from actorgraph._state.containers import put
+from actorgraph._state.freeze import freeze
+from actorgraph._state.jsonable import to_json
 from actorgraph._state.records import is_record, with_fields
 
 Decode = Callable[[Any], Any]
@@ -35,7 +38,7 @@ def lenient(classes: Classes, plain: bool) -> Decode:
             return decoder.decode(data) if lost is None else data
         try:
             # After one failure the back-references no longer line up.
-            return lost or decoder.decode(data)
+            return lost or load_recorded(decoder.decode, classes, data)
         except MigrationError as error:
             lost = Lost(error)
             return lost
@@ -78,11 +81,18 @@ def load_updates(decode: Decode, data: Iterable[Sequence[Any]]) -> list[tuple[An
 
 def dump_asked(encoder: Encoder, asked: Asked) -> dict[str, Any]:
     question = attrs.asdict(asked.question, recurse=False)
-    question["payload"] = encoder.encode(asked.question.payload, ("payload",))
-    return {"question": question, "address": asked.address, "slot": asked.slot, "checked": asked.checked}
+    question["payload"] = dump_recorded(encoder, asked.payload, "payload")
+    data = {"question": question, "address": asked.address, "slot": asked.slot, "checked": asked.checked}
+    if is_declared(question["payload"]):
+        # For a process that does not know the class yet.
+        data["shown"] = encoder.encode(freeze(to_json(asked.question.payload)))
+    return data
 
 
 def load_asked(decode: Decode, data: Any) -> Asked:
-    asked = structure(data, Asked)
-    question: Question = attrs.evolve(asked.question, payload=decode(asked.question.payload))
-    return attrs.evolve(asked, question=question)
+    asked = structure({key: value for key, value in data.items() if key != "shown"}, Asked)
+    payload, declared = decode(asked.question.payload), None
+    if isinstance(payload, Unread):
+        payload, declared = payload.build_if_known(decode(data["shown"])), payload
+    question: Question = attrs.evolve(asked.question, payload=payload)
+    return attrs.evolve(asked, question=question, declared=declared)

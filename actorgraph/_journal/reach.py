@@ -6,7 +6,7 @@ import types
 import typing
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import Any, ForwardRef, TypeVar, get_args, get_origin
+from typing import Any, ForwardRef, NamedTuple, TypeVar, get_args, get_origin
 
 from actorgraph._errors import GraphError
 from actorgraph._state.hints import (
@@ -27,6 +27,14 @@ from actorgraph._state.schema import Schema
 # Where a field has one of these packages' TypedDicts, it also takes their response objects.
 SDKS = frozenset({"openai", "anthropic"})
 _TOO_GENERAL = frozenset({"builtins", "typing", "typing_extensions", "abc", "collections"})
+
+
+class Annotation(NamedTuple):
+    """A type, with the module and the local names that any text in it refers to."""
+
+    hint: Any
+    module: str
+    names: Mapping[str, Any]
 
 
 def package_of(cls: type) -> str:

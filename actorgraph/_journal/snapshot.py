@@ -1,6 +1,7 @@
 """A whole ledger as one line. Its size follows the state and the outstanding work, not the history."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -11,15 +12,16 @@ from actorgraph._core.strands import Strand, shrink
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Encoder
+from actorgraph._journal.declared import dump_recorded
 from actorgraph._journal.pieces import Decode, dump_asked, dump_updates, load_asked, load_path, load_updates
 
 
 def dump_snapshot(ledger: Ledger, blueprint: Blueprint) -> dict[str, Any]:
     """Raises `ValidationError` for a value that cannot be stored."""
     memos, encoder = ledger.memos, Encoder(blueprint.classes)
-    encode = encoder.encode
+    dump = partial(dump_recorded, encoder)
     slots = [
-        [turn, slot, encode(memo.value, ("result",)), encode(memo.payload, ("payload",)), memo.expired, memo.question]
+        [turn, slot, dump(memo.value, "result"), dump(memo.payload, "payload"), memo.expired, memo.question]
         for turn, found in memos.slots.items()
         for slot, memo in found.items()
     ]

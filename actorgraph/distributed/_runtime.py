@@ -13,10 +13,11 @@ from actorgraph._api.thread import checked_answers, checked_policy
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._state.detach import detach
+from actorgraph._state.freeze import freeze
 from actorgraph._state.jsonable import to_json
 from actorgraph.stores import Backend
 
-__all__ = ["LIMITS", "admission", "checked_answers", "first_error", "to_json", "ungrouped"]
+__all__ = ["LIMITS", "admission", "checked_answers", "first_error", "freeze", "to_json", "ungrouped"]
 
 
 def encode(app: ag.App[Any], value: Any, name: str) -> Any:

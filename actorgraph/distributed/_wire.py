@@ -8,7 +8,7 @@ import attrs
 
 import actorgraph as ag
 from actorgraph._errors import BadType
-from actorgraph.distributed._runtime import LIMITS, check_options, decode, encode, to_json
+from actorgraph.distributed._runtime import LIMITS, check_options, decode, encode, freeze, to_json
 
 _BUILT_IN = {"TypeError": TypeError, "ValueError": ValueError}
 _DETAILS = ("node", "within", "path", "value", "field", "nodes", "problems", "retry_after")
@@ -33,7 +33,11 @@ def load_options(app: ag.App[Any], data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def dump_question(app: ag.App[Any], question: ag.Question) -> dict[str, Any]:
-    return {**attrs.asdict(question, recurse=False), "payload": encode(app, question.payload, "payload")}
+    try:
+        payload = encode(app, question.payload, "payload")
+    except ag.ValidationError:  # Only the node's `expect=` names its class, and the client does not run the node.
+        payload = encode(app, freeze(to_json(question.payload)), "payload")
+    return {**attrs.asdict(question, recurse=False), "payload": payload}
 
 
 def load_question(app: ag.App[Any] | None, data: Mapping[str, Any]) -> ag.Question:

@@ -87,7 +87,7 @@ async def hostile(state, ctx):
 
 
 async def hostile_question(state, ctx):
-    await ctx.interrupt(HOSTILE, HOSTILE)
+    await ctx.interrupt(HOSTILE, HOSTILE, display=f"{HOSTILE}\nshown with it")
 
 
 async def speak(state, ctx):

@@ -66,7 +66,9 @@ def single(name, node, *, called="only"):
 
 async def ask(state, ctx):
     kinds = {"bool": bool, "int": int, "str": str, "list": list[int], "choice": Literal["red", "blue"]}
-    answer = await ctx.interrupt("pick", {"about": MARKUP}, expect=kinds[state["kind"]], check=lambda a: a != 13)
+    answer = await ctx.interrupt(
+        "pick", {"about": MARKUP}, expect=kinds[state["kind"]], check=lambda a: a != 13, display=f"Shown: {MARKUP}"
+    )
     return {"answer": answer}
 
 

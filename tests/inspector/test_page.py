@@ -112,7 +112,7 @@ def test_a_later_input_sends_only_what_was_filled_in(page, server):
 def test_a_question_takes_an_answer_of_its_type(page, server, kind, typed, pressed, answer):
     start(page, server, "ask", kind, **{"Input as JSON": json.dumps({"kind": kind})})
     reaches(page, "paused")
-    expect(page.locator(".payload")).to_contain_text(MARKUP)
+    expect(page.locator(".payload")).to_contain_text([f"Shown: {MARKUP}", MARKUP])
     expect(page.locator(".bar.paused")).to_be_visible()
     if typed:
         page.locator(".question").get_by_role("textbox").fill(typed)

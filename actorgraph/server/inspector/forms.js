@@ -154,7 +154,7 @@ function answerButtons({ name }, schema) {
 }
 
 function questionForm(question, thread) {
-  const { id, name, payload, expects, expires } = question, schema = answerSchema(expects);
+  const { id, name, payload, expects, expires, display, reason } = question, schema = answerSchema(expects);
   const buttons = answerButtons(question, schema);
   const control = !buttons && controlFor(schema, ["array", "object"].includes(schema.type) ? blank(schema) : undefined);
   const details = html("div", { class: typeof payload === "string" ? "payload" : "payload tree" });
@@ -164,6 +164,8 @@ function questionForm(question, thread) {
   const hint = [expects, !["string", "integer", "number"].includes(schema.type) && "as JSON"].filter(Boolean).join(", ");
   const form = html("form", { class: "question", "aria-label": `Question: ${name}` },
     html("header", {}, html("h2", {}, name), html("span", { class: "muted" }, `asked by ${nodeLabel(question)}`)),
+    reason && html("p", { class: "muted" }, `Asked again. ${reason}`),
+    display && html("div", { class: "payload" }, display),
     details,
     expires !== null && html("p", { class: "muted" }, `Expires ${new Date(typeof expires === "number" ? expires * 1000 : expires).toLocaleString()}`),
     control && html("div", { class: "field" }, html("label", {}, html("span", {}, html("b", {}, "Answer"), html("small", {}, hint)), control.element)),
