@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from actorgraph import Change, Command, Context, Middleware, RunInfo, ValidationError, overwrite
+from actorgraph._actors.hooks import EditInfo
 from actorgraph._errors import BadValue
 
 if TYPE_CHECKING:
@@ -80,7 +81,8 @@ class Metrics(Middleware):
         return {name: _NodeMetrics(**totals) for name, totals in self._nodes.items()}
 
     def on_start(self, run: RunInfo) -> None:
-        self._runs["running"] += 1
+        if not isinstance(run, EditInfo):
+            self._runs["running"] += 1
 
     async def around_turn(self, state: Any, ctx: Context, call: _Call) -> Command:
         totals: dict[str, Any] = self._nodes["/".join((*ctx.path, ctx.node))]
@@ -103,8 +105,9 @@ class Metrics(Middleware):
         self._nodes["/".join((*change.path, change.node))]["commits"] += 1
 
     def on_finish(self, run: RunInfo, status: str, error: BaseException | None) -> None:
-        self._runs["running"] -= 1
-        self._runs[status] += 1
+        if not isinstance(run, EditInfo):
+            self._runs["running"] -= 1
+            self._runs[status] += 1
 
 
 class UpdateSizeLimit(Middleware):

@@ -28,6 +28,8 @@ class Feed:
     `state` and `seq` are those of the newest published change. The last `replay` events, and apart from them
     the last `replay` changes, are kept for `since=`. `width` counts the turns in hand, and `held` says that
     publishers may be waiting for room. A feed with a `parent` passes everything on to it.
+
+    On a host, the ids after `base_id` are its own, and any other was given out by another host. Elsewhere it is None.
     """
 
     def __init__(self, state: Any, seq: int, replay: int, parent: "Feed | None" = None) -> None:
@@ -35,6 +37,7 @@ class Feed:
         self.seq = seq
         self.parent = parent
         self.last_id: int = 0 if parent is None else parent.last_id
+        self.base_id: int | None = None if parent is None else parent.base_id
         self.events: deque[Event] = deque(maxlen=replay) if replay else _KEEPS_NOTHING
         self.changes: deque[Change] = deque(maxlen=replay) if replay else _KEEPS_NOTHING
         self.archive: Archive | None = None

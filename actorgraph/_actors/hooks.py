@@ -1,9 +1,10 @@
 """Calling the `on_` hooks of middleware."""
 
 from collections.abc import Callable, Sequence
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING
 
-from actorgraph._actors.events import RunStatus, describe
+from actorgraph._actors.events import Change, RunStatus, describe
 from actorgraph._actors.middleware import Middleware, RunInfo
 from actorgraph._errors import RunError
 
@@ -41,11 +42,38 @@ class Hooks:
         scope, run = self._scope, self._scope.run
         graph = scope.program.plan.name
         info = RunInfo(run_id=run.id, graph=graph, thread_id=run.thread_id, metadata=run.metadata, path=scope.path)
-        try:
-            scope.context.run(hook, info, *args)
-        except Exception as error:
-            failure = RunError(f"The middleware hook {hook.__qualname__} failed: {describe(error)}")
-            failure.__cause__ = error
+        if (failure := _call(scope.context, hook, info, *args)) is not None:
             scope.fail(failure)
-            return False
-        return True
+        return failure is None
+
+
+class EditInfo(RunInfo):
+    """Stands for the run in the hooks that are told of an update between runs."""
+
+    __slots__ = ()
+
+
+def tell_of_edit(middleware: Sequence[Middleware], info: EditInfo, change: Change, status: RunStatus) -> None:
+    """Show a stored update as a run with no turns, since `on_commit` may rely on what `on_start` sets up.
+
+    The update cannot be taken back, so a hook that fails hides it from no other. The first failure is then raised.
+    """
+    context = copy_context()
+    failures = [_call(context, each.on_start, info) for each in middleware]
+    started = [each for each, failure in zip(middleware, failures, strict=True) if failure is None]
+    failures += [_call(context, each.on_commit, info, change) for each in started]
+    failures += [_call(context, each.on_finish, info, status, None) for each in reversed(started)]
+    for failure in filter(None, failures):
+        error = RunError(f"The update is stored, so do not repeat it. {failure}", node=change.node)
+        error.state = change.after
+        raise error from failure.__cause__
+
+
+def _call(context: Context, hook: Callable[..., object], *args: object) -> RunError | None:
+    try:
+        context.run(hook, *args)
+    except Exception as error:
+        failure = RunError(f"The middleware hook {hook.__qualname__} failed: {describe(error)}")
+        failure.__cause__ = error
+        return failure
+    return None

@@ -10,10 +10,12 @@ from actorgraph._actors.answers import record, require_open, vet
 from actorgraph._actors.events import Change
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.publish import publish
+from actorgraph._actors.questions import BREAKPOINT, has_expired
 from actorgraph._actors.report import Statistics
 from actorgraph._actors.room import Room
 from actorgraph._actors.scope import Scope
-from actorgraph._errors import ValidationError
+from actorgraph._core.entries import Address, Answered
+from actorgraph._errors import AnswerError, ValidationError
 from actorgraph._state.detach import detach
 from actorgraph._state.freeze import freeze
 
@@ -76,6 +78,45 @@ async def answer(run: Execution, id: str, value: Any) -> None:
     await trio.lowlevel.checkpoint_if_cancelled()
     (entry,) = await vet(root, {id: value})
     await run.keeper.call(decide)
+
+
+async def resume(run: Execution, answers: Mapping[str, Any], *, release: bool) -> None:
+    """Close the answered and the expired questions, and with `release` the breakpoints of a run that has paused."""
+    root = run.root
+    closed: list[Address] = []
+
+    def wake() -> None:
+        for address in closed:
+            root.wake(address)
+
+    def decide() -> Callable[[], None]:
+        memos = root.core.ledger.memos
+        entries = [(require_open(memos, entry.id), entry) for entry in vetted]
+        for id, asked in memos.open.items():
+            if id not in answers and has_expired(asked.question):
+                entries.append((asked, Answered(id, None, expired=True)))
+            elif release and run.status == "paused" and asked.question.name == BREAKPOINT:
+                entries.append((asked, Answered(id, None)))
+        try:
+            for asked, entry in entries:
+                record(root.core, entry)
+                closed.append(asked.address)
+        except AnswerError:
+            # One answer cannot be stored. Those before it are, so their turns must go on.
+            if closed:
+                run.mailbox.post(run.go_on(wake))
+            raise
+        return run.go_on(wake) if closed else wake
+
+    await trio.lowlevel.checkpoint_if_cancelled()
+    vetted = await vet(root, answers)
+    await run.keeper.call(decide)
+
+
+def awaits_resume(run: Execution) -> bool:
+    """Whether the run has paused, or has a turn that waits only to be told that its question has expired."""
+    asked = run.root.core.ledger.memos.open.values()
+    return run.status == "paused" or any(has_expired(each.question) for each in asked)
 
 
 def statistics(run: Execution) -> Statistics:

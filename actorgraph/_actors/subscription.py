@@ -241,12 +241,16 @@ class Subscription(Generic[E]):
     def _rewind(self, since: int) -> None:
         feed = self._feed
         newest = feed.last_id if self._all_events else feed.seq
+        foreign = False
+        if self._all_events and feed.base_id is not None and type(since) is int and since >= 0:
+            foreign = since > 0 and not feed.base_id <= since <= newest
+            since = feed.base_id if foreign or not since else since
         if type(since) is not int or not 0 <= since <= newest:
             counter = "an event id" if self._all_events else "a seq"
             raise BadValue(f"since must be {counter} from 0 to {newest}, not {since!r}.")
         kept = list(feed.events if self._all_events else feed.changes)
         missing = newest - since - len(kept)
-        if missing <= 0:
+        if missing <= 0 and not foreign:
             self._replay(kept[-missing:])
         elif self._all_events:
             self._replay([Gap(id=since + missing, count=missing), *kept])

@@ -3,11 +3,11 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 import attrs
 import trio
 
+from actorgraph._actors import logs
 from actorgraph._actors.bulk import in_thread_if_big
 from actorgraph._actors.pen import Pen
 from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, Step, Voided
@@ -62,6 +62,7 @@ class Writer:
         self._first: SnapshotLine | None = None
         self._commits = self._unsaved_bytes = 0
         self._urgent = False
+        self._snapshot_error: StoreError | None = None
 
     def log(self, address: Address, entry: Entry) -> None:
         """Raises `ValidationError`, keeping nothing, if the entry cannot be stored."""
@@ -71,6 +72,8 @@ class Writer:
             self._require_within_limit(line)
         self._lines.append(line)
         self._unsaved_bytes += len(line)
+        if self.summary.takeovers and isinstance(entry, Step) and entry.turn is not None:
+            self.summary = attrs.evolve(self.summary, takeovers=0)
         every = self._every
         if every is None or _is_urgent(address, entry):
             self._urgent = True
@@ -91,6 +94,11 @@ class Writer:
         if (status, error) != (self.summary.status, self.summary.error):
             self.summary = attrs.evolve(self.summary, status=status, error=error, updated=time.time())
 
+    def set_running(self, graph: str, takeovers: int) -> None:
+        """A run of a stored thread begins. Whoever recovers the thread after a crash finds it by `graph`."""
+        self.set_status("running")
+        self.summary = attrs.evolve(self.summary, graph=graph, takeovers=takeovers, new_fork=False, updated=time.time())
+
     def is_due(self) -> bool:
         return (
             self._urgent
@@ -110,15 +118,33 @@ class Writer:
         self._commits = self._unsaved_bytes = 0
         await self._append(lines, first)
         if self.entry_bytes > max(_SNAPSHOT_RATIO * self.snapshot_bytes, _SNAPSHOT_AFTER_BYTES):
-            size, self.entry_bytes = self.entry_bytes, 0
-            # The entries are safe, and a snapshot only shortens loads, so they do not fail for want of one.
-            with suppress(ValidationError, StoreError):
-                snapshot = await in_thread_if_big(size, self._snapshot)
-                self.snapshot_bytes = len(snapshot.text)
-                await self._append((), snapshot)
+            await self._save_snapshot()
+
+    async def _save_snapshot(self) -> None:
+        """Append a snapshot. It only shortens loads, and the entries are stored, so a failure is logged, not raised."""
+        size, self.entry_bytes = self.entry_bytes, 0
+        try:
+            snapshot = await in_thread_if_big(size, self._snapshot)
+            await self._append((), snapshot)
+        except (ValidationError, StoreError) as error:
+            if isinstance(error, StoreError):
+                self._snapshot_error = error
+            if logs.is_configured():
+                logs.logger({"thread_id": self.thread}).warning("snapshot failed", error=type(error).__name__)
+            # Wait for twice as many entries, so that snapshots that keep failing do not slow every save.
+            self.snapshot_bytes = size
+        else:
+            self.snapshot_bytes = len(snapshot.text)
 
     async def _append(self, lines: Sequence[bytes], snapshot: SnapshotLine | None) -> None:
-        await self._pen.append(lines, self.summary, snapshot)
+        earlier, self._snapshot_error = self._snapshot_error, None
+        try:
+            await self._pen.append(lines, self.summary, snapshot)
+        except StoreError as error:
+            if earlier is None:
+                raise
+            # The snapshot may have been stored after all, and then this write fails only for its position.
+            raise StoreError(f"A snapshot failed: {earlier} The next write then failed too: {error}") from earlier
         assert self._pen.summary is not None
         self.summary = self._pen.summary
 

@@ -88,6 +88,14 @@ class Run(Keeper[S]):
         """Answer a question. Raises `AnswerError`, changing nothing, if it is unknown, used, late or invalid."""
         await outside.answer(self._execution, id, value)
 
+    async def resume(self, answers: Mapping[str, Any] | None = None) -> None:
+        """Raise `Expired` in each turn whose question has expired, and give `answers` by question id.
+
+        With no `answers`, it also releases the `interrupt_before` breakpoints of a run that has paused. Raises
+        `AnswerError` as `answer` does, and `RunEnded` if the run is over.
+        """
+        await outside.resume(self._execution, checked_answers(answers), release=answers is None)
+
 
 class Stream(Generic[S]):
     """Every change of a run, in order. Turns wait for a slow reader. Iteration raises the run's error."""
@@ -106,6 +114,12 @@ class Stream(Generic[S]):
     def result(self) -> Result[S]:
         """How the run ended. There is one once iteration is over, or the block has been left."""
         return self._execution.result()
+
+
+def checked_answers(answers: object) -> Mapping[str, Any]:
+    if answers is not None and not isinstance(answers, Mapping):
+        raise BadType("answers maps question ids to values, as in {result.interrupts[0].id: True}.")
+    return answers or {}
 
 
 def checked_fields(schema: Schema, options: SubscribeOptions) -> SubscribeOptions:

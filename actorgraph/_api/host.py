@@ -20,6 +20,7 @@ from actorgraph._api.recovery import RecoverOptions, Recovery
 from actorgraph._api.runner import Resume
 from actorgraph._api.store import Store, open_store
 from actorgraph._api.stored import Snapshot, check_thread_id
+from actorgraph._api.takeover import Takeover
 from actorgraph._api.thread import ResumeOptions, Thread, ThreadOptions, checked_policy
 from actorgraph._errors import BadType, BadValue, RunEnded
 from actorgraph._state.detach import detach
@@ -54,17 +55,21 @@ class Host:
         what is queued; a run in another process cannot be cancelled, and is `ThreadBusy`. Otherwise it raises as
         `Thread.run` does before it begins, and `GraphError` if the thread belongs to a graph of another name.
         Cancelling the call withdraws a run that has not begun.
+
+        A `Resume` goes to the thread's run in this host if that has paused or has an expired question, and returns it.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
         require_app(app)
         check_on_busy(on_busy)
-        if self._closing:
-            raise RunEnded("The host is closing, and starts no more runs.")
+        self._require_open()
         if thread is None and not self._own_store:
             thread = os.urandom(16).hex()
         stored = None if thread is None else app.thread(thread, self.store)
         settings = (stored or app)._settings(options, keep_alive, self._replay)
         checked_policy(options.get("save"))  # before it waits in a queue, or costs another run its life
+        may_join = isinstance(input, Resume) and not isinstance(input, Takeover) and not options.get("discard")
+        if may_join and stored is not None and (run := await self._resume_live_run(app, stored, input)) is not None:
+            return run
         if isinstance(input, Mapping):
             input = detach(app._program.schema, input)
         line = self._lines.use(thread)
@@ -140,7 +145,8 @@ class Host:
     def events(self, thread: str, **options: Unpack[SubscribeOptions]) -> Subscription[Event]:
         """The events of a thread's runs in this host, from now or after the event id `since`, until the host closes.
 
-        Ids go on across runs, but not across hosts. It can never slow a run, so `overflow="block"` is refused.
+        Ids go on across runs. One from another host, or from before a restart, gives a `Gap` and then all that this
+        host has kept. It can never slow a run, so `overflow="block"` is refused.
         """
         if options.get("overflow") == "block":
             raise BadValue('A host lets no subscriber slow a run. Choose overflow="error" or "latest".')
@@ -150,7 +156,8 @@ class Host:
         """Resume the stopped threads of this graph, and return their runs.
 
         Until the host closes it goes on looking, twice per lease, for threads whose writer has died. One that does
-        not fit the graph is logged and left alone. Waits while `max_runs` are running; cancelling the call leaves the
+        not fit the graph is logged and left alone, and one that was taken over five times with no commit is failed.
+        A fork waits until somebody resumes it. Waits while `max_runs` are running; cancelling the call leaves the
         remaining threads to those later looks.
         """
         require_app(app)
@@ -161,6 +168,20 @@ class Host:
             self._recoveries[app.name] = recovery
             self._nursery.start_soon(recovery.keep_looking, name="actorgraph recovery")
         return await recovery.sweep()
+
+    async def _resume_live_run(self, app: App[S], stored: Thread[S], resume: Resume) -> HostedRun[S] | None:
+        """Give a resume to the thread's run in this host, if it waits for one. Returns None if a new run is needed."""
+        with self._lines.using(stored.id) as line:
+            if line.holder is None or not line.holder._awaits_resume():
+                return None
+            await own_info(app, stored)
+            if (run := await line.resume(resume.answers)) is None:
+                self._require_open()
+            return run
+
+    def _require_open(self) -> None:
+        if self._closing:
+            raise RunEnded("The host is closing, and starts no more runs.")
 
     def _thread(self, app: App[S], thread: str) -> Thread[S]:
         require_app(app)

@@ -6,6 +6,7 @@ from typing import Any
 
 import trio
 
+from actorgraph._actors import outside
 from actorgraph._actors.events import Change, S
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.report import Result
@@ -87,6 +88,13 @@ class HostedRun(Run[S]):
     async def answer(self, id: str, value: Any) -> None:
         await self._until_started()
         await super().answer(id, value)
+
+    async def resume(self, answers: Mapping[str, Any] | None = None) -> None:
+        await self._until_started()
+        await super().resume(answers)
+
+    def _awaits_resume(self) -> bool:
+        return not self.queued and self._begun is not None and outside.awaits_resume(self._begun)
 
     async def _until_started(self) -> None:
         if self.queued or self._refusal is not None:

@@ -151,6 +151,8 @@ class Job:
             raise admission.busy(self.run.thread_id, is_input=not self._resuming)
         self.line.holder = self.run
         await self.slots.acquire_on_behalf_of(self)
+        if self._saw_thread:
+            self.line.number_after_other_hosts()
         settings = attrs.evolve(self.settings, upstream=self.line.feed)
         try:
             execution = await (self.thread or self.app)._prepare(self.input, settings, self.options)

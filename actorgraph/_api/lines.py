@@ -1,5 +1,6 @@
 """What a host knows of each thread: who holds it, who waits for it, and its recent events."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -37,6 +38,24 @@ class Line:
     def notify(self) -> None:
         self.changed.set()
         self.changed = trio.Event()
+
+    def number_after_other_hosts(self) -> None:
+        """The thread exists already, so another host may have given out its event ids. Begin above any of those.
+
+        The Unix time in microseconds grows faster than a host's ids can, and is still exact as a JSON number.
+        """
+        if not self.feed.last_id:
+            self.feed.base_id = self.feed.last_id = time.time_ns() // 1000
+
+    async def resume(self, answers: Mapping[str, Any] | None) -> HostedRun[Any] | None:
+        """Resume the run that holds the thread, if it waits for that. Returns None if a new run is needed."""
+        if (run := self.holder) is None or not run._awaits_resume():
+            return None
+        with suppress(RunEnded):
+            await run.resume(answers)
+            return run
+        await run._over.wait()
+        return None
 
     async def answer(self, id: str, value: Any) -> HostedRun[Any] | None:
         """Give the answer to the run that holds the thread. Returns None once nobody in this host does."""
@@ -107,7 +126,7 @@ class Lines:
         self._replay = replay
         self._closed = False
         self._idle: dict[str, None] = {}
-        self._numbered: dict[str, tuple[int, Mapping[str, Any]]] = {}
+        self._numbered: dict[str, tuple[int | None, int, Mapping[str, Any]]] = {}
 
     def holder(self, thread: str) -> HostedRun[Any] | None:
         line = self._whole.get(thread)
@@ -119,7 +138,7 @@ class Lines:
             return Line(None)
         if (line := self._whole.get(thread)) is None:
             line = self._whole[thread] = Line(thread, self._replay)
-            line.feed.last_id, line.options = self._numbered.pop(thread, (0, {}))
+            line.feed.base_id, line.feed.last_id, line.options = self._numbered.pop(thread, (0, 0, {}))
         if self._closed:
             line.feed.rest()
         self._idle.pop(thread, None)
@@ -136,7 +155,7 @@ class Lines:
             oldest = next(iter(self._idle))
             del self._idle[oldest]
             dropped = self._whole.pop(oldest)
-            self._numbered[oldest] = (dropped.feed.last_id, dropped.options)
+            self._numbered[oldest] = (dropped.feed.base_id, dropped.feed.last_id, dropped.options)
         if len(self._numbered) > self._NUMBERED:
             del self._numbered[next(iter(self._numbered))]
 

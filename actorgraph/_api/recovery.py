@@ -11,9 +11,18 @@ from actorgraph._actors.writer import Every
 from actorgraph._api.app import App
 from actorgraph._api.hosted import HostedRun
 from actorgraph._api.jobs import log_failure
-from actorgraph._api.runner import Resume
 from actorgraph._api.store import Store
-from actorgraph._errors import BadType, Error, MigrationError, RunEnded, StoreError, ThreadBusy, ThreadNotFound
+from actorgraph._api.takeover import Takeover
+from actorgraph._errors import (
+    BadType,
+    Error,
+    MigrationError,
+    RunEnded,
+    StoreError,
+    ThreadBusy,
+    ThreadNotFound,
+    ThreadUnfinished,
+)
 
 
 class RecoverOptions(TypedDict, total=False):
@@ -55,14 +64,16 @@ class Recovery:
         self._scope.cancel()
 
     async def sweep(self) -> list[HostedRun[Any]]:
-        """Resume the threads that are stopped now."""
+        """Resume the threads that are stopped now, except forks that have not run yet."""
         runs = []
         for info in await self.store.threads(status="stopped", graph=self.app.name):
+            if info.new_fork or info.id in self._unfit:
+                continue
             try:
-                # Waiting for a slot may have taken long, and a thread that has failed meanwhile must stay failed.
-                if info.id not in self._unfit and (await self.store.thread(info.id).info()).status == "stopped":
-                    runs.append(await self.start(self.app, Resume({}), thread=info.id, **self.options))
-            except (ThreadBusy, ThreadNotFound, RunEnded):
+                # Waiting for a slot for the thread before this one may have taken long.
+                if (await self.store.thread(info.id).info()).status == "stopped":
+                    runs.append(await self.start(self.app, Takeover(), thread=info.id, **self.options))
+            except (ThreadBusy, ThreadNotFound, ThreadUnfinished, RunEnded):
                 continue
             except Error as error:
                 if isinstance(error, MigrationError):

@@ -24,7 +24,10 @@ from actorgraph.stores import Head
 
 @attrs.frozen(kw_only=True)
 class ThreadInfo:
-    """A thread as `Store.threads` lists it. `updated` is the Unix time when its status last changed."""
+    """A thread as `Store.threads` lists it. `updated` is the Unix time when its status last changed.
+
+    `new_fork` is true of a fork that has not run yet, which recovery leaves alone.
+    """
 
     id: str
     graph: str
@@ -32,6 +35,7 @@ class ThreadInfo:
     metadata: Mapping[str, Any]
     error: str | None
     updated: float
+    new_fork: bool = False
 
 
 @attrs.frozen(kw_only=True)
@@ -53,6 +57,7 @@ def info_of(head: Head, summary: Summary) -> ThreadInfo:
         metadata=metadata_of(summary),
         error=summary.error,
         updated=summary.updated,
+        new_fork=summary.new_fork,
     )
 
 
@@ -133,7 +138,7 @@ class StoredThread(Generic[S]):
     async def fork(self, id: str, *, at: int | None = None) -> Self:
         """A new thread with this one's history, outstanding work and questions up to the commit `at`.
 
-        Raises `StoreError` if `id` is taken.
+        It waits until somebody resumes it. Raises `StoreError` if `id` is taken.
         """
         target = attrs.evolve(self._place, thread=check_thread_id(id))
         lines, summary = await read_unleased(self._place, lambda view: _forked(view, at))
@@ -183,4 +188,4 @@ async def _forked(view: View, at: int | None) -> tuple[list[Line], Summary]:
         status, error = loaded.ledger.resting_status(), None
     lines, _ = await view.lines(source.base, at)
     fresh = new_summary(source.graph, status, {})
-    return lines, attrs.evolve(fresh, metadata=source.metadata, floor=source.floor, error=error)
+    return lines, attrs.evolve(fresh, metadata=source.metadata, floor=source.floor, error=error, new_fork=True)

@@ -1,23 +1,27 @@
 """A stored thread of one graph, which can also be run."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, Unpack
 
 import attrs
+import trio
 
 from actorgraph._actors.events import Change, S
 from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.hooks import EditInfo, tell_of_edit
 from actorgraph._actors.pen import Pen
 from actorgraph._actors.place import Place
 from actorgraph._actors.program import Program
 from actorgraph._actors.reader import look
 from actorgraph._actors.report import Result
 from actorgraph._actors.writer import Every, Writer
-from actorgraph._api.handles import Run, Stream
+from actorgraph._api.handles import Run, Stream, checked_answers
 from actorgraph._api.leases import renewing, take_pen, writing
 from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, first_ledger
 from actorgraph._api.stored import StoredThread
+from actorgraph._api.takeover import Takeover, count_takeovers, require_recoverable, takeover_failure
 from actorgraph._core.core import Core
 from actorgraph._core.entries import Cleared
 from actorgraph._core.ledger import Ledger
@@ -25,7 +29,7 @@ from actorgraph._errors import BadType, BadValue, Lagged, ThreadUnfinished, Vali
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.fit import require_fit, require_known
 from actorgraph._journal.pieces import Lost
-from actorgraph._journal.summary import Summary, dump_metadata, metadata_of, new_summary
+from actorgraph._journal.summary import Summary, ThreadStatus, dump_metadata, metadata_of, new_summary
 from actorgraph._plan.plan import START
 
 
@@ -76,7 +80,10 @@ class Thread(StoredThread[S], Runner[S]):
         return self._start(input, keep_alive, replay, options)
 
     async def update(self, update: Mapping[str, Any], *, node: str = "outside") -> Change[S]:
-        """Commit an update between runs. The status and the outstanding work stay as they are."""
+        """Commit an update between runs. The status and the outstanding work stay as they are.
+
+        Middleware sees it once it is stored. If a hook fails, the update stays, and this raises `RunError`.
+        """
         if not isinstance(node, str):
             raise BadType(f"node names the writer and must be a str, not {node!r}.")
         async with writing(self._place) as pen:
@@ -87,10 +94,20 @@ class Thread(StoredThread[S], Runner[S]):
             except ValidationError as error:
                 error.node, error.state = node, before
                 raise
-            await writer.save()
-        assert write is not None
-        seq, after = ledger.seq, ledger.state
-        return Change(id=seq, node=node, seq=seq, before=before, after=after, update=write.update, effect=write.effect)
+            assert write is not None
+            seq, after, effect = ledger.seq, ledger.state, write.effect
+            change = Change(id=seq, node=node, seq=seq, before=before, after=after, update=write.update, effect=effect)
+            await trio.lowlevel.checkpoint_if_cancelled()
+            with trio.CancelScope(shield=True):  # or an update could be stored and never shown to middleware
+                await writer.save()
+            if self._program.middleware:
+                self._tell_middleware(change, writer.summary)
+        return change
+
+    def _tell_middleware(self, change: Change[S], summary: Summary) -> None:
+        graph, metadata = self._program.plan.name, metadata_of(summary, plain=False)
+        info = EditInfo(run_id=os.urandom(16).hex(), graph=graph, thread_id=self.id, metadata=metadata, path=())
+        tell_of_edit(self._program.middleware, info, change, _resting_status(summary))
 
     async def cancel(self) -> None:
         """Void the turns and questions of a paused, failed or stopped thread. Has no effect on a finished one."""
@@ -134,11 +151,13 @@ class Thread(StoredThread[S], Runner[S]):
         resuming = isinstance(input, Resume)
         unfinished = pen.summary is not None and _is_unfinished(pen.summary)
         if pen.summary is not None and unfinished and not (resuming or options.get("discard")):
-            status = "stopped" if pen.summary.status == "running" else pen.summary.status
+            status = _resting_status(pen.summary)
             raise ThreadUnfinished(
                 f"The thread {self.id!r} is {status}, so it takes no new input. Resume it, or pass discard=True to "
                 "void its outstanding turns and questions."
             )
+        if pen.summary is not None and isinstance(input, Takeover):
+            require_recoverable(self.id, pen.summary)
         writer, ledger = await self._open(pen, every, discard=unfinished and not resuming, needs_value=resuming)
         if options.get("metadata") is None:
             settings = attrs.evolve(settings, metadata=metadata_of(writer.summary, plain=False))
@@ -146,18 +165,19 @@ class Thread(StoredThread[S], Runner[S]):
             writer.summary = attrs.evolve(writer.summary, metadata=dump_metadata(settings.metadata))
         execution = Execution(self._program, ledger, settings, writer)
         if resuming:
-            # Nobody has seen the gates of a thread that stopped or failed before it could pause. Recovery gives an
-            # empty mapping, since another process may have brought the thread to a pause meanwhile.
-            release = input.answers is None and writer.summary.status == "paused"
+            # Nobody has seen the gates of a thread that stopped or failed before it could pause. Nor does a
+            # takeover release them, though another process may have brought the thread to a pause meanwhile.
+            release = input.answers is None and writer.summary.status == "paused" and not isinstance(input, Takeover)
             await execution.resume(checked_answers(input.answers), release=release)
         else:
             with _from_start():
                 update = self._program.schema.structure(input)
             execution.begin(update)
         if not resuming or unfinished or settings.keep_alive:
-            # Whoever recovers the thread after a crash finds it by the name of the graph that was running.
-            writer.summary = attrs.evolve(writer.summary, graph=self._program.plan.name)
-            writer.set_status("running")
+            takeovers = count_takeovers(writer.summary, input)
+            writer.set_running(self._program.plan.name, takeovers)
+            if (failure := takeover_failure(takeovers, ledger)) is not None:
+                execution.root.fail(failure)
         elif writer.summary.status == "cancelled":
             execution.cancel()
         return execution
@@ -209,6 +229,11 @@ def _from_start() -> Iterator[None]:
         raise
 
 
+def _resting_status(summary: Summary) -> ThreadStatus:
+    """The status as the holder of the lease sees it: a run that is still marked as running has lost its writer."""
+    return "stopped" if summary.status == "running" else summary.status
+
+
 def _is_unfinished(summary: Summary) -> bool:
     return summary.status not in ("done", "cancelled")
 
@@ -217,9 +242,3 @@ def checked_policy(save: object) -> Every | None:
     if save is not None and not isinstance(save, Every):
         raise BadType(f"save takes ag.Every(commits=, seconds=), or None to save every commit, not {save!r}.")
     return save
-
-
-def checked_answers(answers: object) -> Mapping[str, Any]:
-    if answers is not None and not isinstance(answers, Mapping):
-        raise BadType("answers maps question ids to values, as in {result.interrupts[0].id: True}.")
-    return answers or {}

@@ -20,7 +20,8 @@ class Summary:
     """What is known of a thread without reading it.
 
     `base` and `snapshot` are the positions of its oldest and newest snapshots. History begins after the commit
-    `floor`. `salt` makes its question ids, idempotency keys and checksums its own.
+    `floor`. `salt` makes its question ids, idempotency keys and checksums its own. `takeovers` counts the times that
+    it was taken from a lost writer since a turn last committed. `new_fork` is true of a fork until it first runs.
     """
 
     graph: str
@@ -32,6 +33,8 @@ class Summary:
     base: int
     snapshot: int
     floor: int = 0
+    takeovers: int = 0
+    new_fork: bool = False
 
 
 def new_summary(graph: str, status: ThreadStatus, metadata: Mapping[str, Any]) -> Summary:

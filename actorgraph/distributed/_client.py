@@ -60,9 +60,11 @@ class Client:
         else:
             request = attrs.evolve(request, body=runtime.encode_input(app, input))
         with suppress(ag.ThreadNotFound):
-            info = await self.store.thread(thread).info()
-            if on_busy == "reject" and (info.status, info.graph) == ("running", app.name):
-                raise admission.busy(thread, is_input=request.kind == "input")
+            stored, is_input = self.store.thread(thread), request.kind == "input"
+            info = await stored.info()
+            is_busy = on_busy == "reject" and (info.status, info.graph) == ("running", app.name)
+            if is_busy and (is_input or not runtime.has_expired_question(await stored.load())):
+                raise admission.busy(thread, is_input=is_input)
         return await self._send(app, thread, request)
 
     async def answer(self, app: ag.App[S], thread: str, id: str, value: Any, **options: Any) -> "RemoteRun[S]":

@@ -7,9 +7,12 @@ from typing import Any
 import actorgraph as ag
 from actorgraph._actors.groups import first_error, ungrouped
 from actorgraph._actors.logs import is_configured, logger
+from actorgraph._actors.questions import has_expired
 from actorgraph._api import admission
+from actorgraph._api.handles import checked_answers
 from actorgraph._api.runner import LIMITS
-from actorgraph._api.thread import checked_answers, checked_policy
+from actorgraph._api.takeover import Takeover
+from actorgraph._api.thread import checked_policy
 from actorgraph._journal.classes import Classes
 from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._state.detach import detach
@@ -17,7 +20,7 @@ from actorgraph._state.freeze import freeze
 from actorgraph._state.jsonable import to_json
 from actorgraph.stores import Backend
 
-__all__ = ["LIMITS", "admission", "checked_answers", "first_error", "freeze", "to_json", "ungrouped"]
+__all__ = ["LIMITS", "Takeover", "admission", "checked_answers", "first_error", "freeze", "to_json", "ungrouped"]
 
 
 def encode(app: ag.App[Any], value: Any, name: str) -> Any:
@@ -48,6 +51,11 @@ def try_input(app: ag.App[Any], state: Any, input: Any) -> None:
     """Raise the `ValidationError` that this later input would meet."""
     schema = app._program.schema
     schema.apply(state, schema.structure(input))
+
+
+def has_expired_question(snapshot: ag.Snapshot[Any] | None) -> bool:
+    """If so, a run that is going on takes a `Resume`."""
+    return snapshot is not None and any(map(has_expired, snapshot.interrupts))
 
 
 def backend_of(store: ag.Store) -> Backend:

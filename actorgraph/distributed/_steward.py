@@ -10,7 +10,7 @@ import trio
 import actorgraph as ag
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._logs import Inbox, NoteWriter, Request, first_of
-from actorgraph.distributed._runtime import admission, decode, encode, try_input
+from actorgraph.distributed._runtime import Takeover, admission, decode, encode, has_expired_question, try_input
 
 _EVENT_BUFFER = 100_000
 _WAIT_SECONDS = 30.0
@@ -111,7 +111,7 @@ class Steward:
     async def _resume(self) -> None:
         app = self._app_in_hand()
         options = wire.load_options(app, self._cursor.options)
-        self._watch(await self._host.start(app, ag.Resume({}), thread=self._thread, deps=self._deps, **options))
+        self._watch(await self._host.start(app, Takeover(), thread=self._thread, deps=self._deps, **options))
 
     def _app_in_hand(self) -> ag.App[Any]:
         if self._cursor.graph not in self._apps:
@@ -169,8 +169,8 @@ class Steward:
 
     async def _admit(self, app: ag.App[Any], request: Request, at: int, now: ag.Snapshot[Any] | None) -> None:
         cursor, is_input = self._cursor, request.kind == "input"
-        # A Resume joins a run that was taken over, and has not been resumed yet.
-        occupied = bool(cursor.run or cursor.queue) if is_input else self._live is not None
+        # A Resume joins a run that was taken over, and has not been resumed yet, or one with an expired question.
+        occupied = bool(cursor.run or cursor.queue if is_input else self._live and not has_expired_question(now))
         if request.on_busy == "reject" or not (occupied or self._is_blocked(request, now)):
             if occupied:
                 raise admission.busy(self._thread, is_input=is_input)

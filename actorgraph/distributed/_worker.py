@@ -85,7 +85,7 @@ class _Shift:
 
     async def work(self, link: Link, max_runs: int, drain: float, task_status: trio.TaskStatus[None]) -> None:
         heartbeats[link.queue] = self._heartbeat
-        worker = await link.call(self._make_worker, link, max_runs, drain)
+        worker = await aio.to_asyncio(self._make_worker, link, max_runs, drain)
         with ExitStack() as stack, ungrouped():
             async with trio.open_nursery() as nursery:
                 if threading.current_thread() is threading.main_thread():
@@ -102,6 +102,8 @@ class _Shift:
         return Worker(
             link.client,
             task_queue=link.queue,
+            # By default the SDK hashes the code of every module, and first compiles each that has no .pyc file.
+            build_id="actorgraph",
             workflows=[ThreadWorkflow],
             activities=[self._activity],
             max_concurrent_activities=max_runs,

@@ -14,7 +14,7 @@ from actorgraph.server._guard import Authorize, Guard
 from actorgraph.server._handlers import Call, Service
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._replies import Refusal, refusal_for
-from actorgraph.server._requests import Exchange, bad_request, checked, read_body, read_query, segments_of
+from actorgraph.server._requests import BodyLimits, Exchange, bad_request, checked, read_body, read_query, segments_of
 from actorgraph.server._routes import find_route
 from actorgraph.server._served import Apps, by_name
 from actorgraph.server._stream import CLOSING
@@ -22,6 +22,7 @@ from actorgraph.server._stream import CLOSING
 DRAIN = 20.0
 MAX_RUNS = 10_000
 MAX_BODY_BYTES = 16 * 2**20
+MAX_BODY_ITEMS = 100_000
 
 _FLUSH_SECONDS = 1.0
 _RECOVER_SECONDS = 3.0
@@ -32,10 +33,10 @@ class Server:
     """The ASGI app that `create_app` returns."""
 
     def __init__(
-        self, service: Service, store: str | ag.Store, drain: float, max_runs: int, max_body_bytes: int
+        self, service: Service, store: str | ag.Store, drain: float, max_runs: int, body_limits: BodyLimits
     ) -> None:
         self._service, self._store = service, store
-        self._drain, self._max_runs, self._max_body_bytes = drain, max_runs, max_body_bytes
+        self._drain, self._max_runs, self._body_limits = drain, max_runs, body_limits
         self._given_host = service.host
         self._open = False
 
@@ -129,7 +130,7 @@ class Server:
             guard.check_token(request)
             await guard.check_action(request, names.get("graph"), names.get("thread"), route.action)
         query = {} if route.query is None else read_query(request, route.query)
-        given = {} if route.body is None else await read_body(request, self._max_body_bytes)
+        given = {} if route.body is None else await read_body(request, self._body_limits)
         body = checked(given, route.body or {}, "field")
         for name in route.required:
             if name not in given or (body[name] is None and (route.body or {})[name]):
@@ -148,6 +149,7 @@ def create_app(
     drain: float = DRAIN,
     max_runs: int = MAX_RUNS,
     max_body_bytes: int = MAX_BODY_BYTES,
+    max_body_items: int = MAX_BODY_ITEMS,
     allowed_hosts: Iterable[str] = (),
     allowed_origins: Iterable[str] = (),
 ) -> Server:
@@ -163,7 +165,7 @@ def create_app(
         raise BadValue("This host runs graphs elsewhere, where deps cannot follow. Give deps to its workers.")
     if not isinstance(store, str | ag.Store | None):
         raise BadType(f"store is a URL or what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")
-    for name, count in (("max_runs", max_runs), ("max_body_bytes", max_body_bytes)):
+    for name, count in (("max_runs", max_runs), ("max_body_bytes", max_body_bytes), ("max_body_items", max_body_items)):
         if type(count) is not int or count < 1:
             raise BadValue(f"{name} must be a whole number of at least 1, not {count!r}.")
     if type(drain) not in (int, float) or not drain >= 0:
@@ -173,4 +175,5 @@ def create_app(
     if host is None:
         options["report_size"] = 1  # nobody can read these runs' reports, which would grow with each turn
     service = Service(by_name(apps), guard, options, host)
-    return Server(service, "memory://" if store is None else store, drain, max_runs, max_body_bytes)
+    body_limits = BodyLimits(max_body_bytes, max_body_items)
+    return Server(service, "memory://" if store is None else store, drain, max_runs, body_limits)

@@ -3,9 +3,11 @@
 import json
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes
 
+import attrs
 import trio
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
@@ -19,6 +21,8 @@ Parameters = Mapping[str, Mapping[str, Any]]
 _KINDS = {"object": dict, "string": str, "boolean": bool, "integer": int}
 _BODY_SECONDS = 120
 _LINGER_SECONDS = 5
+_FEW_ITEMS = 1000
+_FAR_TOO_DEEP = 10_000
 
 
 def segments_of(scope: Scope) -> list[str]:
@@ -89,16 +93,33 @@ def _brief(value: Any) -> str:
     return "an array" if isinstance(value, list) else "an object" if isinstance(value, dict) else json.dumps(value)[:80]
 
 
-async def read_body(request: Request, limit: int) -> dict[str, Any]:
+@attrs.frozen
+class BodyLimits:
+    """How large a body may be. Checking and storing its items takes time on the event loop, so they are limited too.
+
+    Bodies with many items pass `one_at_a_time`, so that other tasks get their turn between any two of them.
+    """
+
+    max_bytes: int
+    max_items: int
+    one_at_a_time: trio.Lock = attrs.field(init=False, factory=trio.Lock)
+
+
+async def read_body(request: Request, limits: BodyLimits) -> dict[str, Any]:
     """The JSON object in the body. An empty body is an empty object."""
-    data = await _read_bytes(request, limit)
+    data = await _read_bytes(request, limits.max_bytes)
     if not data:
         return {}
     media = request.headers.get("content-type", "application/json").partition(";")[0].strip().lower()
     if media != "application/json":
         message = f"The body is sent as {media[:100]!r}. Send it with 'Content-Type: application/json'."
         raise Refusal(415, "unsupported_media_type", message)
-    body = await in_thread_if_big(len(data), lambda: _parse(data))
+    items = await in_thread_if_big(len(data), lambda: _count_items(data, limits.max_items))
+    if items > limits.max_items:
+        message = f"The body has over {limits.max_items} array items and object members. Send fewer"
+        raise Refusal(413, "too_large", f"{message}, or raise max_body_items.")
+    async with limits.one_at_a_time if items > _FEW_ITEMS else nullcontext():
+        body = await in_thread_if_big(len(data), lambda: _parse(data))
     if not isinstance(body, dict):
         raise bad_request(f"The body must be a JSON object, not {_brief(body)}.")
     return body
@@ -119,11 +140,29 @@ async def _read_bytes(request: Request, limit: int) -> bytearray:
     raise Refusal(408, "timeout", f"The body did not arrive within {_BODY_SECONDS} seconds.")
 
 
+def _count_items(data: bytearray, limit: int) -> int:
+    """The number of array items and object members in JSON, found without building them. Past `limit` it is rough."""
+    text = data.decode(json.detect_encoding(data), "replace").replace("\\\\", "").replace('\\"', "")
+    # An item has at most two strings, a key and a value.
+    if (strings := text.count('"') // 2) > 2 * limit:
+        return strings
+    bare = "0".join(text.split('"')[::2]).translate(dict.fromkeys(b" \t\r\n"))
+    # Depth alone can pass the limit, and then to raise the limit would be no remedy.
+    start = bare[:limit]
+    if sum(map(start.count, "[{")) - sum(map(start.count, "]}")) > _FAR_TOO_DEEP:
+        raise _too_deep()
+    return sum(map(bare.count, ",[{")) - bare.count("[]") - bare.count("{}")
+
+
+def _too_deep() -> Refusal:
+    return Refusal(400, "bad_json", "The JSON is nested far deeper than max_nesting allows. Flatten it.")
+
+
 def _parse(text: str | bytearray) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_unique, parse_constant=_finite, parse_float=_finite)
     except RecursionError:
-        raise Refusal(400, "bad_json", "The JSON is nested far deeper than max_nesting allows. Flatten it.") from None
+        raise _too_deep() from None
     except ValueError as error:
         raise Refusal(400, "bad_json", f"The body is not valid JSON: {error}.") from None
 

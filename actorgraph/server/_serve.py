@@ -22,7 +22,7 @@ from hypercorn.trio.worker_context import WorkerContext
 import actorgraph as ag
 from actorgraph._actors.groups import first_error
 from actorgraph._errors import BadValue
-from actorgraph.server._app import DRAIN, MAX_BODY_BYTES, MAX_RUNS, Server, create_app
+from actorgraph.server._app import DRAIN, MAX_BODY_BYTES, MAX_BODY_ITEMS, MAX_RUNS, Server, create_app
 from actorgraph.server._guard import Authorize, is_loopback
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._served import Apps
@@ -47,6 +47,7 @@ async def serve(
     drain: float = DRAIN,
     max_runs: int = MAX_RUNS,
     max_body_bytes: int = MAX_BODY_BYTES,
+    max_body_items: int = MAX_BODY_ITEMS,
     allowed_hosts: Iterable[str] = (),
     allowed_origins: Iterable[str] = (),
     task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED,
@@ -62,7 +63,8 @@ async def serve(
     if token is None and authorize is None and not is_loopback(bind):
         raise BadValue(f"Other machines could reach {bind!r}. Give a token or an authorize hook, or use 127.0.0.1.")
     access: dict[str, Any] = {"allowed_hosts": allowed_hosts, "allowed_origins": allowed_origins}
-    limits: dict[str, Any] = {"drain": drain, "max_runs": max_runs, "max_body_bytes": max_body_bytes}
+    limits: dict[str, Any] = {"drain": drain, "max_runs": max_runs}
+    limits |= {"max_body_bytes": max_body_bytes, "max_body_items": max_body_items}
     server = create_app(apps, store=store, token=token, authorize=authorize, deps=deps, host=host, **access, **limits)
     with ExitStack() as stack:
         listeners = await _listen(bind, port, stack)

@@ -36,6 +36,14 @@ def test_serve_keeps_its_threads_in_the_default_store_and_ends_at_a_signal(stop)
     assert records("resume", "flows.py:order", "t", "-a", "approve=y", code=3)[-1]["interrupts"][0]["name"] == "note"
 
 
+def test_serve_takes_a_limit_on_the_items_of_a_request():
+    env = {"ACTORGRAPH_TOKEN": "a-long-enough-token"}
+    with started("serve", "flows.py:order", "--port", "0", "--max-body-items", "1", env=env) as server:
+        runs = server.stdout.readline().decode().split()[-1].rstrip("/") + "/graphs/order/threads/t/runs"
+        with pytest.raises(urllib.error.HTTPError, match="413"):
+            post(runs, {"input": {"amount": 5}}, env["ACTORGRAPH_TOKEN"])
+
+
 def test_a_port_that_is_taken_is_explained():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         refused = cli("serve", "flows.py:order", "--port", str(taken.getsockname()[1]), code=1)

@@ -1,6 +1,7 @@
 """The graphs that the workers serve. Nodes leave their traces in the folder that the metadata names."""
 
 import os
+import signal
 from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
@@ -61,6 +62,19 @@ async def beside(state, ctx):
         await hold(ctx)
 
 
+async def die(state, ctx):
+    if not Path(ctx.metadata["folder"], "open").exists():
+        trace(ctx, "died")
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def ask_briefly(state, ctx):
+    try:
+        await ctx.interrupt("size", expires=0)
+    except ag.Expired:
+        trace(ctx, "expired")
+
+
 def build(name, *nodes, **options):
     graph = ag.Graph(Job)
     for node in nodes:
@@ -75,4 +89,6 @@ counting = build("counting", step)
 asking = build("asking", ask, beside)
 gated = build("gated", step, interrupt_before=["step"])
 unserved = build("unserved", step)
-SERVED = [counting, asking, gated]
+deadly = build("deadly", die)
+expiring = build("expiring", ask_briefly, beside)
+SERVED = [counting, asking, gated, deadly, expiring]
