@@ -181,5 +181,6 @@ def _init(self: Any, /, **values: Any) -> None:
 
 def _refuse(self: object, name: str, value: object = None) -> None:
     error = attrs.exceptions.FrozenInstanceError()
-    error.args = (f"{type(self).__name__} is read-only. Return an update instead, such as {{{name!r}: value}}.",)
+    message = f"{type(self).__name__} is read-only. Return an update instead, such as {{{name!r}: value}}."
+    AttributeError.__init__(error, message)  # older attrs hides `args`, so assigning to it leaves str(error) empty
     raise error
