@@ -110,12 +110,13 @@ def judge(name: str, value: Any, expect: Any, check: Callable[[Any], object] | N
         raise AnswerError(f"{refusal}. {error}") from None
     try:
         verdict = None if check is None else check(value)
+        refused = verdict is not None and not verdict  # raises for an array
     except Exception as error:
         raise AnswerError(f"{refusal}: {error}") from error
     if inspect.iscoroutine(verdict):
         verdict.close()
         raise AnswerError(f"{refusal}: its check is async, and must be a plain function.")
-    if verdict is not None and not verdict:
+    if refused:
         raise AnswerError(f"{refusal}: its check refused the value.")
     return value
 

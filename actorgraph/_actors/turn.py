@@ -17,11 +17,12 @@ from actorgraph._actors.questions import BREAKPOINT, Pause
 from actorgraph._actors.subgraph import HandedBack, is_handed_back, reassembled, run_subgraph
 from actorgraph._clock import ClockHold
 from actorgraph._core.commands import Command, Outcome, Seen, Send
-from actorgraph._errors import NodeError, RunError, ValidationError
+from actorgraph._errors import NodeError, RunError, ValidationError, redacting
 from actorgraph._state.detach import detach
 from actorgraph._state.diff import diff
 from actorgraph._state.echoes import echoed, require_no_echo
 from actorgraph._state.freeze import freeze
+from actorgraph._state.showing import show_type
 
 _NOTHING = Outcome()
 
@@ -225,10 +226,7 @@ def _outcome(work: Work, answer: Any, state: Any) -> Outcome:
         elif update is None:
             updates = ()
         else:
-            raise NodeError(
-                f"{work.turn.node!r} returned {reprlib.repr(update)}, which is not an update. Return a mapping of "
-                "the fields to change, ag.update(...), None, or ag.Command(update=, goto=, value=)."
-            )
+            raise _not_an_update(work.turn.node, update)
         seen = (
             {name: Seen(work.seen, work.edits_seen) for part, _ in updates for name in part}
             if work.edits_seen
@@ -238,6 +236,15 @@ def _outcome(work: Work, answer: Any, state: Any) -> Outcome:
     except (ValidationError, NodeError) as error:
         error.node, work.error = work.turn.node, error
         raise
+
+
+def _not_an_update(node: str, returned: Any) -> NodeError:
+    rest = (
+        "which is not an update. Return a mapping of the fields to change, ag.update(...), None, or "
+        "ag.Command(update=, goto=, value=)."
+    )
+    error = NodeError(f"{node!r} returned {reprlib.repr(returned)}, {rest}")
+    return redacting(error, f"{node!r} returned {show_type(returned)}, {rest}")
 
 
 def _frozen_goto(goto: Any, limit: int) -> Any:

@@ -13,7 +13,7 @@ from actorgraph._state.merging import conform_maps
 from actorgraph._state.paths import Path
 from actorgraph._state.reducers import Reducer, add, deep_merge, gather, replace, step_for
 from actorgraph._state.refusals import misplaced, refusal
-from actorgraph._state.scalars import SCALARS, scalar_of
+from actorgraph._state.scalars import scalar_of
 from actorgraph._state.shapes import ANY, Shape
 from actorgraph._state.showing import name_of
 from actorgraph._state.sites import Applied, Site, Step
@@ -189,8 +189,9 @@ class Field:
 
 
 def _is_false(verdict: Any) -> bool:
-    """Whether this is `False`, Python's or NumPy's. Other false values do not refuse."""
-    return verdict is False or (scalar_of(verdict.__class__) is SCALARS["numpy.bool_"] and not verdict)
+    """Whether this is `False`, or NumPy booleans of which one is false. Other false values do not refuse."""
+    is_numpy_bool = getattr(getattr(verdict, "dtype", None), "kind", None) == "b"
+    return verdict is False or (is_numpy_bool and not verdict.all())
 
 
 def _start(reducer: Any, shape: Shape) -> Any:

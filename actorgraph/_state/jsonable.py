@@ -3,6 +3,7 @@
 It hides what pydantic hides and forgets classes, so the journal has its own codec.
 """
 
+import contextlib
 import enum
 import json
 from collections.abc import Iterable, Mapping, Set
@@ -13,9 +14,6 @@ from actorgraph._state.maps import member_order
 from actorgraph._state.records import fields_of, layout_of
 from actorgraph._state.scalars import scalar_of
 from actorgraph._state.vector import PVector
-
-# Pydantic has no JSON for bytes that are not UTF-8, and a computed field may raise. `round_trip` leaves those out.
-_DUMPS = ({"mode": "json"}, {"mode": "python"}, {"mode": "json", "round_trip": True}, {"round_trip": True})
 
 
 def to_json(value: Any) -> Any:
@@ -58,15 +56,30 @@ def _record(record: Any) -> Any:
 
 
 def _model(model: Any) -> Any:
-    """Every attempt goes through pydantic, since only it knows what a model keeps to itself."""
+    """Every attempt is a JSON dump by pydantic, since only that knows all that a model keeps to itself.
+
+    `fallback` shows classes that pydantic does not know, and older versions lack it. `round_trip` leaves out computed
+    fields, which may have raised, and which must not be computed from escaped bytes.
+    """
     plain = thaw(model)
-    for options in _DUMPS:
-        try:
-            dumped = plain.model_dump(warnings=False, **options)
-        except Exception:  # a user's serializer may raise anything
-            continue
-        return _convert(dumped)
+    for options in ({}, {"fallback": _convert}, {"round_trip": True}, {"round_trip": True, "fallback": _convert}):
+        with contextlib.suppress(Exception):  # a user's serializer may raise anything
+            source = _escape_bytes(plain) if "round_trip" in options else plain
+            return _convert(source.model_dump(mode="json", warnings=False, **options))
     return f"<{plain.__class__.__name__}, which pydantic cannot serialize>"
+
+
+def _escape_bytes(value: Any) -> Any:
+    """Pydantic shows bytes as UTF-8, and fails on any others. Make those text, with a surrogate for each bad byte."""
+    cls: type = type(value)
+    if isinstance(value, bytes):
+        text = value.decode(errors="surrogateescape")
+        return value if text == value.decode(errors="ignore") else text
+    if (layout := layout_of(cls)) is not None:
+        return layout.build(_escape_bytes(layout.read(value)), frozen=False)
+    if cls is dict:
+        return {_escape_bytes(key): _escape_bytes(item) for key, item in value.items()}
+    return cls(map(_escape_bytes, value)) if cls in (list, tuple, set, frozenset) else value
 
 
 def key_name(key: Any) -> str:

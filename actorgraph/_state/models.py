@@ -81,7 +81,7 @@ def _survives_json(value: Any) -> bool:
 
 
 class _ViewReader:
-    """Undoes what a model's JSON view adds: computed fields, serialization aliases, and numbers that are text.
+    """Undoes what a model's JSON view adds: computed fields, serialization aliases, and text for numbers and bytes.
 
     It follows the annotations, with `options` the types that a value may have. `met_extras` tells whether it passed
     an unknown key to a model that allows those.
@@ -103,6 +103,8 @@ class _ViewReader:
         if type(value) is str and classes and classes <= {int, float}:
             with contextlib.suppress(ValueError):
                 return SCALARS["float"].json.read(float, value)
+        if type(value) is str and classes == {bytes} and not _is_json(value):
+            return value.encode(errors="surrogateescape")
         return value
 
     def _object(self, value: dict[Any, Any], options: tuple[Shape, ...]) -> dict[Any, Any]:

@@ -11,6 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 import actorgraph as ag
+from actorgraph._actors.events import describe
 from actorgraph._state.jsonable import to_json
 from actorgraph.server._guard import Action, Guard
 from actorgraph.server._hosts import RunHandle, RunHost
@@ -218,7 +219,7 @@ async def _outcome(run: RunHandle) -> dict[str, Any]:
     try:
         result = await run.wait()
     except ag.RunError as error:
-        failure = f"{type(error).__name__}: {error}"
+        failure = describe(error)
         return {"status": "failed", "state": to_json(error.state), "value": None, "interrupts": [], "error": failure}
     return {
         "status": result.status,
