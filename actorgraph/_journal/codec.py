@@ -6,7 +6,6 @@ and the reader must meet the same data in the same order.
 """
 
 import datetime
-import functools
 import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import chain, repeat
@@ -20,7 +19,7 @@ from actorgraph._journal.standins import Custom, Fields, Member, Named, named_cl
 from actorgraph._state.freeze import freeze
 from actorgraph._state.maps import PMap, PSet
 from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
-from actorgraph._state.scalars import SCALARS, Scalar, scalar_of
+from actorgraph._state.scalars import SCALARS, Scalar, exact_scalar, scalar_of
 from actorgraph._state.schema import Schema
 from actorgraph._state.updates import ABSENT, DELETE, TOUCH, Overwrite, Remove, Sentinel, Update
 from actorgraph._state.vector import PVector
@@ -55,15 +54,6 @@ def _is_utf8(text: str) -> bool:
     except UnicodeEncodeError:
         return False
     return True
-
-
-@functools.lru_cache(maxsize=1024)
-def _exact_scalar(cls: type) -> Scalar | None:
-    """The entry whose stored form comes back as exactly this class."""
-    scalar = scalar_of(cls)
-    if scalar is None or scalar.stored is None:
-        return None
-    return scalar if cls is scalar.cls or (scalar.family and cls.__module__ == scalar.module) else None
 
 
 def _join(scalar: Scalar, arguments: list[Any], *, plain: bool) -> Any:
@@ -140,7 +130,7 @@ class Encoder:
             data = self._items([], value, None, room - 1)
         elif cls is str and is_json:
             data = value
-        elif (scalar := _exact_scalar(cls)) and not (scalar.overridable and self._classes.registration(cls)):
+        elif (scalar := exact_scalar(cls)) and not (scalar.overridable and self._classes.registration(cls)):
             data = {"$": self._scalar(scalar, value, room - 1)}
         elif (base := self._as_base(value)) is not value:
             return self._value(base, room - 1)
@@ -277,7 +267,7 @@ class Encoder:
 def _is_simple(value: Any) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(_is_simple, value))
-    scalar = _exact_scalar(value.__class__)
+    scalar = exact_scalar(value.__class__)
     return value is None or type(value) is bool or not (scalar is None or scalar.mutable or scalar.overridable)
 
 

@@ -408,5 +408,14 @@ def scalar_of(cls: type) -> Scalar | None:
     return min(found, key=lambda scalar: scalar.family, default=None)
 
 
+@functools.lru_cache(maxsize=1024)
+def exact_scalar(cls: type) -> Scalar | None:
+    """The entry whose stored form comes back as exactly this class."""
+    scalar = scalar_of(cls)
+    if scalar is None or scalar.stored is None:
+        return None
+    return scalar if cls is scalar.cls or (scalar.family and cls.__module__ == scalar.module) else None
+
+
 ENCODERS: dict[type, Callable[[Any], Any]] = {}
 """The classes that users have added with `ag.register(cls, encode=...)`, each with that function."""
