@@ -22,7 +22,8 @@ def publish(scope: Scope, node: str, decision: Decision, work: Work | None = Non
         scope.state = state = decision.state
         scope.seq = seq = decision.seq
         if (feed.wants_changes if scope.owner is None else feed.wants_events) or work is None or scope.middleware:
-            turn, attempt = (None, None) if work is None else (work.label(), work.attempt)
+            outside = None if scope.owner is None else f"{scope.turn_prefix}0"
+            turn, attempt = (outside, None) if work is None else (work.label(), work.attempt)
             change = new_change(feed.last_id + 1, node, scope.path, turn, attempt, seq, before, state, write)
             feed.publish(change)
             for middleware, hooks in scope.middleware:

@@ -184,7 +184,7 @@ def history(named: str | None, thread: str | None, store: str | None, **options:
 @click.option("--allow-origin", "allowed_origins", multiple=True, metavar="URL", help="Accept pages from this origin.")
 @click.option("--max-runs", type=_POSITIVE, metavar="N", help="How many runs it hosts at once.")
 @click.option("--max-body-bytes", type=_POSITIVE, metavar="N", help="The largest request. Default: 16 MiB.")
-@click.option("--max-body-items", type=_POSITIVE, metavar="N", help="The most JSON items in one. Default: 100,000.")
+@click.option("--max-body-items", type=_POSITIVE, metavar="N", help="The most JSON items in one. Default: 250,000.")
 @_store
 @_service
 @click.option("--temporal", metavar="ADDRESS", help="Leave the runs to the workers of this Temporal server.")

@@ -17,7 +17,7 @@ async def test_half_a_million_empty_objects_are_refused_and_nothing_is_stored():
         body = json.dumps({"input": {"extra": {"items": [{}] * 500_000}}}, separators=(",", ":"))
         reply = await client.post(f"{T}/runs", content=body)
         assert (reply.status_code, reply.json()["error"]) == (413, "too_large")
-        assert "100000" in reply.json()["message"] and "max_body_items" in reply.json()["message"]
+        assert "250000" in reply.json()["message"] and "max_body_items" in reply.json()["message"]
         assert (await client.get(T)).status_code == 404
         assert (await run(client, blob='{},["' * 500_000))["status"] == "done"
 
