@@ -135,7 +135,7 @@ def check_turns(events):
         if isinstance(event, ag.TurnStarted) and event.attempt == 1:
             assert event.turn not in commits
             commits[event.turn] = 0
-        elif isinstance(event, ag.Change) and event.turn is not None:
+        elif isinstance(event, ag.Change) and event.node not in ("outside", ag.START):
             commits[event.turn] += 1
         elif isinstance(event, ag.TurnFinished):
             assert commits.pop(event.turn) == (event.status in COMMITTED)
