@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.servers import PostgresServer, RedisServer
+from tests.servers import PgBouncer, PostgresServer, RedisServer
 
 PERSISTENT = ["file", "sqlite", "redis", "postgres"]
 
@@ -38,6 +38,12 @@ def postgres_server():
         yield server
 
 
+@pytest.fixture(scope="session")
+def pgbouncer(postgres_server):
+    with PgBouncer(postgres_server) as server:
+        yield server
+
+
 @pytest.fixture
 def memory_url():
     return "memory://"
@@ -63,6 +69,11 @@ def redis_url(redis_server):
 @pytest.fixture
 def postgres_url(postgres_server):
     return postgres_server.new_store()
+
+
+@pytest.fixture
+def pgbouncer_url(pgbouncer):
+    return pgbouncer.new_store()
 
 
 @pytest.fixture(params=["memory", *PERSISTENT])

@@ -1,4 +1,4 @@
-"""Real Redis and PostgreSQL servers on loopback, for the tests to start, stop and crash."""
+"""Real Redis, PostgreSQL and PgBouncer servers on loopback, for the tests to start, stop and crash."""
 
 import glob
 import os
@@ -24,7 +24,7 @@ def free_port():
 
 def find_program(name, package):
     debian = sorted(glob.glob("/usr/lib/postgresql/*/bin"), key=lambda path: -float(Path(path).parent.name))
-    found = shutil.which(name, path=os.pathsep.join([*debian, os.environ.get("PATH", "")]))
+    found = shutil.which(name, path=os.pathsep.join([*debian, os.environ.get("PATH", ""), "/usr/sbin"]))
     if found is None:
         pytest.skip(f"{name} is not installed (on Debian: apt-get install {package})")
     return found
@@ -83,7 +83,8 @@ class RedisServer(Server):
     crash_signal = signal.SIGKILL
     databases = 4096
 
-    def __init__(self):
+    def __init__(self, options=None):
+        self.options = options or {}
         self.redis = pytest.importorskip("redis", reason="the redis extra is not installed")
         self.program = find_program("redis-server", "redis-server")
         self.used = 0
@@ -91,6 +92,7 @@ class RedisServer(Server):
     def command(self):
         options = {"bind": "127.0.0.1", "port": self.port, "requirepass": PASSWORD, "databases": self.databases}
         options |= {"appendonly": "yes", "appendfsync": "always", "save": "", "auto-aof-rewrite-percentage": 0}
+        options |= self.options
         return [self.program, *(word for name, value in options.items() for word in (f"--{name}", str(value)))]
 
     def url(self, database):
@@ -156,3 +158,46 @@ class PostgresServer(Server):
         with self.client(self.url()) as client:
             client.execute(f"CREATE SCHEMA store_{self.used}")
         return f"{self.url()}?options=-csearch_path%3Dstore_{self.used}"
+
+
+class PgBouncer(Server):
+    """In transaction mode, with so few connections to `postgres` that its clients have to share them."""
+
+    crash_signal = signal.SIGKILL
+    pool_size = 2
+
+    def __init__(self, postgres):
+        self.postgres, self.account = postgres, postgres.account
+        self.program = find_program("pgbouncer", "pgbouncer")
+        self.used = 0
+
+    def create(self):
+        (self.folder / "users").write_text(f'"tester" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = md5\nauth_file = users\npool_mode = transaction\ndefault_pool_size = {self.pool_size}\n"
+        )
+        if self.account:
+            for path in (self.folder, *self.folder.iterdir()):
+                os.chown(path, self.account.pw_uid, self.account.pw_gid)
+
+    def command(self):
+        return [self.program, "pgbouncer.ini"]
+
+    def url(self, database):
+        return f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def answers(self):
+        try:
+            self.postgres.client(self.url("postgres")).close()
+        except self.postgres.psycopg.OperationalError:
+            return False
+        return True
+
+    def new_store(self):
+        # PgBouncer refuses the URL option that chooses a schema.
+        self.used += 1
+        with self.postgres.client(self.postgres.url()) as client:
+            client.execute(f"CREATE DATABASE pooled_{self.used}")
+        return self.url(f"pooled_{self.used}")

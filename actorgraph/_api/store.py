@@ -50,7 +50,7 @@ class Store:
     ) -> list[ThreadInfo]:
         """The threads that match every filter, by id: at most `limit` of them, from the one that follows `after`.
 
-        `metadata` matches a thread that has at least these entries. One whose summary is unreadable is listed as
+        `metadata` matches a thread that has at least these entries. One too damaged to describe is listed as
         failed, with the reason and no graph.
         """
         if status is not None and status not in get_args(ThreadStatus):
@@ -105,7 +105,7 @@ class Store:
         entries = frozen_metadata(metadata).items()
         found: list[ThreadInfo] = []
         while heads := await self._backend.heads(after, _PAGE):
-            for head in (head for head in heads if head.summary):
+            for head in (head for head in heads if head.summary or head.damage):
                 info = _listed(head)
                 if wanted(info) and all(key in info.metadata and info.metadata[key] == v for key, v in entries):
                     found.append(info)
@@ -117,10 +117,13 @@ class Store:
 
 def _listed(head: Head) -> ThreadInfo:
     """One damaged thread must not hide the others, or keep them from being recovered."""
-    try:
-        return info_of(head, unpack_summary(head.summary))
-    except StoreError as error:
-        return ThreadInfo(id=head.thread, graph="", status="failed", metadata={}, error=str(error), updated=0.0)
+    damage = head.damage
+    if damage is None:
+        try:
+            return info_of(head, unpack_summary(head.summary))
+        except StoreError as error:
+            damage = str(error)
+    return ThreadInfo(id=head.thread, graph="", status="failed", metadata={}, error=damage, updated=0.0)
 
 
 @asynccontextmanager

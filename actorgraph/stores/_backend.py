@@ -12,6 +12,9 @@ class Head:
     `first` is the position of the oldest record kept, and `end` the position the next will get; positions count
     from 0. `summary` is the last one given to `append` (empty before that). `leased_for` is the number of seconds
     until the current lease lapses: 0.0 if nobody holds it, or its holder is known to be dead.
+
+    `damage` is set only by `Backend.heads`, for a thread that cannot be described. It says why, and then only `thread`
+    has a meaning.
     """
 
     thread: str
@@ -19,6 +22,7 @@ class Head:
     end: int
     summary: bytes
     leased_for: float
+    damage: str | None = None
 
 
 @attrs.frozen
@@ -65,7 +69,10 @@ class Backend(Protocol):
         """Describe a thread, or return None if nothing was appended to it since it was last deleted."""
 
     async def heads(self, after: str | None, limit: int) -> list[Head]:
-        """Describe the first `limit` threads that follow the id `after`, in one stable order."""
+        """Describe the first `limit` threads that follow the id `after`, in one stable order.
+
+        A damaged thread may be given with `Head.damage` set, so that it does not hide the others.
+        """
 
     async def wait(self, thread: str, position: int, seconds: float) -> None:
         """Block until any process has written the record at `position`, or for `seconds`.

@@ -25,7 +25,7 @@ class Job:
 
 
 class Driver(ABC):
-    """One connection to a store, used by one OS thread. Creating it does no I/O.
+    """One OS thread's access to a store. Creating it does no I/O.
 
     The methods named as on `Backend` follow its rules, and are only ever called from inside `run`.
     """

@@ -59,6 +59,10 @@ def _key(thread: str) -> str:
     return hashlib.sha256(thread.encode()).hexdigest()[:40]
 
 
+def _damaged(error: Exception) -> StoreError:
+    return StoreError(f"A thread is damaged: {error}. Restore its folder from a backup.")
+
+
 def _read_claim(fd: int) -> _Claim:
     data = os.pread(fd, _LEASE.size, 0)
     if len(data) < _LEASE.size:
@@ -85,10 +89,12 @@ class _Files(Driver):
         try:
             return work(self)
         except OSError as error:
+            if _rules.is_out_of_descriptors(error):
+                raise _rules.out_of_descriptors(self._place) from error
             remedy = "Free some space on its disk." if error.errno in _FULL else "Check the path and its permissions."
             raise StoreError(f"{self._place} failed: {error}. {remedy}") from error
         except Damage as error:
-            raise StoreError(f"A thread is damaged: {error}. Restore its folder from a backup.") from None
+            raise _damaged(error) from None
 
     def prepare(self) -> None:
         root = self._shared.root
@@ -209,13 +215,17 @@ class _Files(Driver):
         for pause in (0.0, 0.001, 0.005, 0.02):
             if not logs.exists():
                 return None
-            with suppress(Damage, FileNotFoundError, StoreError):
+            with suppress(Damage, OSError, StoreError):
                 return look(logs)
             time.sleep(pause)
         try:
             return look(logs) if logs.exists() else None
         except FileNotFoundError as error:
             raise Damage(f"{error.filename!r} is missing") from None
+        except OSError as error:
+            if error.errno in (errno.EIO, errno.ENOTDIR):
+                raise Damage(f"the folder {key!r} in {self._root!r} cannot be read ({error})") from None
+            raise
 
     def _bounds(self, thread: str, logs: Logs) -> tuple[int, Extent]:
         (labelled, first), tail = logs.label(), logs.tail()
@@ -242,17 +252,36 @@ class _Files(Driver):
         first, tail = bounds
         return Head(thread, first, tail.end, tail.summary, self._leased_for(thread))
 
+    def _identify(self, key: str) -> str | None:
+        """The id of the thread in a folder, or None if it has just been deleted. A lost id gives the folder's name."""
+        try:
+            return self._look(key, lambda logs: logs.label()[0])
+        except Damage:
+            guesses = (guess.decode(errors="replace") for guess in self._logs(key).label_guesses())
+            return next((guess for guess in guesses if _key(guess) == key), ascii(key)[1:-1])
+
+    def _listed(self, thread: str, key: str) -> Head | None:
+        try:
+            if key != _key(thread):
+                raise Damage(f"the folder {f'{self._root}/threads/{key}'!r} has lost its label, or was renamed")
+            return self.head(thread)
+        except Damage as error:
+            return _rules.damaged_head(thread, _damaged(error))
+        except StoreError as error:
+            return _rules.damaged_head(thread, error)
+
     def heads(self, after: str, limit: int) -> list[Head]:
         known, ids = self._shared.ids, {}
         for key in os.listdir(f"{self._root}/threads"):
-            if "." not in key and (thread := known.get(key) or self._look(key, lambda logs: logs.label()[0])):
+            if "." not in key and (thread := known.get(key) or self._identify(key)):
                 ids[key] = thread
-        self._shared.ids = ids
-        later = [thread for thread in ids.values() if thread > after]
+        # A folder whose id is lost is looked at again each time, since it may have been restored.
+        self._shared.ids = {key: thread for key, thread in ids.items() if thread != key}
+        later = [(thread, key) for key, thread in ids.items() if thread > after]
         heapq.heapify(later)
         heads: list[Head] = []
         while later and len(heads) < limit:
-            if head := self.head(heapq.heappop(later)):
+            if head := self._listed(*heapq.heappop(later)):
                 heads.append(head)
         return heads
 

@@ -17,6 +17,7 @@ from actorgraph.stores._frames import LABEL, OPENING, RECORD, SEAL, SUMMARY, Dam
 
 # These bound the work of finding a thread's end, or a record in it.
 _LOG_RECORDS, _LOG_BYTES = 1024, 16 << 20
+_ID_BYTES = 4 * 512  # The most that a thread id takes in UTF-8.
 
 
 def sync(fd: int) -> None:
@@ -74,6 +75,15 @@ class Logs:
                 raise Damage(f"{file.name!r} is cut short")
             data = body(file, found)
         return data[8:].decode(), int.from_bytes(data[:8], "little")
+
+    def label_guesses(self) -> Iterator[bytes]:
+        """What the id in a damaged label may have been: the bytes that are there, then those with one bit flipped."""
+        with suppress(OSError):
+            data = Path(self._folder, "label").read_bytes()[len(frame(LABEL, 0, bytes(8))) :][:_ID_BYTES]
+            yield data
+            for at, byte in enumerate(data):
+                for bit in range(8):
+                    yield data[:at] + bytes([byte ^ 1 << bit]) + data[at + 1 :]
 
     def _write_label(self, thread: str, first: int) -> None:
         put(Path(self._folder, "label"), frame(LABEL, 0, first.to_bytes(8, "little") + thread.encode()))

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from actorgraph._errors import StoreError
+from actorgraph.stores import _rules
 from actorgraph.stores._backend import Backend
 from actorgraph.stores._memory import MemoryBackend
 from actorgraph.stores._threaded import Setup, open_threaded
@@ -45,8 +46,14 @@ async def open_backend(url: str) -> AsyncIterator[Backend]:
             raise StoreError("Nothing may follow memory://, which always opens a new, empty store.")
         yield MemoryBackend()
         return
-    # Importing a driver and resolving a path both touch the disk.
-    async with open_threaded(await outside(lambda: _setup(scheme, rest))) as backend:
+    try:
+        # Importing a driver and resolving a path both touch the disk.
+        setup = await outside(lambda: _setup(scheme, rest))
+    except (OSError, ImportError) as error:
+        if _rules.is_out_of_descriptors(error):
+            raise _rules.out_of_descriptors(f"A {scheme}:// store") from error
+        raise StoreError(f"The driver for {scheme}:// cannot be loaded: {error}. Check the installation.") from error
+    async with open_threaded(setup) as backend:
         yield backend
 
 
@@ -67,6 +74,8 @@ def _setup(scheme: str, rest: str) -> Setup:
     try:
         importlib.import_module(package)
     except ImportError as error:
+        if _rules.is_out_of_descriptors(error):
+            raise
         raise StoreError(
             f"A {scheme}:// store needs the package {package}. Install it with: pip install 'actorgraph[{extra}]'"
         ) from error

@@ -1,4 +1,8 @@
-"""The PostgreSQL backend. Each write is one statement, so a client that freezes holds no lock on a thread."""
+"""The PostgreSQL backend. Each write is one statement, so a client that freezes holds no lock on a thread.
+
+Behind a pooler such as PgBouncer, each transaction may run in another session, which other clients use too. There
+nothing is prepared, and each statement has a transaction around it that carries our settings.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from actorgraph._errors import StoreError
 from actorgraph.stores import _remote, _rules
 from actorgraph.stores._backend import Head
+from actorgraph.stores._pool import Pool
 from actorgraph.stores._threaded import Setup
 
 _FORM = "postgresql://[user[:password]@]host[:port]/database[?option=value]"
@@ -28,10 +33,13 @@ DO $$ BEGIN
             thread bigint, position bigint, record bytea NOT NULL, PRIMARY KEY (thread, position));
     END IF;
 END $$"""
+_SETTINGS = """
+SELECT set_config('lock_timeout', '{patience:.0f}', {local}),
+    CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', {local}) END"""
 # A stricter isolation level would fail a renewal that meets an append, and adds nothing to single statements.
-_SESSION = """
-SELECT set_config('lock_timeout', %s, false), set_config('default_transaction_isolation', 'read committed', false),
-    CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', false) END"""
+_SESSION = f"SET default_transaction_isolation = 'read committed'; {_SETTINGS}"
+# The server ends the transaction of a client that freezes in it, before those who wait for its locks give up.
+_BEGIN = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s'; {_SETTINGS}"
 _LEFT = "coalesce(greatest(0, extract(epoch FROM expires - clock_timestamp())), 0)::float8"
 _EXPIRY = "clock_timestamp() + make_interval(secs => least(%(seconds)s::float8, 1e10))"
 _HELD = "name = %(name)s AND token = %(token)s"
@@ -85,60 +93,79 @@ def setup(url: str) -> Setup:
     server = _remote.parse(url, _FORM)
     options = None
     with suppress(psycopg.Error, ValueError):  # The client's message would quote the URL.
-        options = conninfo_to_dict(url)
+        options = conninfo_to_dict(server.url)
     if options is None:
         raise StoreError(
             f"The store's URL is malformed, or has an option that libpq does not know. Write it as {_FORM}, "
             "and percent-encode any of @ / ? # % in the password."
         )
     defaults = {"connect_timeout": _remote.CONNECT_SECONDS, "fallback_application_name": "actorgraph"}
-    return Setup(server.place, lambda: _Postgres(server, {**defaults, **options, "client_encoding": "utf8"}), 8, 4)
+    settings = {**defaults, **options, "client_encoding": "utf8"}
+    pool = Pool(lambda: _connect(settings), _Connection.close, server.max_connections)
+    return _remote.setup(server, pool, _Postgres)
 
 
 class _Connection(psycopg.Connection[tuple[Any, ...]]):
+    pooled: bool  # Whether it leads to a pooler, and not to a session of our own.
+    _cursor: psycopg.Cursor[tuple[Any, ...]]
+
+    def configure(self) -> None:
+        self._cursor = self.cursor(binary=True)
+        # A pooler greets its clients with a process id of its own making.
+        self.pooled = self.execute("SELECT pg_backend_pid()").fetchone() != (self.info.backend_pid,)
+        if self.pooled:
+            self.prepare_threshold = None
+        else:
+            self.execute(_SESSION.format(patience=_rules.LOCK_PATIENCE * 1000, local="false"))
+
+    def request(self, query: str, values: dict[str, object] | None = None) -> psycopg.Cursor[tuple[Any, ...]]:
+        """Run and commit one statement under our settings. After an error, the connection is only fit to be closed."""
+        if not self.pooled:
+            return self._cursor.execute(query, values)
+        self.execute(_BEGIN.format(patience=_rules.LOCK_PATIENCE * 1000, local="true"))
+        self._cursor.execute(query, values)
+        self.commit()
+        return self._cursor
+
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         # libpq has no limit on the wait for a reply, and TCP keepalives do not notice a frozen server or proxy.
         return super().wait(gen, interval, _remote.REPLY_SECONDS if timeout is None else timeout)
 
 
-class _Postgres(_remote.RemoteDriver):
-    _connection: _Connection | None = None
-    _cursor: psycopg.Cursor[tuple[Any, ...]]
+def _connect(options: dict[str, Any]) -> _Connection:
+    connection = _Connection.connect(autocommit=True, **options)
+    try:
+        connection.configure()
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
-    def _connect(self) -> None:
-        if self._connection is None:
-            self._connection = _Connection.connect(autocommit=True, **self._options)
-            self._cursor = self._connection.cursor(binary=True)
-            self._cursor.execute(_SESSION, [f"{_rules.LOCK_PATIENCE * 1000:.0f}"])
 
-    def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
-
+class _Postgres(_remote.RemoteDriver[_Connection]):
     def _is_dropped(self, error: Exception) -> bool:
         if not isinstance(error, psycopg.Error):
             return isinstance(error, OSError)
         if error.sqlstate is None:
             return isinstance(error, psycopg.OperationalError)
-        return error.sqlstate.startswith(("08", "57P", "40", "25006"))
+        return error.sqlstate.startswith(("08", "57P", "40", "25006", "25P03"))
 
     def _remedy(self, error: Exception) -> str:
         state = getattr(error, "sqlstate", None) or ""
         return _REMEDIES.get(state) or _REMEDIES.get(state[:2], "Check the URL, and the server's log.")
 
     def _rows(self, query: str, thread: str = "", **values: object) -> list[tuple[Any, ...]]:
-        return self._cursor.execute(query, {"name": thread.encode(), **values}).fetchall()
+        return self._connection.request(query, {"name": thread.encode(), **values}).fetchall()
 
     def _count(self, query: str, thread: str, **values: object) -> int:
-        return self._cursor.execute(query, {"name": thread.encode(), **values}).rowcount
+        return self._connection.request(query, {"name": thread.encode(), **values}).rowcount
 
     def prepare(self) -> None:
         place = f"The database {self._server.place}, in its actorgraph_ tables,"
         layouts = []
         with suppress(psycopg.errors.DuplicateTable, psycopg.errors.UndefinedColumn):
             if self._rows("SELECT to_regclass('actorgraph_store') IS NULL")[0][0]:
-                self._cursor.execute(_CREATE)
+                self._connection.request(_CREATE)
             layouts = self._rows("SELECT layout FROM actorgraph_store")
         if len(layouts) != 1:
             raise _rules.foreign(place)

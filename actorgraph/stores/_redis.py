@@ -15,9 +15,21 @@ from redis.retry import Retry
 from actorgraph._errors import StoreError
 from actorgraph.stores import _remote, _rules
 from actorgraph.stores._backend import Head
+from actorgraph.stores._pool import Pool
 from actorgraph.stores._threaded import Setup
 
 _FORM = "redis://[[user]:password@]host[:port][/database number]"
+_ACL = (
+    "~actorgraph:* +eval +evalsha +select +time +exists +type +unlink +hget +hmget +hset +hsetnx +hdel +zadd +zrem "
+    "+zrangebylex"
+)
+# By a pattern for the error's text.
+_REMEDIES = {
+    "maxmemory|MISCONF": "Give the server more memory or disk space, or prune or delete threads.",
+    "(?i)cluster|hash slot": "Redis Cluster is not supported. Use a single server, with or without replicas.",
+    "ACL|NOPERM|no permissions|user executing the script": f"Allow the user all of this in its ACL: {_ACL}",
+    "unexpected keyword": "A Redis connection has no such option. Remove it from the URL.",
+}
 
 # ARGV[1] is the thread and, in a write, ARGV[2] the token. Lua would print a large number with an exponent, so
 # numbers go back to Redis through `whole`. Redis does not roll back: every check comes before the first write.
@@ -34,6 +46,10 @@ local function number(field) return tonumber(redis.call('HGET', meta, field) or 
 local function held() return redis.call('HGET', meta, 'token') == ARGV[2] end
 -- A full server judges a script by its first write, and allows a removal. Leases must work then, to make room.
 local function even_if_full() redis.call('HDEL', meta, 'expires') end
+-- Whether a thread that has no end was written all the same, and has lost a key, as by eviction.
+local function lost()
+    return redis.call('EXISTS', records) + #redis.call('ZRANGEBYLEX', INDEX, '[' .. name, '[' .. name) > 0
+end
 local function describe(thread)
     local found = redis.call('HMGET', THREAD .. thread, 'first', 'end', 'summary', 'expires')
     return {thread, tonumber(found[1] or 0), tonumber(found[2] or 0), found[3] or '', (found[4] or 0) - now()}
@@ -47,7 +63,9 @@ class _Script:
         self.sha = hashlib.sha1(self.text.encode(), usedforsecurity=False).hexdigest()
 
 
+# What would fail every use fails here: too strict an ACL at the first line, and a cluster at the two keys of the next.
 _PREPARE = _Script("""
+describe(name); lost()
 if redis.call('EXISTS', STORE, INDEX) == 0 then redis.call('HSET', STORE, 'layout', ARGV[2]) end
 return redis.call('TYPE', STORE).ok == 'hash' and redis.call('HGET', STORE, 'layout')
 """)
@@ -98,6 +116,7 @@ redis.call('UNLINK', meta, records)
 redis.call('ZREM', INDEX, name)
 """)
 _READ = _Script("""
+if number('end') == 0 and lost() then return nil end
 local found, size = {}, 0
 for position = tonumber(ARGV[2]), math.min(number('end'), ARGV[2] + ARGV[3]) - 1 do
     local record = redis.call('HGET', records, whole(position))
@@ -108,7 +127,10 @@ for position = tonumber(ARGV[2]), math.min(number('end'), ARGV[2] + ARGV[3]) - 1
 end
 return {number('first'), number('end'), found}
 """)
-_HEAD = _Script("return describe(name)")
+_HEAD = _Script("""
+if number('end') == 0 and lost() then return nil end
+return describe(name)
+""")
 _HEADS = _Script("""
 local found = redis.call('ZRANGEBYLEX', INDEX, '(' .. name, '+', 'LIMIT', 0, ARGV[2])
 for at, thread in ipairs(found) do found[at] = describe(thread) end
@@ -127,10 +149,45 @@ def setup(url: str) -> Setup:
     with suppress(ValueError):
         # The client would take anything but a number for database 0.
         if re.fullmatch(r"(/\d*)?/?", urlsplit(url).path):
-            options = parse_url(url)  # type: ignore[no-untyped-call]
+            options = parse_url(server.url)  # type: ignore[no-untyped-call]
     if options is None:
         raise StoreError(f"The store's URL is malformed. Write it as {_FORM}.")
-    return Setup(server.place, lambda: _Redis(server, options), 8, 4)
+    return _remote.setup(server, Pool(lambda: _connect(options), _disconnect, server.max_connections), _Redis)
+
+
+def _connect(given: dict[str, Any]) -> Any:
+    options: dict[str, Any] = {
+        "socket_connect_timeout": _remote.CONNECT_SECONDS,
+        "socket_timeout": _remote.REPLY_SECONDS,
+        "protocol": 2,
+        **given,
+        "decode_responses": False,
+        "encoding": "utf-8",
+        "retry": Retry(NoBackoff(), 0),
+    }
+    # Something that accepts connections and never greets is as unreachable as a closed port.
+    patience, options["socket_timeout"] = options["socket_timeout"], options["socket_connect_timeout"]
+    connection = options.pop("connection_class", redis.Connection)(**options)
+    try:
+        connection.connect()
+    except BaseException:
+        _disconnect(connection)
+        raise
+    connection.socket_timeout = patience
+    connection.update_current_socket_timeout(patience)
+    return connection
+
+
+def _disconnect(connection: Any) -> None:
+    with suppress(redis.RedisError, OSError):
+        connection.disconnect()
+
+
+def _evicted(thread: str) -> StoreError:
+    return StoreError(
+        f"Thread {thread!r} is damaged: one of its keys is gone. Restore it from a backup or delete it, and check "
+        "that the server has maxmemory-policy noeviction."
+    )
 
 
 def _head(row: Sequence[Any]) -> Head:
@@ -142,40 +199,15 @@ def _milliseconds(seconds: float) -> int:
     return round(min(seconds, 1e10) * 1000)
 
 
-class _Redis(_remote.RemoteDriver):
-    _connection: Any = None
-
-    def _connect(self) -> None:
-        if self._connection is None:
-            options: dict[str, Any] = {
-                "socket_connect_timeout": _remote.CONNECT_SECONDS,
-                "socket_timeout": _remote.REPLY_SECONDS,
-                "protocol": 2,
-                **self._options,
-                "decode_responses": False,
-                "encoding": "utf-8",
-                "retry": Retry(NoBackoff(), 0),
-            }
-            # Something that accepts connections and never greets is as unreachable as a closed port.
-            patience, options["socket_timeout"] = options["socket_timeout"], options["socket_connect_timeout"]
-            self._connection = options.pop("connection_class", redis.Connection)(**options)
-            self._connection.connect()
-            self._connection.socket_timeout = patience
-            self._connection.update_current_socket_timeout(patience)
-
-    def close(self) -> None:
-        if self._connection is not None:
-            with suppress(redis.RedisError, OSError):
-                self._connection.disconnect()
-            self._connection = None
-
+class _Redis(_remote.RemoteDriver[Any]):
     def _is_dropped(self, error: Exception) -> bool:
         dropped = isinstance(error, redis.ConnectionError | redis.TimeoutError | redis.ReadOnlyError | OSError)
         return dropped and not isinstance(error, redis.AuthenticationError)
 
     def _remedy(self, error: Exception) -> str:
-        if re.search("maxmemory|MISCONF", str(error)):
-            return "Give the server more memory or disk space, or prune or delete threads."
+        for pattern, remedy in _REMEDIES.items():
+            if re.search(pattern, str(error)):
+                return remedy
         return "Check the URL's credentials, database number and options, and that the user may run scripts."
 
     def _call(self, script: _Script, *arguments: object) -> Any:
@@ -214,7 +246,9 @@ class _Redis(_remote.RemoteDriver):
         self._write(_APPEND, thread, token, position, record, *([] if summary is None else [summary]))
 
     def read(self, thread: str, start: int, limit: int) -> list[bytes]:
-        first, end, records = self._call(_READ, thread, start, limit, _rules.READ_BYTES)
+        if (found := self._call(_READ, thread, start, limit, _rules.READ_BYTES)) is None:
+            raise _evicted(thread)
+        first, end, records = found
         if not end:
             return []
         if start < first:
@@ -222,15 +256,14 @@ class _Redis(_remote.RemoteDriver):
         return _rules.gather(thread, start, min(end, start + limit), enumerate(records, start))
 
     def head(self, thread: str) -> Head | None:
-        head = _head(self._call(_HEAD, thread))
+        if (found := self._call(_HEAD, thread)) is None:
+            raise _evicted(thread)
+        head = _head(found)
         return head if head.end else None
 
     def heads(self, after: str, limit: int) -> list[Head]:
         heads = [_head(row) for row in self._call(_HEADS, after, limit)]
-        for head in heads:
-            if not head.end:  # Listed but gone, as after an eviction.
-                raise _rules.gap(head.thread, 0)
-        return heads
+        return [head if head.end else _rules.damaged_head(head.thread, _evicted(head.thread)) for head in heads]
 
     def ends(self, threads: Sequence[str]) -> dict[str, int]:
         return dict(zip(threads, self._call(_ENDS, *threads), strict=True))

@@ -1,28 +1,37 @@
-"""What the drivers for servers share: retries, and keeping the password out of everything."""
+"""What the drivers for servers share: a pool of connections, retries, and keeping the password out of everything."""
 
 import math
 import re
 import time
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Generic
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 import attrs
 
 from actorgraph._errors import Error, StoreError
+from actorgraph.stores import _rules
 from actorgraph.stores._driver import Driver, T, Unreachable, Work
+from actorgraph.stores._pool import C, Pool
+from actorgraph.stores._threaded import Setup
 
 CONNECT_SECONDS = 3
 REPLY_SECONDS = 20.0
 # A dropped connection is tried again for this long, which covers a quick restart of the server.
 RETRY_SECONDS = 4.0
+_CONNECTIONS = 13  # Eight writers, four readers and the poller.
+_NO_ROOM = re.compile("too many (clients|connections)|connection slots|max number of clients|no more connections")
 
 
 @attrs.define
 class Server:
+    """`url` is for the client library, so it lacks our own option, `max_connections`."""
+
     url: str = attrs.field(repr=False)
     secrets: list[str] = attrs.field(repr=False)
     place: str
+    max_connections: int
     reached: bool = False
 
     def scrub(self, text: str) -> str:
@@ -42,7 +51,26 @@ def parse(url: str, form: str) -> Server:
     written = [user.partition(":")[2], *re.findall(r"password=([^&]*)", query, re.IGNORECASE)]
     secrets = {spelling for text in written for spelling in (text, unquote(text), unquote_plus(text)) if spelling}
     place = f"{url.partition(':')[0]}://{hosts}{path.partition('&')[0]}"
-    return Server(url, sorted(secrets, key=len, reverse=True), place)
+    url, max_connections = _take_max_connections(url)
+    return Server(url, sorted(secrets, key=len, reverse=True), place, max_connections)
+
+
+def _take_max_connections(url: str) -> tuple[str, int]:
+    base, _, query = url.partition("?")
+    others, most = [], _CONNECTIONS
+    for option in query.split("&"):
+        name, _, value = option.partition("=")
+        if name != "max_connections":
+            others.append(option)
+        elif not (re.fullmatch("[0-9]{1,4}", value) and 1 <= (most := int(value)) <= 1000):
+            raise StoreError("max_connections in the store's URL must be a whole number from 1 to 1,000.")
+    return f"{base}?{'&'.join(others)}" if any(others) else base, most
+
+
+def setup(server: Server, pool: Pool[C], driver: Callable[[Server, Pool[C]], Driver]) -> Setup:
+    os_threads = max(server.max_connections, _CONNECTIONS)
+    readers = os_threads // 3
+    return Setup(server.place, lambda: driver(server, pool), os_threads - readers - 1, readers, cleanup=pool.close_idle)
 
 
 def _is_address(text: str) -> bool:
@@ -52,16 +80,17 @@ def _is_address(text: str) -> bool:
         return False
 
 
-class RemoteDriver(Driver):
+class RemoteDriver(Driver, Generic[C]):
     """Every operation is one atomic request that is safe to repeat, so a lost reply is met by sending it again."""
 
-    def __init__(self, server: Server, options: dict[str, Any]) -> None:
-        self._server, self._options = server, options
+    _connection: C  # Borrowed for one try of some work.
+
+    def __init__(self, server: Server, pool: Pool[C]) -> None:
+        self._server, self._pool = server, pool
         self._repeating = False  # Whether an earlier try of this work may have taken effect.
 
-    @abstractmethod
-    def _connect(self) -> None:
-        """Connect, unless connected."""
+    def close(self) -> None:
+        """The connections are the pool's."""
 
     @abstractmethod
     def _is_dropped(self, error: Exception) -> bool:
@@ -76,24 +105,48 @@ class RemoteDriver(Driver):
         while True:
             self._repeating = pause > 0
             try:
-                self._connect()
-                result = work(self)
+                result = self._try(work)
             except Error:
                 raise
             except Exception as error:
                 # Only text leaves this block: the client's exception may hold the password, so it is never chained.
-                cause, dropped, remedy = self._server.scrub(str(error)), self._is_dropped(error), self._remedy(error)
+                dropped, failure = self._is_dropped(error), self._explain(error)
             else:
                 self._server.reached = True
                 return result
-            self.close()
             if not dropped:
-                raise StoreError(f"The store {self._server.place} refused a request: {cause}. {remedy}")
+                raise failure
+            self._pool.close_idle()  # What ended one connection has probably ended them all.
             deadline = min(deadline, time.monotonic() + RETRY_SECONDS)
             if time.monotonic() > deadline:
-                raise Unreachable(
-                    f"The store {self._server.place} cannot be reached: {cause}. Check that the server is running, "
-                    "and the URL's host, port, database and credentials."
-                )
+                raise failure
             time.sleep(pause)
             pause = min(2 * pause + 0.02, 0.4)
+
+    def _try(self, work: Work[T]) -> T:
+        self._connection = self._pool.borrow()
+        finish = self._pool.give_back
+        try:
+            return work(self)
+        except Exception as error:
+            if not isinstance(error, Error):  # The connection may be in the middle of a request.
+                finish = self._pool.discard
+            raise
+        finally:
+            finish(self._connection)
+
+    def _explain(self, error: Exception) -> StoreError:
+        store, cause = f"The store {self._server.place}", self._server.scrub(str(error))
+        if _rules.is_out_of_descriptors(error) or (self._is_dropped(error) and _rules.lacks_descriptors(2)):
+            return Unreachable(*_rules.out_of_descriptors(store).args)
+        if not self._is_dropped(error):
+            return StoreError(f"{store} refused a request: {cause}. {self._remedy(error)}")
+        if _NO_ROOM.search(str(error)):
+            return Unreachable(
+                f"{store} has no connection to spare: {cause}. Raise the server's limit, or have each store take "
+                "fewer, as with ?max_connections=4 in its URL."
+            )
+        return Unreachable(
+            f"{store} cannot be reached: {cause}. Check that the server is running, and the URL's host, port, "
+            "database and credentials."
+        )

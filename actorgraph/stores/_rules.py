@@ -1,8 +1,12 @@
 """The limits and refusals that all backends share, so that they behave and read alike."""
 
+import errno
+import os
 from collections.abc import Iterable
+from contextlib import ExitStack
 
 from actorgraph._errors import StoreError, ThreadBusy
+from actorgraph.stores._backend import Head
 
 LAYOUT = 1
 # A read stops after the record that takes it past this many bytes.
@@ -39,6 +43,41 @@ def trimmed(thread: str, start: int, first: int) -> StoreError:
 
 def gap(thread: str, position: int) -> StoreError:
     return StoreError(f"Thread {thread!r} is damaged: record {position} is missing. Restore it from a backup.")
+
+
+def damaged_head(thread: str, error: StoreError) -> Head:
+    # An empty summary would say that the thread was never made, to a wrapping backend that does not copy `damage`.
+    return Head(thread, 0, 0, b"damaged", 0.0, str(error))
+
+
+def is_out_of_descriptors(error: BaseException) -> bool:
+    """Judged by the text, since client libraries and failed imports pass on no `errno`."""
+    return any(os.strerror(code) in str(error) for code in (errno.EMFILE, errno.ENFILE))
+
+
+def lacks_descriptors(needed: int) -> bool:
+    """Whether that many files cannot be opened now. SQLite and libpq do not always say why they could not connect."""
+    try:
+        with ExitStack() as stack:
+            for _ in range(needed):
+                stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        return is_out_of_descriptors(error)
+    return False
+
+
+def out_of_descriptors(place: str) -> StoreError:
+    return StoreError(
+        f"{place} cannot be used: there are no file descriptors left. Close some files or connections, or raise the "
+        "limit (ulimit -n)."
+    )
+
+
+def out_of_os_threads(place: str) -> StoreError:
+    return StoreError(
+        f"{place} cannot be used: no OS thread can be started. End some, or raise the limit on processes (ulimit -u) "
+        "or on memory."
+    )
 
 
 def foreign(place: str) -> StoreError:

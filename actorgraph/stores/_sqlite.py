@@ -1,6 +1,8 @@
 """The SQLite backend: one writer, whose transactions each carry all the writes that were waiting."""
 
+import os
 import sqlite3
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -11,6 +13,7 @@ from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head
 from actorgraph.stores._driver import Driver, Job, T, Work
 from actorgraph.stores._holders import Holders
+from actorgraph.stores._sqlite_rows import Row, Rows
 from actorgraph.stores._threaded import Setup
 
 _APPLICATION_ID = int.from_bytes(b"AGph")
@@ -27,7 +30,6 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_rules.LAYOUT}",
 )
-_HEADS = "SELECT name, first, next, CAST(summary AS BLOB), holder, expires FROM threads WHERE next > 0 AND name "
 _REMEDIES = {
     sqlite3.SQLITE_FULL: "Free some space on its disk.",
     sqlite3.SQLITE_IOERR: "Check that its disk is sound and not full.",
@@ -37,9 +39,30 @@ _REMEDIES = {
 }
 
 
+# The process and the file of each open connection. A forked child keeps its parent's entries.
+_connections: dict[object, tuple[int, Path]] = {}
+
+
+class _Shared:
+    """What the drivers of one store have in common."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.holders = Holders(path.with_name(f"{path.name}-holders"))
+        self.closing = threading.Lock()
+        self.prepared = False  # Whether the file is known to be a store of ours.
+
+
 def setup(path: Path) -> Setup:
-    holders = Holders(path.with_name(f"{path.name}-holders"))
-    return Setup(f"sqlite:///{path}", lambda: _Sqlite(path, holders), 1, 2, group_commit=True, cleanup=holders.close)
+    # SQLite's record of the locks that it holds is copied by a fork, and the locks are not. Even a new connection in
+    # the child would rely on that record, and the parent would delete the write-ahead log from under it.
+    if any(pid != os.getpid() and used == path for pid, used in _connections.copy().values()):
+        raise StoreError(
+            f"The SQLite file {str(path)!r} was open when this process was forked, so SQLite could lose what this "
+            "process writes. Start it with multiprocessing.get_context('spawn'), or fork before opening the store."
+        )
+    shared = _Shared(path)
+    return Setup(f"sqlite:///{path}", lambda: _Sqlite(shared), 1, 2, group_commit=True, cleanup=shared.holders.close)
 
 
 def _code(error: BaseException) -> int:
@@ -51,34 +74,40 @@ class _Sqlite(Driver):
 
     _db: sqlite3.Connection
 
-    def __init__(self, path: Path, holders: Holders) -> None:
-        self._path, self._holders = path, holders
-        self._place = f"The SQLite file {str(path)!r}"
+    def __init__(self, shared: _Shared) -> None:
+        self._shared, self._path, self._holders = shared, shared.path, shared.holders
+        self._place = f"The SQLite file {str(shared.path)!r}"
         self._connected = False
 
     def _connect(self) -> None:
         # SQLite takes a file of one byte for an empty one.
         if self._path.is_file() and self._path.stat().st_size == 1:
             raise _rules.foreign(self._place)
+        _connections[self] = os.getpid(), self._path
         self._db = sqlite3.connect(self._path, timeout=_rules.LOCK_PATIENCE, isolation_level=None)
         try:
             self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute("PRAGMA cell_size_check = ON")
             self._db.execute(f"PRAGMA journal_size_limit = {8 << 20}")
-        except sqlite3.Error:
+        except BaseException:
             self._db.close()
             raise
-        self._connected = True
+        self._rows, self._connected = Rows(self._db), True
 
     def close(self) -> None:
         if self._connected:
             self._connected = False
-            with suppress(sqlite3.Error):
-                self._db.close()
+            # SQLite moves the log into the file when the last connection closes. Of two that close at once, neither
+            # is the last; nor is any of ours while another store has the file open.
+            with self._shared.closing, suppress(sqlite3.Error), closing(self._db):
+                if self._shared.prepared:
+                    self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        _connections.pop(self, None)
 
     def run(self, work: Work[T]) -> T:
         try:
             return self._transact(work)
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:  # SQLite's message may quote damaged text.
             raise self._explain(error) from error
 
     def run_all(self, jobs: Sequence[Job]) -> None:
@@ -117,12 +146,20 @@ class _Sqlite(Driver):
             self._db.execute("BEGIN IMMEDIATE")
         return self._db
 
+    def _read(self) -> Rows:
+        if not self._db.in_transaction:
+            self._db.execute("BEGIN")
+        return self._rows
+
     def _explain(self, error: Exception) -> StoreError:
         if _code(error) == sqlite3.SQLITE_BUSY:
             return _rules.locked(self._place)
         if _code(error) == sqlite3.SQLITE_NOTADB:
             return _rules.foreign(self._place)
         code = sqlite3.SQLITE_CANTOPEN if isinstance(error, OSError) else _code(error)
+        # A connection opens three files: the database, its log and the log's index.
+        if _rules.is_out_of_descriptors(error) or (code == sqlite3.SQLITE_CANTOPEN and _rules.lacks_descriptors(3)):
+            return _rules.out_of_descriptors(self._place)
         remedy = _REMEDIES.get(code, "If it is damaged, restore it from a backup.")
         return StoreError(f"{self._place} failed: {error}. {remedy}")
 
@@ -145,6 +182,7 @@ class _Sqlite(Driver):
             if self._is_empty():
                 for statement in _SCHEMA:
                     db.execute(statement)
+        self._shared.prepared = True
 
     def _enter_wal(self) -> None:
         # When two processes switch at once, SQLite fails one of them without waiting.
@@ -158,10 +196,11 @@ class _Sqlite(Driver):
                     raise
             time.sleep(0.005)
 
-    def _check_free(self, thread: str) -> None:
-        row = self._db.execute("SELECT holder, expires FROM threads WHERE name = ?", (thread,)).fetchone()
-        if row and (left := self._holders.leased_for(*row)):
+    def _check_free(self, thread: str) -> Row | None:
+        row = self._read().find(thread)
+        if row and (left := self._holders.leased_for(row.holder, row.expires)):
             raise _rules.busy(thread, left)
+        return row
 
     def _held(self, thread: str, token: int) -> tuple[int, int, int]:
         query = "SELECT id, since, next FROM threads WHERE name = ? AND token = ?"
@@ -171,13 +210,20 @@ class _Sqlite(Driver):
         return row
 
     def acquire(self, thread: str, seconds: float, attempt: str) -> int:
-        # The first look needs no write lock, for which a busy holder would make us queue.
-        self._check_free(thread)
+        if not self._db.in_transaction:
+            # The first look needs no write lock, for which a busy holder would make us queue.
+            self._check_free(thread)
+            self._db.rollback()
         holder, db = self._holders.me(), self._write()
-        self._check_free(thread)
-        db.execute("UPDATE tokens SET last = last + 1")
-        token: int = db.execute("SELECT last FROM tokens").fetchone()[0]
-        db.execute("INSERT OR IGNORE INTO threads (name) VALUES (?)", (thread,))
+        row = self._check_free(thread)
+        match db.execute("SELECT last + 1 FROM tokens").fetchall():
+            case [(int(token),)]:
+                db.execute("UPDATE tokens SET last = ?", (token,))
+            case _:
+                raise StoreError(f"{self._place} is damaged: it has lost its lease counter. Restore it from a backup.")
+        self._rows.add_second_index()
+        if row is None:
+            db.execute("INSERT INTO threads (name) VALUES (?)", (thread,))
         db.execute(
             "UPDATE threads SET token = ?, since = next, holder = ?, expires = ? WHERE name = ?",
             (token, holder, time.time() + seconds, thread),
@@ -190,7 +236,8 @@ class _Sqlite(Driver):
 
     def release(self, thread: str, token: int) -> None:
         db = self._write()
-        db.execute("DELETE FROM threads WHERE name = ? AND token = ? AND next = 0", (thread, token))
+        unused = "next = 0 AND NOT EXISTS (SELECT 1 FROM records WHERE thread = threads.id)"
+        db.execute(f"DELETE FROM threads WHERE name = ? AND token = ? AND {unused}", (thread, token))
         db.execute("UPDATE threads SET token = NULL, holder = NULL WHERE name = ? AND token = ?", (thread, token))
 
     def append(self, thread: str, token: int, position: int, record: bytes, summary: bytes | None) -> None:
@@ -208,39 +255,48 @@ class _Sqlite(Driver):
             raise _rules.misplaced(thread, position, end)
 
     def read(self, thread: str, start: int, limit: int) -> list[bytes]:
-        self._db.execute("BEGIN")
-        row = self._db.execute("SELECT id, first, next FROM threads WHERE name = ? AND next > 0", (thread,)).fetchone()
-        if row is None:
+        row = self._read().find(thread)
+        if row and not row.covers_its_records():  # One that is missing is reported below, by its position.
+            raise row.damage()
+        if row is None or not row.end:
             return []
-        key, first, end = row
+        key, first, end = row.key, row.first, row.end
         if start < first:
             raise _rules.trimmed(thread, start, first)
         stop = min(end, start + limit)
         query = (
             "SELECT position, CAST(record AS BLOB) FROM records "
-            "WHERE thread = ? AND position >= ? AND position < ? ORDER BY position"
+            "WHERE thread = ? AND position >= ? AND position < ? AND record IS NOT NULL ORDER BY position"
         )
         with closing(self._db.execute(query, (key, start, stop))) as rows:
             return _rules.gather(thread, start, stop, rows)
 
-    def _heads(self, condition: str, *values: object) -> list[Head]:
-        return [
-            Head(name, first, end, summary, self._holders.leased_for(holder, expires))
-            for name, first, end, summary, holder, expires in self._db.execute(_HEADS + condition, values).fetchall()
-        ]
+    def _head(self, row: Row) -> Head:
+        return Head(row.name, row.first, row.end, row.summary, self._holders.leased_for(row.holder, row.expires))
 
     def head(self, thread: str) -> Head | None:
-        return next(iter(self._heads("= ?", thread)), None)
+        row = self._read().find(thread)
+        if row and not row.is_sound():
+            raise row.damage()
+        return self._head(row) if row and row.end else None
 
     def heads(self, after: str, limit: int) -> list[Head]:
-        return self._heads("> ? ORDER BY name LIMIT ?", after, limit)
+        heads: list[Head] = []
+        with closing(self._read().after(after)) as rows:
+            while len(heads) < limit and (row := next(rows, None)):
+                if not row.is_sound():
+                    heads.append(_rules.damaged_head(row.name, row.damage()))
+                elif row.end:
+                    heads.append(self._head(row))
+        return heads
 
     def ends(self, threads: Sequence[str]) -> dict[str, int]:
         ends: dict[str, int] = {}
         for at in range(0, len(threads), 500):  # SQLite limits the number of parameters.
             some = threads[at : at + 500]
             marks = ",".join("?" * len(some))
-            ends.update(self._db.execute(f"SELECT name, next FROM threads WHERE name IN ({marks})", some))
+            query = f"SELECT name, ifnull(CAST(next AS INTEGER), 0) FROM threads WHERE name IN ({marks})"
+            ends.update(self._db.execute(query, some))
         return ends
 
     def trim(self, thread: str, token: int, first: int) -> None:

@@ -10,6 +10,8 @@ from contextlib import asynccontextmanager, suppress
 import attrs
 import trio
 
+from actorgraph._errors import StoreError
+from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head, Lease
 from actorgraph.stores._driver import Driver
 from actorgraph.stores._waiters import Waiters
@@ -46,7 +48,10 @@ class _Poller:
         self._wanted.set()
         if not self._threads:
             thread = threading.Thread(target=self._serve, name="actorgraph store poller", daemon=True)
-            thread.start()
+            try:
+                thread.start()
+            except RuntimeError as error:
+                raise _rules.out_of_os_threads("The store") from error
             self._threads.append(thread)
 
     def _serve(self) -> None:
@@ -138,6 +143,8 @@ class ThreadedBackend:
         await self._writers.call(lambda driver: driver.delete(thread, lease.token))
 
     async def _close(self) -> None:
+        if self._writers.inherited:  # Its locks and connections are still in use by the parent.
+            return
         threads = [*self._poller.stop(), *self._readers.stop(), *self._writers.stop()]
         for thread in self._waiters.threads():
             self._waiters.wake(thread, math.inf)
@@ -156,7 +163,12 @@ class ThreadedBackend:
 
 @asynccontextmanager
 async def open_threaded(setup: Setup) -> AsyncIterator[ThreadedBackend]:
-    backend = ThreadedBackend(setup)
+    try:
+        backend = ThreadedBackend(setup)
+    except OSError as error:
+        if _rules.is_out_of_descriptors(error):
+            raise _rules.out_of_descriptors(f"The store {setup.place}") from error
+        raise StoreError(f"The store {setup.place} needs a pair of local sockets: {error}. Allow them.") from error
     try:
         await backend._writers.call(lambda driver: driver.prepare())
         yield backend

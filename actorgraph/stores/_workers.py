@@ -1,5 +1,6 @@
 """Long-lived OS threads, each with its own driver, and a hand-off that is cheaper than `trio.to_thread`."""
 
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from trio.lowlevel import Abort
 
 from actorgraph._clock import ClockHold
 from actorgraph._errors import StoreError
+from actorgraph.stores import _rules
 from actorgraph.stores._bell import Bell
 from actorgraph.stores._driver import Driver, Job, T, Unreachable, Work
 
@@ -35,9 +37,21 @@ def _see_through(_: object) -> Abort:
 
 async def outside(fn: Callable[[], T]) -> T:
     """Run something blocking that needs no driver."""
-    with ClockHold():
-        # The default limiter may be used up by the user's own blocking calls.
-        return await trio.to_thread.run_sync(fn, limiter=trio.CapacityLimiter(1))
+    started = False
+
+    def start() -> T:
+        nonlocal started
+        started = True
+        return fn()
+
+    try:
+        with ClockHold():
+            # The default limiter may be used up by the user's own blocking calls.
+            return await trio.to_thread.run_sync(start, limiter=trio.CapacityLimiter(1))
+    except RuntimeError as error:
+        if started:
+            raise
+        raise _rules.out_of_os_threads("The store") from error
 
 
 class Workers:
@@ -56,17 +70,26 @@ class Workers:
         self._bell = Bell() if write else None
         self._rung_for: list[_Call] = []
         self._closed = False
+        self._pid = os.getpid()
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a copy in a forked process, which has none of the OS threads."""
+        return self._pid != os.getpid()
 
     @trio.lowlevel.enable_ki_protection
     async def call(self, work: Work[T]) -> T:
         await trio.lowlevel.checkpoint_if_cancelled()
+        if self.inherited:
+            raise StoreError(
+                f"The store {self._place} was opened before this process was forked, and belongs to the parent. "
+                "Open the store again in this process."
+            )
         if self._closed:
             raise StoreError(f"The store {self._place} is closed. Use it inside the `async with` block that opens it.")
         busy = self._hold.calls
         if len(self._threads) <= busy and len(self._threads) < self._size:
-            thread = threading.Thread(target=self._serve, name="actorgraph store", daemon=True)
-            thread.start()
-            self._threads.append(thread)
+            self._add_thread()
         self._hold.begin()
         # A call that finds no other in progress gets the bell. It is then the first of its batch, and ends them all.
         call = _Call(work, None if busy else self._bell)
@@ -80,6 +103,17 @@ class Workers:
             raise call.error
         value: T = call.value
         return value
+
+    def _add_thread(self) -> None:
+        """If the system allows no more OS threads, those that exist do the work."""
+        thread = threading.Thread(target=self._serve, name="actorgraph store", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:
+            if not self._threads:
+                raise _rules.out_of_os_threads(f"The store {self._place}") from error
+        else:
+            self._threads.append(thread)
 
     def _serve(self) -> None:
         driver = self._connect()

@@ -1,10 +1,24 @@
+import operator
 import select
 import socket
 import threading
 from contextlib import suppress
+from typing import Annotated, TypedDict
 from urllib.parse import urlsplit
 
+import actorgraph as ag
 from actorgraph.stores import open_backend
+
+
+class Counts(TypedDict):
+    n: Annotated[int, operator.add]
+
+
+async def count(state):
+    return {"n": 1}
+
+
+counter = ag.Graph(Counts).add_node("count", count).add_edge(ag.START, "count").compile()
 
 
 async def fill(backend, records, thread="t"):

@@ -19,6 +19,12 @@ async def test_every_store_conforms_under_a_jumping_clock(store_url, autojump_cl
     await check_backend(lambda: open_backend(store_url))
 
 
+async def test_postgres_conforms_behind_pgbouncer_in_transaction_mode(pgbouncer_url):
+    async with open_backend(pgbouncer_url) as backend:
+        await check_backend(lambda: backend)
+        assert await backend.heads(None, 10) == []
+
+
 class Wrapper:
     def __init__(self, inner):
         self.inner = inner

@@ -1,0 +1,104 @@
+"""Finding a thread's row in SQLite, and checking it against the rest of the file.
+
+SQLite has no checksums, and those of the journal cover only records and summaries. A flipped bit elsewhere could hide
+a thread, or its last records, with no error. So each such fact is read from two places that must agree: a thread's
+row from two indexes of the names, and its bounds from the row and from the index of the records.
+"""
+
+import sqlite3
+from collections.abc import Generator
+from contextlib import closing
+from itertools import zip_longest
+from typing import NamedTuple
+
+from actorgraph._errors import StoreError
+
+_FIRST_INDEX = "INDEXED BY sqlite_autoindex_threads_1"
+_SECOND = "threads_by_name"
+_ROW = """
+SELECT name, first, next, CAST(summary AS BLOB), holder, expires,
+    (SELECT min(position) FROM records WHERE thread = ?1), (SELECT max(position) + 1 FROM records WHERE thread = ?1)
+FROM threads WHERE id = ?1"""
+
+
+class Row(NamedTuple):
+    """A row of `threads`, and the bounds of the records that are there for it (None if there are none)."""
+
+    key: int
+    name: str
+    first: int
+    end: int
+    summary: bytes
+    holder: str | None
+    expires: float
+    found_first: int | None
+    found_end: int | None
+
+    def covers_its_records(self) -> bool:
+        """Whether the row is well formed, and no record lies outside its bounds."""
+        if not (type(self.first) is type(self.end) is int and 0 <= self.first <= self.end and self.summary is not None):
+            return False
+        if isinstance(self.found_first, int) and isinstance(self.found_end, int):
+            return self.first <= self.found_first and self.found_end <= self.end
+        return self.found_end is None
+
+    def is_sound(self) -> bool:
+        """Whether, besides, its oldest and newest records are there."""
+        expected = (None, None) if self.first == self.end else (self.first, self.end)
+        return self.covers_its_records() and (self.found_first, self.found_end) == expected
+
+    def damage(self) -> StoreError:
+        return StoreError(
+            f"Thread {self.name!r} is damaged: its records are not those that its row names, from {self.first!r} up "
+            f"to {self.end!r}. Restore the store from a backup, or delete the thread."
+        )
+
+
+class Rows:
+    """Lookups on one connection. Call them inside a transaction, so that what they compare is of one moment."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def add_second_index(self) -> None:
+        self._db.execute(f"CREATE INDEX IF NOT EXISTS {_SECOND} ON threads (name)")
+
+    def _second_index(self) -> str:
+        """A store gets the second index with its first lease. Until then the table itself is searched."""
+        indexed = self._db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (_SECOND,)).fetchall()
+        return f"INDEXED BY {_SECOND}" if indexed else "NOT INDEXED"
+
+    def find(self, thread: str) -> Row | None:
+        search = "(SELECT id FROM threads {} WHERE name = ?1)"
+        query = f"SELECT {search.format(_FIRST_INDEX)}, {search.format(self._second_index())}"
+        key, again = self._db.execute(query, (thread,)).fetchone()
+        if key != again:
+            raise _disagreement(thread)
+        return None if key is None else self._row(thread, key)
+
+    def after(self, thread: str) -> Generator[Row, None, None]:
+        """The rows that follow this name, in order."""
+        query = "SELECT name, id FROM threads {} WHERE name > ? ORDER BY name"
+        with (
+            closing(self._db.execute(query.format(_FIRST_INDEX), (thread,))) as first,
+            closing(self._db.execute(query.format(self._second_index()), (thread,))) as second,
+        ):
+            for entry, again in zip_longest(first, second):
+                if entry != again:
+                    raise _disagreement((entry or again)[0])
+                yield self._row(*entry)
+
+    def _row(self, thread: str, key: int) -> Row:
+        found = self._db.execute(_ROW, (key,)).fetchone()
+        if found is None or (row := Row(key, *found)).name != thread:
+            raise _disagreement(thread)
+        if not (isinstance(row.holder, str) and isinstance(row.expires, int | float)):
+            return row._replace(holder=None, expires=0.0)
+        return row
+
+
+def _disagreement(thread: object) -> StoreError:
+    return StoreError(
+        f"The SQLite store is damaged: its table of threads and the indexes disagree about {thread!r}. "
+        "Restore it from a backup."
+    )
