@@ -124,7 +124,7 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
             return self._cursor.execute(query, values)
         self.execute(_BEGIN.format(patience=_rules.LOCK_PATIENCE * 1000, local="true"))
         self._cursor.execute(query, values)
-        self.commit()
+        self.execute("COMMIT")  # Unlike `commit`, this reports a session that the server has ended as such.
         return self._cursor
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:

@@ -81,13 +81,13 @@ async def test_a_write_overrides_a_databases_lax_commits_and_strict_isolation(ki
 
 async def test_a_client_frozen_before_its_commit_behind_pgbouncer_is_taken_over(pgbouncer_url, monkeypatch):
     frozen, thawed = threading.Event(), threading.Event()
-    commit = _postgres._Connection.commit
+    execute = _postgres._Connection.execute
 
-    def freeze_once(connection):
-        if not frozen.is_set():
+    def freeze_once(connection, query):
+        if query == "COMMIT" and not frozen.is_set():
             frozen.set()
             thawed.wait(60)
-        commit(connection)
+        return execute(connection, query)
 
     async def fenced():
         with pytest.raises(ag.StoreError, match="taken by another holder"):
@@ -95,7 +95,7 @@ async def test_a_client_frozen_before_its_commit_behind_pgbouncer_is_taken_over(
 
     async with open_backend(pgbouncer_url) as one, open_backend(pgbouncer_url) as other:
         lease = await one.acquire("t", 0)
-        monkeypatch.setattr(_postgres._Connection, "commit", freeze_once)
+        monkeypatch.setattr(_postgres._Connection, "execute", freeze_once)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(fenced)
             await trio.to_thread.run_sync(frozen.wait)
