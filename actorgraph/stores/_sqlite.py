@@ -266,10 +266,11 @@ class _Sqlite(Driver):
         stop = min(end, start + limit)
         query = (
             "SELECT position, CAST(record AS BLOB) FROM records "
-            "WHERE thread = ? AND position >= ? AND position < ? AND record IS NOT NULL ORDER BY position"
+            "WHERE thread = ? AND position >= ? AND position < ? ORDER BY position"
         )
         with closing(self._db.execute(query, (key, start, stop))) as rows:
-            return _rules.gather(thread, start, stop, rows)
+            # Damage can leave a NULL in any column, and SQLite skips a test for one that the schema forbids.
+            return _rules.gather(thread, start, stop, (found for found in rows if found[1] is not None))
 
     def _head(self, row: Row) -> Head:
         return Head(row.name, row.first, row.end, row.summary, self._holders.leased_for(row.holder, row.expires))
