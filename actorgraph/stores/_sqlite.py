@@ -18,6 +18,7 @@ from actorgraph.stores._threaded import Setup
 
 _APPLICATION_ID = int.from_bytes(b"AGph")
 # Records sit in a rowid table: WITHOUT ROWID would give each one of over a kilobyte a page to itself.
+# Opening a store compares these definitions with its own, so even their spacing is part of the layout.
 _SCHEMA = (
     """CREATE TABLE threads (
         id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, first INTEGER NOT NULL DEFAULT 0,
@@ -176,6 +177,8 @@ class _Sqlite(Driver):
 
     def prepare(self) -> None:
         empty = self._is_empty()
+        if not empty:
+            self._check_tables()
         self._enter_wal()
         if empty:
             db = self._write()
@@ -183,6 +186,12 @@ class _Sqlite(Driver):
                 for statement in _SCHEMA:
                     db.execute(statement)
         self._shared.prepared = True
+
+    def _check_tables(self) -> None:
+        """A table's definition is stored as text, and with a flipped bit it may be valid and mean something else."""
+        found = {text for (text,) in self._db.execute("SELECT sql FROM sqlite_master")}
+        if any(statement.startswith("CREATE") and statement not in found for statement in _SCHEMA):
+            raise StoreError(f"{self._place} is damaged: a table is missing or altered. Restore it from a backup.")
 
     def _enter_wal(self) -> None:
         # When two processes switch at once, SQLite fails one of them without waiting.

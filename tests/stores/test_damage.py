@@ -215,6 +215,15 @@ async def test_a_thread_that_an_index_has_lost_does_not_start_afresh(sqlite_url,
                     await use
 
 
+async def test_a_flipped_bit_in_a_tables_definition_does_not_hide_its_threads(sqlite_url, tmp_path):
+    await create(sqlite_url, [b"x"])
+    path = tmp_path / "store.db"
+    flip(path, 8 * path.read_bytes().index(b"PRIMARY KEY"))  # `id` becomes a column like any other, and NULL.
+    with pytest.raises(ag.StoreError, match="damaged"):
+        async with open_backend(sqlite_url):
+            pass
+
+
 async def test_a_released_sqlite_store_that_is_read_only_can_be_read(sqlite_url, tmp_path, monkeypatch):
     shutil.copy(RELEASED, tmp_path / "store.db")
     connect = sqlite3.connect
