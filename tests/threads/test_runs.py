@@ -343,11 +343,13 @@ async def test_a_race_is_detected_across_a_restart_and_a_sequence_is_none(update
     assert (await finish(ordered.thread("ordered", store))).status == "done"
 
 
-async def test_a_paused_subgraph_cannot_overwrite_an_update_that_it_never_saw(store):
+async def test_a_paused_subgraph_cannot_overwrite_a_commit_that_it_never_saw(store):
     child = chain(Places, a=writes({"text": "child"}, ask=True))
-    thread = chain(Places, sub=child).thread("t", store)
-    await thread.run()
-    await thread.update({"text": "edited"})
+    nodes = {"sub": child, "other": writes({"text": "sent"})}
+    thread = build(nodes, ">sub", Places, {"other": {"inbox": True}}).thread("t", store)
+    async with thread.start() as run:
+        await run.wait()
+        await run.send("other")
     with pytest.raises(ag.ConflictError):
         await finish(thread)
 
