@@ -16,7 +16,7 @@ from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.cut import Cut
 from actorgraph._journal.damage import damaged
-from actorgraph._journal.records import Assembler, Line, SnapshotLine, peek_mark, size_of
+from actorgraph._journal.records import Assembler, Line, SnapshotLine, follows_a_summary, peek_mark, size_of
 from actorgraph._journal.replay import Replay
 from actorgraph._journal.summary import Summary, unpack_summary
 from actorgraph.stores import Head
@@ -106,12 +106,20 @@ class View:
         return seq
 
 
+async def summary_of(place: Place, head: Head) -> Summary | None:
+    """The summary comes with the last record of a thread's first save, so None means that it was never made."""
+    if head.summary:
+        return unpack_summary(head.summary)
+    if head.first < head.end and any(map(follows_a_summary, await place.backend.read(place.thread, head.end - 1, 1))):
+        raise damaged("its summary is missing")
+    return None
+
+
 async def look(place: Place) -> View:
     head = await place.backend.head(place.thread)
-    # The summary comes with the last record of a thread's first save, so without one it was never made.
-    if head is None or not head.summary:
+    if head is None or (summary := await summary_of(place, head)) is None:
         raise ThreadNotFound(f"The store has no thread {place.thread!r}. Check the id and the store, or run it first.")
-    return View(place, head, unpack_summary(head.summary))
+    return View(place, head, summary)
 
 
 async def read_unleased(place: Place, read: Callable[[View], Awaitable[T]]) -> T:

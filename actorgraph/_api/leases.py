@@ -8,7 +8,7 @@ import trio
 from actorgraph._actors.groups import ungrouped
 from actorgraph._actors.pen import Pen
 from actorgraph._actors.place import Place
-from actorgraph._journal.summary import unpack_summary
+from actorgraph._actors.reader import summary_of
 
 
 async def take_pen(place: Place) -> Pen:
@@ -16,7 +16,7 @@ async def take_pen(place: Place) -> Pen:
     pen = Pen(place, await place.backend.acquire(place.thread, place.lease_seconds), 0, None)
     try:
         if (head := await place.backend.head(place.thread)) is not None:
-            pen.end, pen.summary = head.end, unpack_summary(head.summary) if head.summary else None
+            pen.end, pen.summary = head.end, await summary_of(place, head)
     except BaseException:
         await pen.release()
         raise

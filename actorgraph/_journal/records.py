@@ -112,6 +112,11 @@ def peek_mark(record: bytes, salt: str, position: int) -> Mark:
         return structure(load_line(body.partition(b"\n")[0]), Mark)
 
 
+def follows_a_summary(record: bytes) -> bool:
+    """Whether this record is of a group with no snapshot. Only a thread that already has a summary gets those."""
+    return len(record) >= _HEADER.size and 1 <= record[0] <= FORMAT and not record[1] & _SNAPSHOT
+
+
 def seal(flags: int, salt: str, position: int, body: bytes) -> bytes:
     return _HEADER.pack(FORMAT, flags, _checksum(FORMAT, flags, salt, position, body)) + body
 

@@ -207,7 +207,7 @@ class _Sqlite(Driver):
 
     def _check_free(self, thread: str) -> Row | None:
         row = self._read().find(thread)
-        if row and (left := self._holders.leased_for(row.holder, row.expires)):
+        if row and row.is_well_formed() and (left := self._holders.leased_for(row.holder, row.expires)):
             raise _rules.busy(thread, left)
         return row
 

@@ -34,9 +34,14 @@ class Row(NamedTuple):
     found_first: int | None
     found_end: int | None
 
+    def is_well_formed(self) -> bool:
+        """Damage to a row's header can shift its values into other columns, and leave the last at its default."""
+        kinds = ((self.first, int), (self.end, int), (self.summary, bytes), (self.holder, str | None))
+        return all(isinstance(value, kind) for value, kind in kinds) and isinstance(self.expires, int | float)
+
     def covers_its_records(self) -> bool:
         """Whether the row is well formed, and no record lies outside its bounds."""
-        if not (type(self.first) is type(self.end) is int and 0 <= self.first <= self.end and self.summary is not None):
+        if not (self.is_well_formed() and 0 <= self.first <= self.end):
             return False
         if isinstance(self.found_first, int) and isinstance(self.found_end, int):
             return self.first <= self.found_first and self.found_end <= self.end
@@ -49,8 +54,8 @@ class Row(NamedTuple):
 
     def damage(self) -> StoreError:
         return StoreError(
-            f"Thread {self.name!r} is damaged: its records are not those that its row names, from {self.first!r} up "
-            f"to {self.end!r}. Restore the store from a backup, or delete the thread."
+            f"Thread {self.name!r} is damaged: its row is malformed, or does not match its records. "
+            "Restore the store from a backup, or delete the thread."
         )
 
 
@@ -92,8 +97,6 @@ class Rows:
         found = self._db.execute(_ROW, (key,)).fetchone()
         if found is None or (row := Row(key, *found)).name != thread:
             raise _disagreement(thread)
-        if not (isinstance(row.holder, str) and isinstance(row.expires, int | float)):
-            return row._replace(holder=None, expires=0.0)
         return row
 
 

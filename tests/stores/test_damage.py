@@ -116,17 +116,38 @@ async def test_a_flipped_bit_gives_the_true_state_or_a_store_error(form, bits, t
         seen = await observe(form.format(copy))
         refusals += len(seen) < len(truth)
         wrong += [(str(path), bit, key, found) for key, found in seen.items() if found != truth[key]]
-    print(f"{form}: {min(FLIPS, len(places))} of {len(places)} bits, {refusals} refused, {len(wrong)} wrong")
+    print(
+        *wrong,
+        f"{form}: {min(FLIPS, len(places))} of {len(places)} bits, {refusals} refused, {len(wrong)} wrong",
+        sep="\n",
+    )
     assert wrong == []
     assert refusals
 
 
-@pytest.mark.parametrize("change", ["next = next - 2", "next = 0", "next = -next", "next = ''", "first = first + 1"])
-async def test_wrong_bounds_in_sqlite_fail_that_thread_alone(change, sqlite_url, tmp_path):
+@pytest.mark.parametrize(
+    "change",
+    [
+        *("next = next - 2", "next = 0", "next = -next", "next = ''", "first = first + 1"),
+        "expires = summary, summary = x''",
+    ],
+)
+async def test_a_wrong_row_in_sqlite_fails_that_thread_alone(change, sqlite_url, tmp_path):
     await populate(sqlite_url)
     with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as db:
         db.execute(f"UPDATE threads SET {change} WHERE name = 'b'")
     await check_only_b_is_damaged(sqlite_url)
+
+
+async def test_a_thread_that_has_lost_its_summary_does_not_start_afresh(sqlite_url, tmp_path):
+    await populate(sqlite_url)
+    with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as db:
+        db.execute("UPDATE threads SET summary = x'' WHERE name = 'b'")
+    async with ag.open_store(sqlite_url) as store:
+        thread = counter.thread("b", store)
+        for use in (thread.load, lambda: thread.run({})):
+            with pytest.raises(ag.StoreError, match="summary is missing"):
+                await use()
 
 
 async def check_only_b_is_damaged(url):
