@@ -110,9 +110,15 @@ async def summary_of(place: Place, head: Head) -> Summary | None:
     """The summary comes with the last record of a thread's first save, so None means that it was never made."""
     if head.summary:
         return unpack_summary(head.summary)
-    if head.first < head.end and any(map(follows_a_summary, await place.backend.read(place.thread, head.end - 1, 1))):
+    if await has_lost_summary(place, head):
         raise damaged("its summary is missing")
     return None
+
+
+async def has_lost_summary(place: Place, head: Head) -> bool:
+    """Whether a thread with no summary once had one, judging by its last record."""
+    last = await place.backend.read(place.thread, head.end - 1, 1) if head.first < head.end else []
+    return any(map(follows_a_summary, last))
 
 
 async def look(place: Place) -> View:

@@ -4,11 +4,11 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar, get_args, overload
 
 from actorgraph._actors.place import Place
-from actorgraph._actors.reader import look
+from actorgraph._actors.reader import has_lost_summary, look
 from actorgraph._actors.writer import Writer
 from actorgraph._api.leases import writing
 from actorgraph._api.options import is_count, is_number
@@ -99,13 +99,21 @@ class Store:
     def _place(self, thread: str) -> Place:
         return Place(self._backend, thread, self._lease, self._max_update_bytes)
 
+    async def _was_made(self, head: Head) -> bool:
+        if head.summary or head.damage:
+            return True
+        if head.thread >= " ":  # A fleet's logs, whose ids begin with a control character, need no summary.
+            with suppress(StoreError):
+                return await has_lost_summary(self._place(head.thread), head)
+        return False
+
     async def _list(
         self, wanted: Callable[[ThreadInfo], bool], metadata: Mapping[str, Any] | None, after: str | None, limit: float
     ) -> list[ThreadInfo]:
         entries = frozen_metadata(metadata).items()
         found: list[ThreadInfo] = []
         while heads := await self._backend.heads(after, _PAGE):
-            for head in (head for head in heads if head.summary or head.damage):
+            for head in [head for head in heads if await self._was_made(head)]:
                 info = _listed(head)
                 if wanted(info) and all(key in info.metadata and info.metadata[key] == v for key, v in entries):
                     found.append(info)

@@ -143,11 +143,7 @@ async def test_a_thread_that_has_lost_its_summary_does_not_start_afresh(sqlite_u
     await populate(sqlite_url)
     with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as db:
         db.execute("UPDATE threads SET summary = x'' WHERE name = 'b'")
-    async with ag.open_store(sqlite_url) as store:
-        thread = counter.thread("b", store)
-        for use in (thread.load, lambda: thread.run({})):
-            with pytest.raises(ag.StoreError, match="summary is missing"):
-                await use()
+    await check_only_b_is_damaged(sqlite_url)
 
 
 async def check_only_b_is_damaged(url):
