@@ -16,14 +16,14 @@ from actorgraph._actors.events import (
     TurnFinished,
     TurnStarted,
 )
+from actorgraph._actors.handles import Keeper, Run, Stream
 from actorgraph._actors.middleware import Middleware, RunInfo
 from actorgraph._actors.program import Retry
 from actorgraph._actors.report import Report, Result
+from actorgraph._actors.runner import Resume
 from actorgraph._actors.subscription import Subscription
 from actorgraph._api.app import App, open_keeper
 from actorgraph._api.graph import Graph
-from actorgraph._api.handles import Keeper, Run, Stream
-from actorgraph._api.runner import Resume
 from actorgraph._core.commands import Command, Send
 from actorgraph._core.entries import Question
 from actorgraph._errors import (
@@ -67,7 +67,6 @@ from actorgraph._state.reducers import (
 from actorgraph._state.updates import DELETE, Update, overwrite, part, remove, update
 
 if TYPE_CHECKING:
-    from actorgraph._actors.writer import Every
     from actorgraph._api.host import Host, open_host
     from actorgraph._api.hosted import HostedRun
     from actorgraph._api.store import Store, open_store
@@ -75,10 +74,11 @@ if TYPE_CHECKING:
     from actorgraph._api.thread import Thread
     from actorgraph._journal.classes import register
     from actorgraph._journal.migrations import add_field, drop_field, rename_field, transform_field
+    from actorgraph._threads.writer import Every
 else:
     # Storage is a third of the import time, and many programs never use it.
     _ON_DEMAND = {
-        "_actors.writer": ("Every",),
+        "_threads.writer": ("Every",),
         "_api.host": ("Host", "open_host"),
         "_api.hosted": ("HostedRun",),
         "_api.store": ("Store", "open_store"),

@@ -1,4 +1,4 @@
-"""The error types. Every one derives from `Error`."""
+"""The error types, which all derive from `Error`, and help with finding and wording errors."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -189,3 +189,11 @@ def suggest(name: object, known: Iterable[object]) -> str:
 
     near = difflib.get_close_matches(str(name), [other for other in known if isinstance(other, str)], n=1)
     return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def is_count(value: Any, least: int = 1) -> bool:
+    return type(value) is int and value >= least
+
+
+def is_number(value: Any, least: float) -> bool:
+    return type(value) in (int, float) and value >= least

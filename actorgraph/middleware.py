@@ -10,7 +10,7 @@ import attrs
 import trio
 
 from actorgraph import Change, Command, Context, Middleware, RunInfo, ValidationError, overwrite
-from actorgraph._actors.hooks import EditInfo
+from actorgraph._actors.middleware import EditInfo
 from actorgraph._errors import BadValue
 
 if TYPE_CHECKING:

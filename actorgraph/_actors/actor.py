@@ -1,12 +1,11 @@
 """Nodes with private state."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trio
 
-if TYPE_CHECKING:
-    from actorgraph._actors.context import Context
+from actorgraph._actors.context import Context
 
 # `on_stop` runs shielded from cancellation, so only a deadline keeps it from holding a run for ever.
 STOP_SECONDS = 30.0
@@ -22,7 +21,7 @@ class Actor:
     async def on_start(self) -> None:
         """Runs before the first message, as part of that turn."""
 
-    async def receive(self, state: Any, ctx: "Context") -> Any:
+    async def receive(self, state: Any, ctx: Context) -> Any:
         """Handle one message, and return what a node returns."""
         raise NotImplementedError(f"{type(self).__name__} must define `async def receive(self, state, ctx)`.")
 
@@ -30,7 +29,7 @@ class Actor:
         """Runs once for each `on_start` that returned, also after failure and cancellation, for up to 30 seconds."""
 
 
-class Instance:
+class ActorInstance:
     """The lifecycle of one node's `Actor`."""
 
     __slots__ = ("_actor", "_make")
@@ -39,7 +38,7 @@ class Instance:
         self._make = make
         self._actor: Actor | None = None
 
-    async def receive(self, state: Any, ctx: "Context") -> Any:
+    async def receive(self, state: Any, ctx: Context) -> Any:
         if self._actor is None:
             actor = self._make()
             if not isinstance(actor, Actor):

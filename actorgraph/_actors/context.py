@@ -9,21 +9,20 @@ from contextvars import ContextVar
 from datetime import datetime, timedelta
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 import trio
 from typing_extensions import TypeVar
 
 from actorgraph._actors import logs
 from actorgraph._actors.blocking import is_trio_thread, run_in_nursery
-from actorgraph._actors.events import Emitted
-from actorgraph._actors.messages import Work
-from actorgraph._actors.questions import Pause, Terms, answer_or_pause
-from actorgraph._core.entries import Declared, Recorded, built
+from actorgraph._actors.location import Location
+from actorgraph._actors.questions import Interrupt, Rules
+from actorgraph._core.entries import built
+from actorgraph._core.ledger import Turn
 from actorgraph._core.memos import Memo
 from actorgraph._core.order import digest
-from actorgraph._errors import BadCall, BadType, BadValue, ValidationError
-from actorgraph._state.freeze import freeze
+from actorgraph._errors import BadCall, BadType, BadValue
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -40,6 +39,33 @@ Expiry = float | timedelta | datetime | None
 _effects: ContextVar[Mapping["Context", str]] = ContextVar("actorgraph.effects", default=MappingProxyType({}))
 
 
+class CurrentTurn(Protocol):
+    """The running turn behind a `Context`. A *slot* is the name under which one effect or question is recorded."""
+
+    turn: Turn
+    attempt: int
+
+    @property
+    def location(self) -> Location: ...
+
+    @property
+    def nursery(self) -> trio.Nursery | None:
+        """Where to run a call from an OS thread that trio did not start, so that it is cancelled with the turn."""
+
+    def freeze(self, value: Any, name: str) -> Any: ...
+
+    async def emit(self, data: Any, kind: str) -> None: ...
+
+    def recall(self, slot: str) -> Memo | None:
+        """The recorded result of an effect, or None if the effect should run."""
+
+    async def record(self, slot: str, name: str, value: Any, effect: Any) -> Any:
+        """Record what the function `effect` gave, and return it frozen."""
+
+    def answer_or_pause(self, slot: str, call: Interrupt) -> Any:
+        """Return the answer that this very question has received, or end the turn by asking it."""
+
+
 class Context(Generic[Deps, Input]):
     """The second argument of a node: its input, its run, and its ways to emit, ask and record side effects.
 
@@ -48,14 +74,13 @@ class Context(Generic[Deps, Input]):
     no such order, so they get a `RuntimeError` for sharing the name of an effect or a key.
     """
 
-    __slots__ = ("_callers", "_occurrences", "_token", "_unrecorded", "_work")
+    __slots__ = ("_callers", "_occurrences", "_token", "_turn")
 
-    def __init__(self, work: Work) -> None:
-        self._work = work
+    def __init__(self, turn: CurrentTurn) -> None:
+        self._turn = turn
         self._token = trio.lowlevel.current_trio_token()
         self._occurrences: dict[tuple[object, ...], int] = {}
         self._callers: dict[tuple[object, ...], Any] = {}
-        self._unrecorded: dict[str, ValidationError] = {}
 
     def __repr__(self) -> str:
         return f"<Context of {self.node!r}, attempt {self.attempt}>"
@@ -74,48 +99,48 @@ class Context(Generic[Deps, Input]):
     @property
     def inputs(self) -> list[Input]:
         """The values of all arrivals, in graph order."""
-        return list(self._work.turn.inputs)
+        return list(self._turn.turn.inputs)
 
     @property
     def node(self) -> str:
         """The name of the node whose turn this is."""
-        return self._work.turn.node
+        return self._turn.turn.node
 
     @property
     def path(self) -> tuple[str, ...]:
         """The subgraph nodes around this one, outermost first."""
-        return self._work.scope.path
+        return self._turn.location.path
 
     @property
     def attempt(self) -> int:
         """Counts from 1."""
-        return self._work.attempt
+        return self._turn.attempt
 
     @property
     def run_id(self) -> str:
         """New for each run, and so for each resume."""
-        return self._work.scope.run.id
+        return self._turn.location.run_id
 
     @property
     def thread_id(self) -> str | None:
         """None unless the run is on a thread."""
-        return self._work.scope.run.thread_id
+        return self._turn.location.thread_id
 
     @property
     def metadata(self) -> Mapping[str, Any]:
         """The run's metadata: read-only, and stored with a thread."""
-        return self._work.scope.run.metadata
+        return self._turn.location.metadata
 
     @property
     def deps(self) -> Deps:
         """What the caller passed as `deps`. It is neither frozen nor stored."""
-        deps: Deps = self._work.scope.run.deps
+        deps: Deps = self._turn.location.deps
         return deps
 
     @property
     def log(self) -> "FilteringBoundLogger":
         """A structlog logger with the run, thread, node and metadata bound."""
-        return logs.logger(self._work.scope.bindings(self.node))
+        return logs.logger(self._turn.location.log_bindings(self.node))
 
     @property
     def sync(self) -> "BlockingContext":
@@ -125,7 +150,7 @@ class Context(Generic[Deps, Input]):
     def emit(self, data: Any, *, kind: str = "custom") -> Awaitable[None]:
         """Publish an `Emitted` event, such as a token. It is not stored. Waits while a `"block"` subscriber is full."""
         _require_task("emit")
-        return self._emit(data, kind)
+        return self._turn.emit(data, kind)
 
     def once(self, name: str, fn: Callable[..., Awaitable[T]], *args: Any) -> Awaitable[T]:
         """Await `fn(*args)` and record its result, frozen, so that a retry or a resume does not repeat it.
@@ -155,30 +180,16 @@ class Context(Generic[Deps, Input]):
         `display` is text to show with the question. Unlike the payload it is not compared, so it may vary.
         """
         _require_task("interrupt")
-        return self._interrupt(name, payload, Terms(expect, check, expires, display))
+        return self._interrupt(name, payload, Rules(expect, check), expires, display)
 
     def idempotency_key(self, name: str) -> str:
         """A key for a side effect, the same on every retry and resume. Each call in a turn gives the next key."""
-        run = self._work.scope.run
-        return digest(run.salt, run.thread_id, self._ordered_slot("key", name))
-
-    async def _emit(self, data: Any, kind: str) -> None:
-        work = self._work
-        feed = work.scope.run.feed
-        data = self._freeze(data, "data")
-        await trio.lowlevel.checkpoint()
-        if feed.wants_events and not work.probing:
-            await feed.reserve()
-            if not feed.resting:
-                feed.publish(Emitted(**work.where(), kind=kind, data=data))
-            feed.release()
-            feed.end_burst()
-            if feed.pressed:
-                await feed.relieve()
+        where = self._turn.location
+        return digest(where.salt, where.thread_id, self._ordered_slot("key", name))
 
     async def _once(self, name: str, slot: str, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
-        memo = self._recall(slot)
+        memo = self._turn.recall(slot)
         if memo is not None:
             await trio.lowlevel.cancel_shielded_checkpoint()
             return built(memo.value, fn)
@@ -186,41 +197,14 @@ class Context(Generic[Deps, Input]):
             value = fn(*args)
             if inspect.isawaitable(value):
                 value = await value
-        return await self._remember(name, slot, value, fn)
+        return await self._turn.record(slot, name, value, fn)
 
-    async def _interrupt(self, name: str, payload: Any, terms: Terms) -> Any:
+    async def _interrupt(self, name: str, payload: Any, rules: Rules, expires: Expiry, display: Any) -> Any:
         await trio.lowlevel.checkpoint()
         slot = self._slot("question", name)
-        return answer_or_pause(self._work, slot, name, self._freeze(payload, "payload"), terms)
-
-    def _recall(self, slot: str) -> Memo | None:
-        work = self._work
-        memo = work.scope.core.ledger.memos.find(work.address, slot)
-        if memo is None and (work.probing or work.ask is not None):
-            raise Pause
-        if memo is None and (error := self._outermost()._unrecorded.get(slot)) is not None:
-            raise error.with_traceback(None)
-        return memo
-
-    async def _remember(self, name: str, slot: str, value: Any, fn: Callable[..., Any]) -> Any:
-        work = self._work
-        try:
-            value = self._freeze(value, name)
-            # The effect has happened. A retry after a timeout must find its record, however slow the store is.
-            with trio.CancelScope(shield=True):
-                await work.scope.run.keeper.remember(work, Recorded(work.address[0], slot, Declared(value, fn)))
-        except ValidationError as error:
-            error.args = (f"The effect {name!r} has happened, but its result cannot be recorded. {error.args[0]}",)
-            self._outermost()._unrecorded[slot] = error
-            raise
-        return value
-
-    def _outermost(self) -> "Context":
-        """The context that outlasts the retries of this turn and of every subgraph around it."""
-        work = self._work
-        while work.scope.owner is not None:
-            work = work.scope.owner
-        return context_of(work)
+        return self._turn.answer_or_pause(
+            slot, Interrupt(name, self._turn.freeze(payload, "payload"), rules, expires, display)
+        )
 
     def _ordered_slot(self, kind: str, name: str) -> str:
         """A slot that nothing but its number tells from the others of its name, as a payload does for a question."""
@@ -247,14 +231,10 @@ class Context(Generic[Deps, Input]):
     def _slot(self, kind: str, name: str) -> str:
         if not isinstance(name, str):
             raise BadType(f"The first argument names the {kind} and must be a str, not {reprlib.repr(name)}.")
-        work = self._work
         key = (_effects.get().get(self, ""), kind, name)
         # A handler goes on counting where the failed attempt stopped; a new attempt starts again.
-        occurrence = self._occurrences[work.attempt, key] = self._occurrences.get((work.attempt, key), 0) + 1
-        return digest(work.scope.name, work.turn.name, *key, occurrence)
-
-    def _freeze(self, value: Any, name: str) -> Any:
-        return freeze(value, (name,), self._work.scope.program.schema.max_nesting)
+        occurrence = self._occurrences[self.attempt, key] = self._occurrences.get((self.attempt, key), 0) + 1
+        return digest(self._turn.location.key, self._turn.turn.name, *key, occurrence)
 
 
 class BlockingContext:
@@ -269,7 +249,7 @@ class BlockingContext:
 
     def emit(self, data: Any, *, kind: str = "custom") -> None:
         """As `Context.emit`."""
-        self._run(self._ctx._emit, data, kind)
+        self._run(self._ctx._turn.emit, data, kind)
 
     def once(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
         """As `Context.once`. A plain `fn` runs in this thread."""
@@ -282,12 +262,12 @@ class BlockingContext:
             trio.from_thread.check_cancelled()
         else:
             self._run(trio.lowlevel.checkpoint_if_cancelled)
-        memo = self._ctx._recall(slot)
+        memo = self._ctx._turn.recall(slot)
         if memo is not None:
             return built(memo.value, fn)
         with _inside(self._ctx, slot):
             value = fn(*args)
-        return self._run(self._ctx._remember, name, slot, value, fn)
+        return self._run(self._ctx._turn.record, slot, name, value, fn)
 
     def interrupt(
         self,
@@ -300,21 +280,15 @@ class BlockingContext:
         display: str | None = None,
     ) -> Any:
         """As `Context.interrupt`."""
-        return self._run(self._ctx._interrupt, name, payload, Terms(expect, check, expires, display))
+        return self._run(self._ctx._interrupt, name, payload, Rules(expect, check), expires, display)
 
     def _run(self, fn: Callable[..., Awaitable[T]], *args: Any) -> T:
         if is_trio_thread():
             return trio.from_thread.run(fn, *args)
-        nursery = self._ctx._work.scope.crew.nursery
+        nursery = self._ctx._turn.nursery
         if nursery is None:  # The turn runs only as far as its question, to judge an answer.
             return trio.from_thread.run(fn, *args, trio_token=self._ctx._token)
         return run_in_nursery(self._ctx._token, nursery, partial(fn, *args))
-
-
-def context_of(work: Work) -> Context:
-    if work.ctx is None:
-        work.ctx = Context(work)
-    return work.ctx
 
 
 @contextmanager

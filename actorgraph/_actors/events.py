@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Literal
 import attrs
 from typing_extensions import TypeVar
 
-from actorgraph._core.entries import Question, Write
+from actorgraph._core.entries import Question
 from actorgraph._errors import redacted
 from actorgraph._state.compare import Edit
 from actorgraph._state.diff import Diff, diff
@@ -71,34 +71,6 @@ class Change(Event, Generic[S]):
         """The change as JSON-ready data, with an RFC 6902 `patch` in place of the states."""
         where = {"id": self.id, "node": self.node, "path": list(self.path), "turn": self.turn, "attempt": self.attempt}
         return {"type": self.type, **where, "seq": self.seq, "patch": self.diff.json_patch()}
-
-
-class _Draft(Change):
-    """A change whose fields can still be set."""
-
-    __slots__ = ()
-    __setattr__, __delattr__ = object.__setattr__, object.__delattr__
-
-
-def new_change(
-    id: int,
-    node: str,
-    path: tuple[str, ...],
-    turn: str | None,
-    attempt: int | None,
-    seq: int,
-    before: Any,
-    after: Any,
-    write: Write,
-) -> Change:
-    """As `Change(...)`, in a quarter of the time: a frozen class takes a slow call to set each field."""
-    change: Any = object.__new__(_Draft)
-    change.id, change.node, change.path = id, node, path
-    change.turn, change.attempt, change.seq = turn, attempt, seq
-    change.before, change.after = before, after
-    change.update, change._effect = write.update, write.effect
-    change.__class__ = Change
-    return change  # type: ignore[no-any-return]
 
 
 @attrs.frozen(kw_only=True)

@@ -1,41 +1,42 @@
-"""One run: how it begins, rests and ends."""
+"""One run: how it begins, rests and ends, and what a caller may ask of it meanwhile."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 import attrs
 import trio
 
-from actorgraph._actors import logs
-from actorgraph._actors.answers import record, vet
-from actorgraph._actors.blocking import ThreadLimits
-from actorgraph._actors.events import RunFinished, RunStarted, RunStatus, describe
-from actorgraph._actors.feed import Feed
-from actorgraph._actors.groups import ungrouped
-from actorgraph._actors.keeper import Keeper, nothing
-from actorgraph._actors.mailbox import Mailbox
-from actorgraph._actors.messages import Errand, Message
+from actorgraph._actors.events import Change, RunStatus
+from actorgraph._actors.exception_groups import ungrouped
+from actorgraph._actors.feed import Archive, Feed
+from actorgraph._actors.keeper import KeeperOptions, StateKeeper
+from actorgraph._actors.location import Location
+from actorgraph._actors.mailbox import Mailbox, Reply
+from actorgraph._actors.messages import Answer, Continue, Discard, Leave, Message, Start, StartTurn, Update
 from actorgraph._actors.program import Program
-from actorgraph._actors.publish import publish
-from actorgraph._actors.questions import BREAKPOINT, has_expired
-from actorgraph._actors.report import Reporter, Result
-from actorgraph._actors.scope import Scope
-from actorgraph._core.core import Core, Decision
-from actorgraph._core.entries import Answered, Cleared
+from actorgraph._actors.questions import has_expired, rehearsed_rules, require_open, stored_rules
+from actorgraph._actors.report import Result, Statistics
+from actorgraph._actors.scope import Scope, Services
+from actorgraph._actors.storage import Journal
+from actorgraph._core.entries import Answered
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import BadCall, Error, RunEnded, RunError, StoreError
+from actorgraph._core.routing import require_node
+from actorgraph._errors import BadCall, BadType, Error, RunError, StoreError, ValidationError
 from actorgraph._plan.plan import START
+from actorgraph._state.detach import detach
+from actorgraph._state.freeze import freeze
 from actorgraph._state.readonly import FrozenDict
-
-if TYPE_CHECKING:
-    from actorgraph._actors.writer import Writer
 
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    """A run's options. One that is `open` has a caller who may still answer it; `upstream` is a host's feed."""
+    """A run's options. One that is `open` has a caller who may still answer it.
+
+    A host gives the run its `id`, a `parent_feed` that gets its events too, and `on_start`, to be called once its input
+    is stored. A thread gives it the `archive` of its earlier changes.
+    """
 
     metadata: Mapping[str, Any] = attrs.Factory(FrozenDict)
     deps: Any = None
@@ -45,208 +46,135 @@ class Settings:
     replay: int = 0
     open: bool = False
     keep_alive: bool = False
-    upstream: Feed | None = None
+    id: str | None = None
+    parent_feed: Feed | None = None
+    on_start: Callable[[], None] | None = None
+    archive: Archive | None = None
 
 
 class Execution:
-    """A run, from `begin` or `resume` through `drive`. `mailbox` is its keeper's."""
+    """A run. Call `begin` or `take_up`, then `drive`. It hands the ledger to its keeper, and changes it by messages."""
 
-    def __init__(self, program: Program, ledger: Ledger, settings: Settings, writer: "Writer | None" = None) -> None:
-        self.id = os.urandom(16).hex()
-        self.writer = writer
-        self.cancelled = False
-        self.store_error: StoreError | None = None
-        self.status: RunStatus = "running"
-        self.exited_in: tuple[str, ...] = ()  # the path to the node that first raised a `SystemExit` or the like
-        self.thread_id = None if writer is None else writer.thread
-        self.salt = self.id if writer is None else writer.salt
-        self.metadata, self.deps, self.max_steps = settings.metadata, settings.deps, settings.max_steps
-        self.clock: Callable[[], float] = trio.lowlevel.current_clock().current_time
-        self.logged = logs.is_configured()
-        self.feed = Feed(ledger.state, ledger.seq, settings.replay, settings.upstream)
-        self.reporter = Reporter(settings.report_size, self.clock)
-        self.mailbox: Mailbox[Message] = Mailbox()
-        self.keeper = Keeper(self)
-        self.thread_limits = ThreadLimits()
-        core = Core(program.plan, program.schema, ledger, None if writer is None else writer.log, settings.max_pending)
-        self.root = Scope(self, program, core)
-        self._settings = settings
-        self._left = self._finished = self._end_announced = False
+    def __init__(self, program: Program, ledger: Ledger, settings: Settings, journal: Journal | None = None) -> None:
+        self.id = id = settings.id or os.urandom(16).hex()
+        self.schema = program.schema
+        self.feed = Feed(ledger.state, ledger.seq, settings.replay, settings.parent_feed, settings.archive)
+        self._mailbox: Mailbox[Message] = Mailbox()
+        thread, salt = (None, id) if journal is None else (journal.thread, journal.salt)
+        self.location = Location(id, thread, salt, settings.metadata, settings.deps, program.plan.name)
+        self._root = Scope(Services(self._mailbox, self.feed, settings.max_steps), self.location, program, ledger)
+        options = KeeperOptions(settings.max_pending, settings.report_size, settings.keep_alive, settings.on_start)
+        self._keeper = StateKeeper(self._root, ledger, self._mailbox, self.feed, journal, options)
+        self._settings, self._journal = settings, journal
+        self._left = self._finished = False
         self._result: Result | None = None
-        self._rested: trio.Event | None = None
+        self._has_result: trio.Event | None = None
+
+    @property
+    def state(self) -> Any:
+        """The newest published state."""
+        return self._root.state
+
+    @property
+    def status(self) -> RunStatus:
+        return self._keeper.status
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether it starts no more turns and takes no more messages."""
+        return self._root.stopped
+
+    @property
+    def store_error(self) -> StoreError | None:
+        return self._keeper.store_error
+
+    # Before it is driven. These raise before anything has been stored or published.
 
     def begin(self, update: Mapping[str, Any] | None) -> None:
-        """Route from `START`. `update` is a thread's later input. Raises before anything has happened."""
+        """Route from `START`. `update` is a thread's later input."""
         try:
-            self.mailbox.post(partial(self._start, self.root.core.start(update)))
+            self._keeper.accept(Start(update))
         except RunError as error:
             error.node = error.node or START
-            error.state, error.report = self.root.state, self.reporter.report()
+            self.explain(error)
             raise
 
-    async def resume(self, answers: Mapping[str, Any], *, release: bool) -> None:
-        """Take up the ledger's work. With `release`, turns held by `interrupt_before` go on."""
-        core = self.root.core
-        entries = await vet(self.root, answers)
-        for id, asked in core.ledger.memos.open.items():
-            if id not in answers and has_expired(asked.question):
-                entries.append(Answered(id, None, expired=True))
-            elif release and asked.question.name == BREAKPOINT:
-                entries.append(Answered(id, None))
-        for entry in entries:
-            record(core, entry)
-        self.mailbox.post(partial(self._start, core.resume()))
+    async def take_up(self, answers: Mapping[str, Any], *, release: bool) -> None:
+        """Go on with the ledger's unfinished work. With `release`, turns held by `interrupt_before` go on too."""
+        self._keeper.accept(Continue(await self._judge(answers), release))
 
-    def _start(self, decision: Decision) -> None:
-        self._announce_start()
-        publish(self.root, START, decision)
+    def discard(self) -> None:
+        """Void the ledger's unfinished work."""
+        self._keeper.accept(Discard())
+
+    async def update_alone(self, update: Mapping[str, Any], node: str) -> Change:
+        """Instead of driving the run, commit and store one update. If cancelled, it does both or neither."""
+        reply = Reply()
+        with self._refusing(node):
+            self._keeper.accept(self._update_message(update, node), reply)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        with trio.CancelScope(shield=True):
+            await self._keeper.serve()
+            change: Change = await reply.wait()
+        return change
+
+    # Driving it.
 
     def drive(self) -> Awaitable[None]:
         """Run to the end. A failure is left for `result`. If this is cancelled, the run is stopped."""
-        return self._keep() if self.writer is None else self._keep_under_lease(self.writer)
+        return self._drive() if self._journal is None else self._drive_under_lease(self._journal)
 
     @trio.lowlevel.enable_ki_protection
-    async def _keep(self) -> None:
+    async def _drive_under_lease(self, journal: Journal) -> None:
+        # The caller may be trio's main task, where no shield would keep Ctrl-C out of a save.
+        with ungrouped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._drive, name="actorgraph keeper")
+                try:
+                    await journal.hold_lease(self._keeper.lose_store)
+                finally:
+                    self._root.stop()  # This is how the shielded keeper hears of a cancellation.
+
+    @trio.lowlevel.enable_ki_protection
+    async def _drive(self) -> None:
         """This task is the keeper's, and the turns' tasks are its children."""
         try:
             with ungrouped():
                 async with trio.open_nursery() as nursery:
                     try:
-                        self.root.open(nursery)
+                        self._root.open(nursery)
                         await trio.lowlevel.checkpoint_if_cancelled()
-                        await (self.keeper.serve() if self.writer is None else _shielded(self.keeper.serve))
+                        if self._journal is None:
+                            await self._serve()
+                        else:
+                            with trio.CancelScope(shield=True):  # so that no write is left in doubt
+                                await self._serve()
                     finally:
-                        await self.keeper.wind_down()
+                        await self._keeper.drain()
         finally:
             try:
-                await self.root.retire()
+                await self._root.retire()
             finally:
-                await self._close()
-
-    @trio.lowlevel.enable_ki_protection
-    async def _keep_under_lease(self, writer: "Writer") -> None:
-        # The caller may be trio's main task, where no shield would keep Ctrl-C out of a save.
-        with ungrouped():
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._keep, name="actorgraph keeper")
                 try:
-                    await writer.hold_lease(self._lose_store)
+                    await self._keeper.close()
                 finally:
-                    # This is how the shielded keeper hears of a cancellation.
-                    self.root.stop()
+                    self._finish(self.store_error or self._root.error)
 
-    # For the caller.
-
-    def cancel(self) -> None:
-        if not self.root.stopped:
-            self.cancelled = True
-            self.root.stop()
-
-    def leave(self) -> None:
-        """No caller will send or answer any more: end once the work in hand is done."""
-        self._left = True
-        self.mailbox.post(nothing)
-
-    def is_left(self) -> bool:
-        """Whether the run was kept alive for a block that is over."""
-        return self._left and self._settings.keep_alive
-
-    async def wait(self) -> Result:
-        await trio.lowlevel.checkpoint()
-        while not self._finished and (self._result is None or self.root.stopped):
-            if self._rested is None:
-                self._rested = trio.Event()
-            await self._rested.wait()
-        return self.result()
-
-    def result(self) -> Result:
-        self.feed.raise_error()
-        if self._result is None:
-            raise BadCall("The run has no result yet. Read its changes to the end, or leave the block, first.")
-        return self._result
-
-    def ended(self) -> Error:
-        how = "has failed" if self.root.error or self.store_error else "was cancelled" if self.cancelled else "is over"
-        could_stay = how == "is over" and not self._settings.keep_alive
-        hint = " Pass keep_alive=True to keep an idle run open." if could_stay else ""
-        error = RunEnded(f"The run {how}, and takes no more messages.{hint}")
-        error.__cause__ = self.store_error or self.root.error
-        return error
-
-    # In the keeper's task.
-
-    async def save(self) -> bool:
-        """Write what has been logged. If the store refuses, the run fails. Only call it under a shield."""
-        assert self.writer is not None
-        if self.store_error is None:
-            try:
-                await self.writer.save()
-            except StoreError as error:
-                self._lose_store(error)
-            except BaseException:
-                self.keeper.broken = True
-                raise
-        return self.store_error is None
-
-    async def rest(self) -> None:
-        """No turn is in hand and no message is waiting: stop, unless a caller may set the run going again."""
-        ledger, settings = self.root.core.ledger, self._settings
-        paused = bool(ledger.turns)
-        if self._left or not (settings.keep_alive or (paused and settings.open)):
-            self.status = ledger.resting_status()
-            self.root.stop()
-            return
-        if paused and self.status == "running":
-            self.status = "paused"
-            if self.writer is not None:
-                self.writer.set_status("paused")
-                if not await self.save():
-                    return
-            self._announce_end()
-        self._set_result("paused" if paused else "done")
-        if self._left or not settings.keep_alive:
-            self.feed.rest()
-
-    def forget_result(self) -> None:
-        """It is out of date, so `wait` must wait for the next."""
-        self._result = None
-
-    def go_on(self, errand: Errand) -> Callable[[], None]:
-        """A resting run has work again. Returns what to do once that is saved: say so, then `errand`."""
-        restarts = self.status != "running"
-        self._result, self.feed.resting, self.status = None, False, "running"
-        if restarts and self.writer is not None:
-            self.writer.set_status("running")
-
-        def finish() -> None:
-            if restarts:
-                self._announce_start()
-            errand()
-
-        return finish
-
-    async def _close(self) -> None:
-        """Every turn has ended: settle the status, store it, and let everyone go."""
-        root, writer = self.root, self.writer
-        sound = not self.keeper.broken
-        if self.cancelled and sound:
-            root.core.note(Cleared())
-        self.status = "stopped" if not sound else "cancelled" if self.cancelled else root.core.ledger.resting_status()
-        try:
-            root.finish("failed" if self.store_error else self.status)
-            if root.error is not None and not self.cancelled:
-                self.status = "failed"
-            if writer is not None and sound:
-                writer.set_status(self.status, describe(root.error))
-                await _shielded(self.save)
-        finally:
-            try:
-                if writer is not None:
-                    await writer.release()
-            finally:
-                if self.store_error is not None:
-                    self.status = "failed"
-                self._finish(self.store_error or root.error)
+    async def _serve(self) -> None:
+        """Whenever the keeper has nothing to do, stop, unless a caller may set the run going again."""
+        keeper, root, settings = self._keeper, self._root, self._settings
+        while True:
+            await keeper.serve()
+            paused = bool(root.ledger.turns)
+            if root.stopped or self._left or not (settings.keep_alive or (paused and settings.open)):
+                return
+            await keeper.rest()
+            if keeper.resting:
+                self._set_result("paused" if paused else "done")
+                if self._left or not settings.keep_alive:
+                    self.feed.set_idle()
+            if not (root.stopped or self._mailbox.messages):
+                await keeper.wait_for_mail()
 
     def _finish(self, error: Error | None) -> None:
         result = self._set_result(self.status if self.status in ("done", "paused") else "cancelled")
@@ -254,44 +182,118 @@ class Execution:
             for failure in (error, *error.others):
                 failure.state, failure.report = result.state, result.report
         self._finished = True
-        if not (self._end_announced and self.status == "paused"):
-            self._announce_end(error)
-        self.feed.rest(error)
+        self._keeper.announcer.run_finished(self.status, error)
+        self.feed.set_idle(error)
 
     def _set_result(self, status: Any) -> Result:
-        ledger, report = self.root.core.ledger, self.reporter.report()
-        state, questions = self.root.state, ledger.questions()
-        self._result = Result(state=state, status=status, value=ledger.value, interrupts=questions, report=report)
-        if self._rested is not None:
-            self._rested.set()
-            self._rested = None
+        ledger, report = self._root.ledger, self._keeper.announcer.report()
+        questions = ledger.questions()
+        self._result = Result(state=self.state, status=status, value=ledger.value, interrupts=questions, report=report)
+        if self._has_result is not None:
+            self._has_result.set()
+            self._has_result = None
         return self._result
 
-    def _lose_store(self, error: StoreError) -> None:
-        self.store_error = self.store_error or error
-        self.root.stop()
+    # For the caller, while it runs.
 
-    def _announce_start(self) -> None:
-        self._end_announced = False
-        if self.feed.wants_events:
-            self.feed.publish(RunStarted(id=self.feed.last_id + 1, run_id=self.id))
-        if self.logged:
-            logs.logger(self.root.bindings()).info("run started")
+    async def update(self, update: Mapping[str, Any], node: str) -> Change:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        with self._refusing(node):
+            change: Change = await self._request(self._update_message(update, node))
+        return change
 
-    def _announce_end(self, error: BaseException | None = None) -> None:
-        self._end_announced = True
-        if self.feed.wants_events:
-            event = RunFinished(id=self.feed.last_id + 1, run_id=self.id, status=self.status, error=describe(error))
-            self.feed.publish(event)
-        if self.logged:
-            log = logs.logger(self.root.bindings())
-            failure = {} if error is None else {"error": type(error).__name__}
-            (log.error if failure else log.info)(
-                "run finished", status=self.status, turns=self.reporter.count, **failure
-            )
+    async def send(self, node: str, payload: Any) -> None:
+        require_node(self._root.program.plan, node)
+        payload = freeze(payload, ("payload",), self.schema.max_nesting)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        actor = None if self.is_stopping else self._root.actor(node)
+        if actor is None or self.is_stopping:
+            raise self._keeper.ended()
+        await actor.sends.reserve()
+        try:
+            if self._left and self._settings.keep_alive:
+                # Otherwise a sender that never pauses would keep the block from ending.
+                raise self._keeper.ended()
+            await self._request(StartTurn(node, payload))
+        finally:
+            actor.sends.unreserve()
 
+    async def answer(self, answers: Mapping[str, Any], *, expire: bool = False, release: bool = False) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        await self._request(Answer(await self._judge(answers), expire, release))
 
-async def _shielded(fn: Callable[[], Awaitable[object]]) -> None:
-    """For whatever saves, so that no write is left in doubt."""
-    with trio.CancelScope(shield=True):
-        await fn()
+    def awaits_resume(self) -> bool:
+        """Whether it has paused, or has a turn that waits only to be told that its question has expired."""
+        return self.status == "paused" or any(map(has_expired, self._root.ledger.questions()))
+
+    def cancel(self) -> None:
+        self._keeper.cancel()
+
+    def fail(self, error: RunError) -> None:
+        self._root.fail(error)
+
+    def leave(self) -> None:
+        """No caller will send or answer any more, so the run ends once it is idle."""
+        self._left = True
+        self._mailbox.post(Leave())
+
+    async def wait(self) -> Result:
+        await trio.lowlevel.checkpoint()
+        while not self._finished and (not self._keeper.resting or self.is_stopping):
+            if self._has_result is None:
+                self._has_result = trio.Event()
+            await self._has_result.wait()
+        return self.result()
+
+    def result(self) -> Result:
+        self.feed.raise_error()
+        if self._result is None or not (self._finished or self._keeper.resting):
+            raise BadCall("The run has no result yet. Read its changes to the end, or leave the block, first.")
+        return self._result
+
+    def explain(self, error: RunError) -> None:
+        """Give an error the run's state and report, and the node that raised `SystemExit` or the like, if one did."""
+        error.state, error.report = self.state, self._keeper.announcer.report()
+        if path := self._root.exited_in:
+            error.within, error.node = path[:-1], path[-1]
+
+    def statistics(self) -> Statistics:
+        root, scopes = self._root, list(self._root.all_scopes())
+        queued = sum(len(actor.mailbox) for scope in scopes for actor in scope.actors.values())
+        return Statistics(
+            seq=root.seq,
+            running=sum(len(scope.active) for scope in scopes) - queued,
+            queued=queued,
+            paused=len(root.ledger.open_questions),
+            joining=sum(scope.ledger.count_joins() for scope in scopes),
+            finished=self._keeper.announcer.turns,
+            subscribers=len(self.feed.subscribers),
+            mailboxes={name: len(actor.mailbox) for name, actor in root.actors.items()},
+        )
+
+    def _request(self, message: Message) -> Awaitable[Any]:
+        if self._mailbox.closed:
+            raise self._keeper.ended()
+        return self._mailbox.request(message)
+
+    def _update_message(self, update: Any, node: str) -> Update:
+        if not isinstance(node, str):
+            raise BadType(f"node names the writer and must be a str, not {node!r}.")
+        return Update(detach(self.schema, update) if isinstance(update, Mapping) else update, node)
+
+    @contextmanager
+    def _refusing(self, node: str) -> Iterator[None]:
+        try:
+            yield
+        except ValidationError as error:
+            error.node, error.state = node, self.state
+            raise
+
+    async def _judge(self, answers: Mapping[str, Any]) -> tuple[Answered, ...]:
+        """The entries for these answers. Raises `AnswerError` if any one of them is unknown, used, late or invalid."""
+        entries = []
+        for asked, value in [(require_open(self._root.ledger.open_questions, id), v) for id, v in answers.items()]:
+            rules = self._keeper.rules_of(asked.question.id) or stored_rules(asked)
+            rules = rules or rehearsed_rules(asked, await self._root.rehearse(asked.address))
+            entries.append(rules.entry(asked.question, value))
+        return tuple(entries)

@@ -1,187 +1,422 @@
-"""The keeper: the only task that moves a ledger.
+"""The keeper: the actor that owns the state of a run, and the only code that changes it.
 
-It takes its mailbox in batches, and each batch goes one way: decide in the core, save, then publish. So nobody
-sees a commit, and no turn follows from it, before it is stored, and concurrent commits share one write.
+It takes all the messages in its mailbox as one batch, and each batch goes through three steps:
+
+1. **Decide.** The core works out what each message does, and changes the ledger. A message that it refuses changes
+   nothing. On a thread, the journal is given an entry for each change.
+2. **Save.** The journal writes the batch's entries to the store, all in one write.
+3. **Publish.** The new state becomes visible, subscribers get the change, and the next turns go to their nodes.
+
+So nobody sees a commit, and no turn follows from it, before it is stored.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any
 
 import attrs
 import trio
 
-from actorgraph._actors.mailbox import Reply
-from actorgraph._actors.messages import Ask, Call, Errand, Message, Work
-from actorgraph._actors.publish import Verdict, settle
+from actorgraph._actors.announcer import Announcer
+from actorgraph._actors.events import Change, RunStatus, TurnStatus, describe
+from actorgraph._actors.feed import Feed
+from actorgraph._actors.mailbox import Mailbox, Reply, Request
+from actorgraph._actors.messages import (
+    Answer,
+    Continue,
+    Discard,
+    Ending,
+    EnterSubgraph,
+    FromOutside,
+    Leave,
+    Message,
+    Record,
+    Start,
+    StartTurn,
+    TurnEnded,
+    Update,
+)
+from actorgraph._actors.questions import Ask, Rules, closing_entries
 from actorgraph._actors.scope import Scope
+from actorgraph._actors.storage import Journal
 from actorgraph._core.commands import Outcome
-from actorgraph._core.entries import Recorded
-from actorgraph._core.order import digest
-from actorgraph._errors import RunEnded, RunError
+from actorgraph._core.core import Core, Decision
+from actorgraph._core.entries import Address, Answered, Cleared, Recorded
+from actorgraph._core.ledger import Ledger, Turn
+from actorgraph._errors import AnswerError, Error, RunEnded, RunError, StoreError, ValidationError
+from actorgraph._plan.plan import START
+from actorgraph._state.compare import Edit
 
-if TYPE_CHECKING:
-    from actorgraph._actors.execution import Execution
-    from actorgraph._actors.writer import Writer
+Mail = Message | Request[Message]
 
-T = TypeVar("T")
+_SKIPPED = object()
 
 
-class Keeper:
-    """Drives the cores of a run and its subgraphs. `asks` has the rules of the questions asked in this run.
+@attrs.frozen
+class KeeperOptions:
+    """`on_start` is called once the run's first message is stored. `keep_alive` only changes the text of an error."""
 
-    It is `broken` once a batch or a save is left half done, as when a reducer calls `sys.exit`. The ledger is then
-    ahead of the journal, so nothing more may be decided or stored.
+    max_pending: int
+    report_size: int
+    keep_alive: bool
+    on_start: Callable[[], None] | None
+
+
+class StateKeeper:
+    """Handles the messages of one run, subgraphs included. `root` is the outermost graph's scope.
+
+    It is `resting` from the moment that the run is found idle until a message changes something. It is `broken` once a
+    batch is left half done, as when a reducer calls `sys.exit`. The ledger is then ahead of the journal, so nothing
+    more may be decided or stored.
     """
 
-    __slots__ = ("_batch", "_closed", "_run", "_subgraphs", "asks", "broken")
+    def __init__(
+        self,
+        root: Scope,
+        ledger: Ledger,
+        mailbox: Mailbox[Message],
+        feed: Feed,
+        journal: Journal | None,
+        options: KeeperOptions,
+    ) -> None:
+        self._root, program = root, root.program
+        self.status: RunStatus = "running"
+        self.store_error: StoreError | None = None
+        self.cancelled = self.resting = self.broken = False
+        self.announcer = Announcer(feed, root.location, options.report_size)
+        self._core = Core(
+            program.plan, program.schema, ledger, None if journal is None else journal.log, options.max_pending
+        )
+        self._mailbox, self._feed, self._journal, self._options = mailbox, feed, journal, options
+        self._batch: Sequence[Mail] = ()
+        self._decided: list[tuple[Mail, Any]] = []
+        self._rules: dict[str, Rules] = {}
+        self._subgraphs_to_check: dict[Scope, None] = {}
 
-    def __init__(self, run: "Execution") -> None:
-        self.asks: dict[str, Ask] = {}
-        self.broken = False
-        self._batch: Sequence[Message] = ()
-        self._run = run
-        self._closed = False
-        self._subgraphs: dict[Scope, None] = {}
-
-    async def call(self, decide: Callable[[], Callable[[], T]], *, outside: bool = True) -> T:
-        """Run `decide` in the keeper; once its entries are saved, run what it returned and give the result."""
-        if self._closed:
-            raise self._run.ended()
-        reply: Reply[T] = Reply()
-        self._run.mailbox.post(Call(decide, reply, outside))
-        return await reply.wait()
-
-    async def call_within(self, work: Work, decide: Callable[[], Callable[[], T]]) -> T:
-        """As `call`, for a turn, which may have been voided by the time the keeper gets to it."""
-
-        def guarded() -> Callable[[], T]:
-            if not work.is_outstanding():
-                raise RunEnded(f"The turn of {work.turn.node!r} is over, so its context can record nothing more.")
-            return decide()
-
-        return await self.call(guarded, outside=False)
-
-    async def remember(self, work: Work, entry: Recorded) -> None:
-        def decide() -> Callable[[], None]:
-            work.scope.core.note(entry)
-            return nothing
-
-        await self.call_within(work, decide)
+    def accept(self, message: FromOutside, reply: Reply | None = None) -> None:
+        """Decide a message before `serve` is running, so that a refusal comes before anything has happened."""
+        self._decided.append((message if reply is None else Request(message, reply), self._decide(message)))
 
     async def serve(self) -> None:
-        """Serve until the run has stopped and its last turn is settled. Cancellation comes only between batches."""
-        run = self._run
-        root, mailbox, feed, writer = run.root, run.mailbox, run.feed, run.writer
+        """Handle batches until no turn is active and no message waits. It can be cancelled only between batches."""
+        root, mailbox, feed = self._root, self._mailbox, self._feed
         while True:
-            self._batch = batch = mailbox.messages
-            mailbox.messages = []
-            if writer is not None:
-                await self._handle_with_save(batch, writer)
-            else:
-                # With nothing to save first, a wide batch need not hold all of its states at once.
-                for message in batch:
-                    if isinstance(message, Work):
-                        settle(message, self._decide_turn(message))
+            self._batch = batch = mailbox.take_all()
+            if self._journal is None:
+                # With nothing to save, each message is published at once, so a wide batch does not hold all its states.
+                while self._decided:
+                    self._publish_mail(*self._decided.pop(0))
+                for mail in batch:
+                    if type(mail) is TurnEnded:
+                        self._publish_turn(mail, self._decide_turn(mail))
                     else:
-                        self._decide_call(message)()
-            while self._subgraphs:
+                        self._publish_mail(mail, self._decide_mail(mail))
+            else:
+                self._decided += [(mail, self._decide_mail(mail)) for mail in batch]
+                await self._save_and_publish(self._journal)
+            while self._subgraphs_to_check:
                 # Not sooner: later in the batch an answer may have started one of its turns.
-                self._subgraphs.popitem()[0].stop_if_idle()
+                self._subgraphs_to_check.popitem()[0].stop_if_idle()
             if feed.wants_changes:
                 feed.end_burst(len(batch))
             batch.clear()
-            if feed.pressed:
-                await feed.relieve()
-            if not (root.works or mailbox.messages):
-                if not root.stopped:
-                    await run.rest()
-                if root.stopped:
-                    return
+            if feed.overfull:
+                await feed.let_readers_catch_up()
             if not mailbox.messages:
-                deadline = math.inf if writer is None else writer.deadline
-                await (mailbox.sleep() if deadline == math.inf else mailbox.sleep_until(deadline))
+                if not root.active:
+                    return
+                await (mailbox.sleep() if self._journal is None else self.wait_for_mail())
 
-    async def wind_down(self) -> None:
-        """However `serve` ended: stop the run, see its last turns out, and refuse all calls from then on."""
-        run = self._run
+    async def wait_for_mail(self) -> None:
+        """Sleep until a message comes, the run is stopped, or a save is due."""
+        deadline = math.inf if self._journal is None else self._journal.deadline
+        if deadline == math.inf:
+            await self._mailbox.sleep()
+        else:
+            with trio.move_on_at(deadline):
+                await self._mailbox.sleep()
+
+    # Step 1: decide.
+
+    def _decide(self, message: Message) -> Any:
+        """Change the ledger as the message asks, and return what `_publish` needs. Raises to refuse the message."""
+        core = self._core
+        match message:
+            case TurnEnded():
+                return self._decide_turn(message)
+            case Record(address, turn, slot, value):
+                return self._core_of(address, turn).note(Recorded((*address, turn.id)[0], slot, value))
+            case EnterSubgraph(address, turn, state, seen):
+                return self._core_of(address, turn).enter(turn, state, seen)
+            case Start(update):
+                return core.start(update)
+            case Continue(answers, release):
+                self._close_questions(answers, expire=True, release=release)
+                return core.resume()
+            case Answer(answers, expire, release):
+                if closed := self._close_questions(answers, expire=expire, release=release and self.status == "paused"):
+                    self._go_on()
+                return closed
+            case Update(update, node):
+                decision, self.resting = core.update(update, node), False
+                return decision
+            case StartTurn(node, payload):
+                decision = core.send(node, payload)
+                self._go_on()
+                return decision
+            case Discard():
+                return core.note(Cleared())
+            case Leave():
+                return None
+
+    def _decide_mail(self, mail: Mail) -> Any:
+        """As `_decide`. A request that is refused gets its reply at once, and has `_SKIPPED` as its decision."""
+        if not isinstance(mail, Request):
+            return self._decide(mail)
+        from_turn = isinstance(mail.message, Record | EnterSubgraph)
+        if self.store_error is not None or (self._root.stopped and not from_turn):
+            mail.reply.refuse(self.ended())
+        elif from_turn or not mail.reply.abandoned:
+            try:
+                return self._decide(mail.message)
+            except Exception as error:
+                mail.reply.refuse(error)
+        return _SKIPPED
+
+    def _decide_turn(self, message: TurnEnded) -> Decision | Ending:
+        """Commit the turn, or note its question, or fail its graph. A turn that is void counts as cancelled."""
+        ending, turn, address = message.ending, message.turn, message.address
+        core = self._core.inner(address) if address else self._core
+        if ending is None or core is None or turn.id not in core.ledger.turns or self.cancelled or self.store_error:
+            return None
         try:
-            run.root.stop()
-            if (run.root.works or run.mailbox.messages) and not (self.broken or self._batch):
+            if type(ending) is Outcome:
+                return core.commit(turn, ending, message.seen)
+            if isinstance(ending, Ask):
+                return self._ask(core, ending)
+        except RunError as error:
+            ending = error
+        if isinstance(ending, RunError):
+            ending.node = ending.node or turn.node
+            self._root.at(address).fail(ending)
+        return ending
+
+    def _core_of(self, address: Address, turn: Turn) -> Core:
+        core = self._core.inner(address)
+        if core is None or turn.id not in core.ledger.turns:
+            raise RunEnded(f"The turn of {turn.node!r} is over, so its context can record nothing more.")
+        return core
+
+    def _ask(self, core: Core, ask: Ask) -> Ask:
+        asked, still_open = core.ask(ask.entry, self._root.location.salt), core.ledger.memos.open
+        if len(self._rules) > 2 * len(still_open):
+            self._rules = {id: rules for id, rules in self._rules.items() if id in still_open}
+        self._rules[asked.question.id] = ask.rules
+        return Ask(asked, ask.rules)
+
+    def _close_questions(self, answers: Sequence[Answered], *, expire: bool, release: bool) -> list[Address]:
+        memos = self._core.ledger.memos
+        entries = closing_entries(memos.open, answers, expire=expire, release=release)
+        addresses = [memos.open[entry.id].address for entry in entries]
+        try:
+            self._core.note(*entries)
+        except ValidationError as error:
+            raise AnswerError(f"The answer cannot be stored, so the question is still open. {error}") from None
+        return addresses
+
+    def _go_on(self) -> None:
+        """A run that may have been resting has work again."""
+        if self.status != "running" and self._journal is not None:
+            self._journal.set_status("running")
+        self.status, self.resting = "running", False
+        self._feed.set_busy()
+
+    # Step 2: save.
+
+    async def _save_and_publish(self, journal: Journal) -> None:
+        if not journal.is_due() or await self._save(journal):
+            for mail, decision in self._decided:
+                self._publish_mail(mail, decision)
+        else:
+            # The store refused the batch, so none of it happened.
+            for mail, _ in self._decided:
+                if isinstance(mail, TurnEnded):
+                    self._publish_turn(mail, None)
+                elif isinstance(mail, Request) and self.store_error is not None:
+                    mail.reply.refuse(self.store_error)
+        self._decided = []
+
+    async def _save(self, journal: Journal) -> bool:
+        """Write what has been logged. If the store refuses, the run fails. Only call it under a shield."""
+        if self.store_error is None:
+            try:
+                await journal.save()
+            except StoreError as error:
+                self.lose_store(error)
+            except BaseException:
+                self.broken = True
+                raise
+        return self.store_error is None
+
+    # Step 3: publish.
+
+    def _publish(self, message: Message, decision: Any) -> Any:
+        """Make a decision visible, and return the reply to its message."""
+        root = self._root
+        match message:
+            case TurnEnded():
+                self._publish_turn(message, decision)
+            case EnterSubgraph(address, turn):
+                ledger, first = decision
+                return root.at(address).add_child(turn, ledger, first.state, first.seq, first.began)
+            case Start() | Continue():
+                self.announcer.run_started()
+                self._publish_decision(root, START, decision)
+                if self._options.on_start is not None:
+                    self._options.on_start()
+            case Answer() if decision:
+                self.announcer.run_started()
+                for address in decision:
+                    root.wake(address)
+            case Update(_, node):
+                return self._publish_decision(root, node, decision)
+            case StartTurn(node):
+                self.announcer.run_started()
+                root.actor(node).sends.assign(decision.began[0])
+                self._publish_decision(root, node, decision)
+        return None
+
+    def _publish_mail(self, mail: Mail, decision: Any) -> None:
+        if not isinstance(mail, Request):
+            self._publish(mail, decision)
+        elif decision is not _SKIPPED:
+            mail.reply.give(self._publish(mail.message, decision))
+
+    def _publish_decision(self, scope: Scope, node: str, decision: Decision, by: TurnEnded | None = None) -> Any:
+        """Show the commit, if there is one, and start the next turns. A `Change` is built only if somebody wants it."""
+        write, feed, change = decision.write, self._feed, None
+        if write is not None:
+            before, after, where = scope.state, decision.state, scope.location
+            scope.advance(after, decision.seq)
+            if (feed.wants_events if where.address else feed.wants_changes) or by is None or scope.middleware:
+                change = Change(
+                    id=feed.last_id + 1,
+                    node=node,
+                    path=where.path,
+                    turn=where.label(by.turn.id) if by else where.label(0) if where.address else None,
+                    attempt=by.attempts if by else None,
+                    seq=decision.seq,
+                    before=before,
+                    after=after,
+                    update=write.update,
+                    effect=write.effect,
+                )
+                feed.publish(change)
+                scope.tell_middleware(change)
+            elif not where.address:
+                feed.skip_to(after, decision.seq)
+        for turn, inner in decision.inner:
+            if (child := scope.children.get(turn)) is not None and not child.stopped:
+                self._publish_decision(child, node, inner)
+        if decision.voided:
+            scope.cancel(decision.voided)
+        scope.deliver(decision.began)
+        return change
+
+    def _publish_turn(self, message: TurnEnded, decision: Decision | Ending) -> None:
+        """Publish what came of a turn, and add it to the report."""
+        turn, scope, error = message.turn, self._root, None
+        effect: Sequence[Edit] = ()
+        if message.address:
+            scope = scope.at(message.address)
+            self._subgraphs_to_check[scope] = None
+        status: TurnStatus
+        if type(decision) is Decision:
+            self._publish_decision(scope, turn.node, decision, message)
+            assert decision.write is not None
+            status, effect = "done", decision.write.effect
+            if message.rescue is not None:
+                status, error = message.rescue, message.error
+        elif isinstance(decision, RunError):
+            status, error = "failed", message.error if decision is message.ending else decision
+        else:
+            status = "cancelled" if decision is None else "paused"
+            if isinstance(decision, Ask):
+                self.announcer.asked(scope.location, message, decision.entry.question)
+        self.announcer.turn_finished(scope.location, message, status, error, effect, self._root.stopped)
+        if message.reserved:
+            self._feed.release()
+        scope.release(turn)
+        # An answer may have come while a subgraph was winding down.
+        if status == "paused" and not scope.ledger.is_paused(turn):
+            scope.deliver([turn])
+
+    # Resting and ending.
+
+    def rules_of(self, question: str) -> Rules | None:
+        """What an answer must pass, if the question was asked in this run."""
+        return self._rules.get(question)
+
+    async def rest(self) -> None:
+        """The run is idle, and stays open for its caller. If questions are open, store and announce the pause."""
+        if self._core.ledger.turns and self.status == "running":
+            self.status = "paused"
+            if self._journal is not None:
+                self._journal.set_status("paused")
+                if not await self._save(self._journal):
+                    return
+            self.announcer.run_finished("paused")
+        self.resting = True
+
+    def cancel(self) -> None:
+        if not self._root.stopped:
+            self.cancelled = True
+            self._root.stop()
+
+    def lose_store(self, error: StoreError) -> None:
+        self.store_error = self.store_error or error
+        self._root.stop()
+
+    def ended(self) -> Error:
+        """The error for a message that comes too late."""
+        cause = self.store_error or self._root.error
+        how = "has failed" if cause else "was cancelled" if self.cancelled else "is over"
+        could_stay = how == "is over" and not self._options.keep_alive
+        hint = " Pass keep_alive=True to keep an idle run open." if could_stay else ""
+        error = RunEnded(f"The run {how}, and takes no more messages.{hint}")
+        error.__cause__ = cause
+        return error
+
+    async def drain(self) -> None:
+        """Stop the run, handle the ends of its last turns, and refuse all requests from then on."""
+        try:
+            self._root.stop()
+            if (self._root.active or self._mailbox.messages or self._decided) and not (self.broken or self._batch):
                 with trio.CancelScope(shield=True):
                     await self.serve()
         finally:
-            self._closed = True
-            if self._batch:
-                self.broken = True
-            for message in (*self._batch, *run.mailbox.messages):
-                if isinstance(message, Call):
-                    message.reply.refuse(run.ended())
+            self.broken = self.broken or bool(self._batch)
+            self._mailbox.close(self.ended, self._batch)
 
-    async def _handle_with_save(self, batch: list[Message], writer: "Writer") -> None:
-        errands = [
-            partial(settle, message, self._decide_turn(message))
-            if isinstance(message, Work)
-            else self._decide_call(message)
-            for message in batch
-        ]
-        if not writer.is_due() or await self._run.save():
-            for errand in errands:
-                errand()
-            return
-        # The store refused the batch, so none of it happened.
-        assert self._run.store_error is not None
-        for message in batch:
-            if isinstance(message, Work):
-                settle(message, None)
-            elif isinstance(message, Call):
-                message.reply.refuse(self._run.store_error)
-
-    def _decide_call(self, call: Call | Errand) -> Errand:
-        if not isinstance(call, Call):
-            return call
-        run = self._run
-        if run.store_error is not None or (call.outside and run.root.stopped):
-            call.reply.refuse(run.ended())
-        elif not (call.outside and call.reply.abandoned):
-            try:
-                finish = call.decide()
-            except Exception as error:
-                call.reply.refuse(error)
-            else:
-                return lambda: call.reply.give(finish())
-        return nothing
-
-    def _decide_turn(self, work: Work) -> Verdict:
-        end, scope, run = work.end, work.scope, self._run
-        if scope.owner is not None:
-            self._subgraphs[scope] = None
-        if end is None or run.cancelled or run.store_error is not None or not work.is_outstanding():
-            return None
+    async def close(self) -> None:
+        """Every turn has ended: work out the run's last status, store it, and give up the thread."""
+        root, journal = self._root, self._journal
+        if self.cancelled and not self.broken:
+            self._decide(Discard())
+        ending: RunStatus = "cancelled" if self.cancelled else self._core.ledger.resting_status()
+        self.status = "stopped" if self.broken else ending
         try:
-            if isinstance(end, Outcome):
-                return scope.core.commit(work.turn, end, work.seen, work.actor.instance is not None)
-            if not isinstance(end, RunError):
-                return self._ask(work, end) if isinstance(end, Ask) else end
-        except RunError as error:
-            work.error = end = error
-        assert isinstance(end, RunError)
-        end.node = end.node or work.turn.node
-        scope.fail(end)
-        return end
-
-    def _ask(self, work: Work, ask: Ask) -> Ask:
-        core = work.scope.core
-        memos = core.ledger.memos
-        question = attrs.evolve(ask.entry.question, id=digest(self._run.salt, ask.entry.slot, memos.asked)[:16])
-        ask = attrs.evolve(ask, entry=attrs.evolve(ask.entry, question=question))
-        core.note(ask.entry)
-        if len(self.asks) > 2 * len(memos.open):
-            self.asks = {id: known for id, known in self.asks.items() if id in memos.open}
-        self.asks[question.id] = ask
-        return ask
-
-
-def nothing() -> None:
-    """An errand that only makes the keeper look at the run again."""
+            root.finish("failed" if self.store_error else self.status)
+            if root.error is not None and not self.cancelled:
+                self.status = "failed"
+            if journal is not None and not self.broken:
+                journal.set_status(self.status, describe(root.error))
+                with trio.CancelScope(shield=True):
+                    await self._save(journal)
+        finally:
+            try:
+                if journal is not None:
+                    await journal.release()
+            finally:
+                if self.store_error is not None:
+                    self.status = "failed"

@@ -1,49 +1,70 @@
-"""The keeper's mailbox, and the replies that callers wait for."""
+"""The keeper's mailbox, and the cheapest way for one trio task to wait for another."""
 
-from typing import Generic, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable
+from typing import Any, Generic, TypeVar
 
+import attrs
 import trio
+from outcome import Outcome
+from trio.lowlevel import Abort, Task, current_task, enable_ki_protection, reschedule, wait_task_rescheduled
 
-from actorgraph._actors.sleeper import Sleeper
+from actorgraph._errors import RunEnded
 
 T = TypeVar("T")
 
 
-class Mailbox(Sleeper, Generic[T]):
-    """Many senders and one reader, who takes everything at once and sleeps until there is more.
+class _Woken(Outcome[None]):
+    """Like `outcome.Value(None)`, but it can be used many times. Building one takes a fifth of a task switch."""
 
-    Posting never waits. The size is bounded all the same, since each sender waits for its message to be handled.
-    A trio channel would cost a scheduling round for each send and each receive.
-    """
+    def unwrap(self) -> None:
+        return None
 
-    __slots__ = ("messages",)
+    def send(self, gen: Generator[T, None, object]) -> T:
+        return gen.send(None)
+
+    async def asend(self, agen: AsyncGenerator[T, None]) -> T:
+        return await agen.asend(None)
+
+
+_WOKEN = _Woken()
+
+
+class Waiter:
+    """Lets one task sleep until another wakes it. `task` is the sleeping task, if there is one."""
+
+    __slots__ = ("task",)
 
     def __init__(self) -> None:
-        super().__init__()
-        self.messages: list[T] = []
+        self.task: Task | None = None
 
-    @trio.lowlevel.enable_ki_protection
-    def post(self, message: T) -> None:
-        self.messages.append(message)
-        self.wake()
+    def sleep(self) -> Awaitable[object]:
+        """Wait to be woken, or for cancellation. The caller must be protected from Ctrl-C, or `task` may stay set."""
+        self.task = current_task()
+        return wait_task_rescheduled(self._abort)
 
-    async def sleep_until(self, deadline: float) -> None:
-        with trio.move_on_at(deadline):
-            await self.sleep()
+    @enable_ki_protection
+    def wake(self) -> None:
+        task = self.task
+        if task is not None:
+            self.task = None
+            reschedule(task, _WOKEN)
+
+    def _abort(self, _: object) -> Abort:
+        self.task = None
+        return Abort.SUCCEEDED
 
 
-class Reply(Generic[T]):
-    """The one answer to a message. `abandoned` says that the caller was cancelled while waiting."""
+class Reply:
+    """The one answer to a request. It is `abandoned` if the sender was cancelled while it waited."""
 
     __slots__ = ("_done", "_error", "_value", "abandoned")
-    _value: T
 
     def __init__(self) -> None:
         self._done = trio.Event()
         self._error: Exception | None = None
         self.abandoned = False
 
-    def give(self, value: T) -> None:
+    def give(self, value: Any) -> None:
         self._value = value
         self._done.set()
 
@@ -53,7 +74,7 @@ class Reply(Generic[T]):
             self._error = error
             self._done.set()
 
-    async def wait(self) -> T:
+    async def wait(self) -> Any:
         try:
             await self._done.wait()
         except BaseException:
@@ -62,3 +83,50 @@ class Reply(Generic[T]):
         if self._error is not None:
             raise self._error
         return self._value
+
+
+@attrs.frozen
+class Request(Generic[T]):
+    """A message whose sender waits for a reply."""
+
+    message: T
+    reply: Reply
+
+
+class Mailbox(Waiter, Generic[T]):
+    """Many senders and one reader, who takes all `messages` at once and sleeps until there are more.
+
+    Posting never waits. The size is bounded all the same, because each sender waits until its message is handled.
+    A trio channel would cost a scheduling round for each send and each receive.
+    """
+
+    __slots__ = ("closed", "messages")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.messages: list[T | Request[T]] = []
+        self.closed = False
+
+    @enable_ki_protection
+    def post(self, message: T | Request[T]) -> None:
+        self.messages.append(message)
+        self.wake()
+
+    async def request(self, message: T) -> Any:
+        """Post a message, and wait for the reader's reply."""
+        if self.closed:
+            raise RunEnded("The run is over, and takes no more messages.")
+        reply = Reply()
+        self.post(Request(message, reply))
+        return await reply.wait()
+
+    def take_all(self) -> list[T | Request[T]]:
+        messages, self.messages = self.messages, []
+        return messages
+
+    def close(self, refusal: Callable[[], Exception], unhandled: Iterable[T | Request[T]]) -> None:
+        """Take no more requests. Answer the `unhandled` and the waiting ones with the error that `refusal` makes."""
+        self.closed = True
+        for message in (*unhandled, *self.messages):
+            if isinstance(message, Request):
+                message.reply.refuse(refusal())

@@ -1,109 +1,122 @@
-"""A turn in hand, and the messages that the keeper takes."""
+"""The messages that the keeper takes. Each is immutable, and `keeper.py` says what it does."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 import attrs
-import trio
 
-from actorgraph._actors.mailbox import Reply
+from actorgraph._actors.questions import Ask
 from actorgraph._core.commands import Outcome
-from actorgraph._core.entries import Address, Asked
+from actorgraph._core.entries import Address, Answered
 from actorgraph._core.ledger import Turn
 from actorgraph._errors import RunError
 
-if TYPE_CHECKING:
-    from actorgraph._actors.context import Context
-    from actorgraph._actors.node import NodeActor
-    from actorgraph._actors.scope import Scope
+# From turns.
 
 
 @attrs.frozen
-class Ask:
-    """A question on its way to the keeper, which gives it its id, with the means to judge an answer.
+class WaitingInside:
+    """How a subgraph's turn ends when all the turns inside it wait for answers."""
 
-    Where there is nothing to judge by, `names` may still name the class of an answer.
+
+Ending = Outcome | RunError | Ask | WaitingInside | None
+"""How a turn ended: with something to commit, an error, a question, a wait, or None if it was cancelled."""
+
+
+class TurnEnded(NamedTuple):  # One is built for every turn, in a third of the time of a frozen attrs class.
+    """A turn of the graph at `address` is over. Every turn that was delivered to a node sends exactly one.
+
+    `seen` is the `seq` of the state that it read. `error` is what the node raised, and `rescue` says if `on_error` then
+    skipped or handled it. With `reserved`, the turn holds room for its change with the `"block"` subscribers.
     """
 
-    entry: Asked
-    expect: Any
-    check: Callable[[Any], object] | None
-    names: Any = None
+    address: Address
+    turn: Turn
+    ending: Ending
+    started: float
+    ended: float
+    attempts: int = 0
+    seen: int = 0
+    error: BaseException | None = None
+    rescue: Literal["skipped", "handled"] | None = None
+    reserved: bool = False
 
 
 @attrs.frozen
-class Parked:
-    """A subgraph has nothing left that can move."""
+class Record:
+    """Keep the result of a `ctx.once` of a turn of the graph at `address`."""
 
-
-Ending = Outcome | RunError | Ask | Parked
-
-
-class Work:
-    """A turn, from its delivery to a node actor until the keeper settles it.
-
-    It is posted to the keeper with its `end` set: an outcome to commit, an error, a question, or None if it was
-    cancelled. `state` is its snapshot and `seen` the `seq` of that. `edits_seen` is as `Seen.edits`. `reserved` says
-    that it holds room with the `"block"` subscribers, and `probing` that it runs only to find its question.
-    """
-
-    __slots__ = ("actor", "ask", "attempt", "cancel_scope", "child", "ctx", "edits_seen", "end", "ended", "error",
-                 "probing", "rescue", "reserved", "scope", "seen", "started", "state", "turn")  # fmt: skip
-
-    def __init__(self, scope: "Scope", actor: "NodeActor", turn: Turn) -> None:
-        self.scope = scope
-        self.actor = actor
-        self.turn = turn
-        self.end: Ending | None = None
-        self.attempt = self.seen = self.edits_seen = 0
-        self.state: Any = None
-        self.started = self.ended = 0.0
-        self.rescue: Literal["skipped", "handled"] | None = None
-        self.error: BaseException | None = None
-        self.ask: Ask | None = None
-        self.ctx: Context | None = None
-        self.child: Scope | None = None
-        self.cancel_scope: trio.CancelScope | None = None
-        self.reserved = self.probing = False
-
-    @property
-    def address(self) -> Address:
-        return (*self.scope.core.ledger.address, self.turn.id)
-
-    def label(self) -> str:
-        """The `turn` of its events."""
-        return f"{self.scope.turn_prefix}{self.turn.id}"
-
-    def is_outstanding(self) -> bool:
-        """False once the turn, or a subgraph turn around it, has been voided."""
-        scope = self.scope
-        return self.turn.id in scope.core.ledger.turns and (scope.owner is None or scope.owner.is_outstanding())
-
-    def where(self) -> dict[str, Any]:
-        """The fields that place this turn's next event."""
-        scope = self.scope
-        return {
-            "id": scope.run.feed.last_id + 1,
-            "node": self.turn.node,
-            "path": scope.path,
-            "turn": self.label(),
-            "attempt": self.attempt,
-        }
+    address: Address
+    turn: Turn
+    slot: str
+    value: Any
 
 
 @attrs.frozen
-class Call:
-    """Run `decide` in the keeper. It returns what to do once its entries are saved, whose result is the reply.
+class EnterSubgraph:
+    """Start a turn's subgraph from `state`, which was made from the parent's commit `seen`.
 
-    An `outside` call is refused once the run stops, and skipped if its caller has gone.
+    If `state` is None, the subgraph goes on where it was. The reply is its scope.
     """
 
-    decide: Callable[[], Callable[[], Any]]
-    reply: Reply[Any]
-    outside: bool
+    address: Address
+    turn: Turn
+    state: Any
+    seen: int
 
 
-Errand = Callable[[], object]
-"""Something for the keeper to do once all before it is saved."""
+# From outside the run.
 
-Message = Work | Call | Errand
+
+@attrs.frozen
+class Start:
+    """Route from `START`. On a thread that has a state already, `update` is the new input."""
+
+    update: Mapping[str, Any] | None
+
+
+@attrs.frozen
+class Continue:
+    """Take up a loaded thread's unfinished work, after closing questions as `Answer` does with `expire`."""
+
+    answers: tuple[Answered, ...]
+    release: bool
+
+
+@attrs.frozen
+class Answer:
+    """Close questions: those in `answers`, with `expire` the expired ones, and with `release` the breakpoints."""
+
+    answers: tuple[Answered, ...]
+    expire: bool = False
+    release: bool = False
+
+
+@attrs.frozen
+class Update:
+    """Commit an update under the name `node`. The reply is its `Change`."""
+
+    update: Mapping[str, Any]
+    node: str
+
+
+@attrs.frozen
+class StartTurn:
+    """Start one turn of `node`, as `run.send` asks."""
+
+    node: str
+    payload: Any
+
+
+@attrs.frozen
+class Discard:
+    """Void all outstanding work and questions."""
+
+
+@attrs.frozen
+class Leave:
+    """The caller has left, so an idle run may end. It changes nothing, and only makes the keeper look."""
+
+
+FromOutside = Start | Continue | Answer | Update | StartTurn | Discard | Leave
+Message = TurnEnded | Record | EnterSubgraph | FromOutside

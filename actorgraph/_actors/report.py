@@ -1,7 +1,6 @@
 """What a run leaves behind: its result and the report of its turns."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Generic, Literal
 
@@ -48,28 +47,6 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report of {len(self._rows) + self.dropped} turns in {self.duration:.3f} s>"
-
-
-class Reporter:
-    """Collects rows. They hold each commit's edits and never a state."""
-
-    __slots__ = ("_began", "_clock", "count", "rows")
-
-    def __init__(self, size: int, clock: Callable[[], float]) -> None:
-        self._clock, self._began = clock, clock()
-        self.rows: deque[Row] = deque(maxlen=size)
-        self.count = 0
-
-    def add(self, row: Row) -> None:
-        self.rows.append(row)
-        self.count += 1
-
-    def unbound(self) -> None:
-        """The run is ending: its cancelled turns must not push out the one that failed."""
-        self.rows = deque(self.rows)
-
-    def report(self) -> Report:
-        return Report(list(self.rows), self.count - len(self.rows), self._clock() - self._began, self._began)
 
 
 @attrs.frozen(kw_only=True)

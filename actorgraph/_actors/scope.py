@@ -1,132 +1,114 @@
-"""A scope: one graph at work within a run. Each subgraph turn has its own, nested in its parent's."""
+"""A scope: one graph at work within a run. The run has one, and each subgraph turn has another, nested in it."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable, Iterator
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import attrs
 import trio
 
-from actorgraph._actors.crew import Crew
-from actorgraph._actors.events import RunStatus, describe
-from actorgraph._actors.groups import ungrouped
-from actorgraph._actors.hooks import Hooks
-from actorgraph._actors.messages import Work
-from actorgraph._actors.middleware import Middleware
-from actorgraph._actors.node import NodeActor
-from actorgraph._actors.program import Program
-from actorgraph._actors.sleeper import Sleeper
-from actorgraph._core.core import Core, Decision
-from actorgraph._core.ledger import Turn
-from actorgraph._core.order import digest
+from actorgraph._actors import logs
+from actorgraph._actors.blocking import ThreadLimits, ThreadPermit
+from actorgraph._actors.events import Change, Emitted, RunStatus, TurnStarted, describe
+from actorgraph._actors.exception_groups import ungrouped
+from actorgraph._actors.feed import Feed
+from actorgraph._actors.interface import Unrecorded
+from actorgraph._actors.location import Location
+from actorgraph._actors.mailbox import Mailbox, Waiter
+from actorgraph._actors.messages import Ending, Message, TurnEnded
+from actorgraph._actors.middleware import Hooks, Middleware, run_info
+from actorgraph._actors.nodes import WAVE, NodeActor, TaskPool
+from actorgraph._actors.program import Node, Program, Subgraph
+from actorgraph._actors.questions import Ask
+from actorgraph._actors.turn import RunningTurn
+from actorgraph._core.entries import Address
+from actorgraph._core.ledger import LedgerView, Turn
 from actorgraph._errors import NodeError, RunError, StepLimitError
 
-if TYPE_CHECKING:
-    from actorgraph._actors.execution import Execution
+
+@attrs.frozen
+class Services:
+    """What all the scopes of one run share. `mailbox` is the keeper's."""
+
+    mailbox: Mailbox[Message]
+    feed: Feed
+    max_steps: int
+    thread_limits: ThreadLimits = attrs.Factory(ThreadLimits)
 
 
 class Scope:
-    """The node actors of one graph, the turns in hand, and the state that those read.
+    """The node actors of one graph, and the state that their turns read.
 
-    `state` and `seq` trail the core's while a commit is being saved. `owner` is the subgraph turn around it.
-    `middleware` is all that wraps its turns, outermost first, each with the hooks of the scope that owns it.
+    The keeper gives it each new `state` once that is stored, and the turns to start. It only reads its `ledger`.
+    `active` counts the turns that it was given and whose ends the keeper has not handled yet. Once `stopped`, it starts
+    no more. `exited_in` is the path to the node that first raised `SystemExit` or the like.
     """
 
-    def __init__(self, run: "Execution", program: Program, core: Core, owner: Work | None = None) -> None:
-        self.run = run
-        self.program = program
-        self.core = core
-        self.owner = owner
+    def __init__(
+        self,
+        services: Services,
+        location: Location,
+        program: Program,
+        ledger: LedgerView,
+        parent: "Scope | None" = None,
+    ) -> None:
+        self.location, self.program, self.ledger = location, program, ledger
+        self.state, self.seq = ledger.state, ledger.seq
         self.stopped = False
         self.error: RunError | None = None
-        self.state = core.ledger.state
-        self.seq = core.ledger.seq
-        self.works: dict[int, Work] = {}
-        self.actors: dict[str, NodeActor] = {}
-        self.crew = Crew()
+        self.exited_in: tuple[str, ...] = ()
         self.context = copy_context()
-        self.path: tuple[str, ...] = () if owner is None else (*owner.scope.path, owner.turn.node)
-        self.name: str = "" if owner is None else digest(owner.scope.name, owner.turn.name)
-        self.turn_prefix: str = "" if owner is None else f"{owner.scope.turn_prefix}{owner.turn.id}."
-        self.middleware: tuple[tuple[Middleware, Hooks], ...] = () if owner is None else owner.scope.middleware
-        self._host = run.mailbox if owner is None else Sleeper()
+        self.unrecorded: Unrecorded | None = None
+        self.actors: dict[str, NodeActor] = {}
+        self.children: dict[int, Scope] = {}
+        self.active: set[int] = set()
+        self._services, self._parent = services, parent
+        self._mailbox, self._feed = services.mailbox, services.feed
+        self._clock = trio.lowlevel.current_clock().current_time
+        self._pool = TaskPool()
+        self._racing: dict[int, trio.CancelScope] = {}
+        self._first_turns: list[Turn] = []
+        self._waits_for_stop = services.mailbox if parent is None else Waiter()
+        self.middleware: tuple[Middleware, ...] = () if parent is None else parent.middleware
+        self._all_hooks: tuple[Hooks, ...] = () if parent is None else parent._all_hooks
         self._hooks: Hooks | None = None
-        if program.middleware:
-            own = [new for new in program.middleware if not any(new is known for known, _ in self.middleware)]
-            self._hooks = hooks = Hooks(self, own)
-            self.middleware += tuple([(middleware, hooks) for middleware in own])
+        if own := [new for new in program.middleware if not any(new is known for known in self.middleware)]:
+            self._hooks = Hooks(self, own, run_info(location))
+            self.middleware += tuple(own)
+            self._all_hooks += (self._hooks,)
 
-    def inside(self, owner: Work, program: Program, core: Core) -> "Scope":
-        return Scope(self.run, program, core, owner)
+    # Its life.
 
     def open(self, nursery: trio.Nursery) -> None:
-        """Run the turns in `nursery`. It must `stop` before the nursery's block ends, and `retire` after."""
-        self.crew.nursery = nursery
+        """Run the turns in `nursery`. The scope must `stop` before the nursery's block ends, and `retire` after."""
+        if not self.stopped:
+            self._pool.open(nursery, self)
         if self._hooks is not None:
             self._hooks.start()
 
     @trio.lowlevel.enable_ki_protection
-    async def host(self, first: Decision) -> None:
-        """Run a subgraph's turns until it stops. No task and no started `Actor` outlives the call."""
-        self.context = copy_context()
+    async def run_subgraph(self, unrecorded: Unrecorded) -> None:
+        """Run the turns until none can move, or raise the error of one. No task or `Actor` outlives the call."""
+        self.context, self.unrecorded = copy_context(), unrecorded
+        status: RunStatus = "stopped"
         try:
-            with ungrouped():
-                async with trio.open_nursery() as nursery:
-                    try:
-                        self.open(nursery)
-                        self.deliver(first.began)
-                        self.stop_if_idle()
-                        await (trio.lowlevel.checkpoint() if self.stopped else self._host.sleep())
-                    finally:
-                        self.stop()
+            try:
+                with ungrouped():
+                    async with trio.open_nursery() as nursery:
+                        try:
+                            self.open(nursery)
+                            self.deliver(self._first_turns)
+                            self.stop_if_idle()
+                            await (trio.lowlevel.checkpoint() if self.stopped else self._waits_for_stop.sleep())
+                        finally:
+                            self.stop()
+            finally:
+                await self.retire()
+            status = "paused" if self.ledger.turns else "done"
         finally:
-            await self.retire()
-
-    def deliver(self, turns: Iterable[Turn]) -> None:
-        """Put each turn in its node's mailbox."""
-        run = self.run
-        for turn in turns:
-            if self.stopped or turn.id not in self.core.ledger.turns:
-                continue
-            if turn.depth >= run.max_steps:
-                self.fail(_too_deep(turn))
-                return
-            actor = self.actors.get(turn.node) or self.actor(turn.node)
-            work = self.works[turn.id] = Work(self, actor, turn)
-            run.feed.width += 1
-            actor.deliver(work)
-
-    def void(self, turns: Iterable[Turn]) -> None:
-        """Cancel the turns that lost a race."""
-        for turn in turns:
-            work = self.works.get(turn.id)
-            if work is not None and work.cancel_scope is not None:
-                work.cancel_scope.cancel()
-
-    def wake(self, address: tuple[int, ...]) -> None:
-        """A question of the turn at `address` was closed: start it, or the subgraph turn that holds it."""
-        work, turn = self.works.get(address[0]), self.core.ledger.turns.get(address[0])
-        if work is None and turn is not None:
-            self.deliver([turn])
-        elif work is not None and work.child is not None and work.child.crew.nursery is not None:
-            work.child.wake(address[1:])
-
-    def actor(self, node: str) -> NodeActor:
-        if node not in self.actors:
-            if self._hooks is not None:
-                # An outside message may come before `open`, and its actor must see the context that `on_start` sets.
-                self._hooks.start()
-            self.actors[node] = NodeActor(self, self.program.nodes[node])
-        return self.actors[node]
-
-    def bindings(self, node: str | None = None) -> dict[str, Any]:
-        """What each log line carries."""
-        run = self.run
-        bound = {key: value for key, value in run.metadata.items() if key not in ("event", "self")}
-        bound.update(graph=self.program.plan.name, run_id=run.id, thread_id=run.thread_id)
-        return bound if node is None else {**bound, "node": node}
-
-    def is_cancelled(self) -> bool:
-        return self.stopped or (self.owner is not None and self.owner.scope.is_cancelled())
+            self.finish(status)
+        if self.error is not None:
+            raise self.error
 
     def fail(self, error: RunError) -> None:
         if self.error is None:
@@ -136,40 +118,201 @@ class Scope:
         self.stop()
 
     def stop_if_idle(self) -> None:
-        if not self.works:
+        if not self.active:
             self.stop()
 
     @trio.lowlevel.enable_ki_protection
     def stop(self) -> None:
-        """Start no more turns, and cancel those in hand. Each of them still reaches the keeper."""
+        """Start no more turns, and cancel the active ones. The keeper still gets the end of each."""
         if self.stopped:
             return
         self.stopped = True
-        self._host.wake()
-        self.crew.dismiss(cancel=bool(self.works))
+        self._waits_for_stop.wake()
+        self._pool.close(cancel=bool(self.active))
         for actor in self.actors.values():
-            actor.close()
-        if self.works and self.owner is None:
-            self.run.reporter.unbound()
+            for turn in actor.close():
+                now = self._clock()
+                self._mailbox.post(TurnEnded(self.location.address, turn, None, now, now))
 
     async def retire(self) -> None:
         """Stop each `Actor` that has started."""
         for actor in reversed(self.actors.values()):
-            if actor.instance is None:
-                continue
             try:
-                await actor.stop()
+                if actor.instance is not None:
+                    await actor.instance.stop()
             except Exception as error:
                 failure = NodeError(f"{actor.node.name!r} failed in on_stop: {describe(error)}", node=actor.node.name)
                 failure.__cause__ = error
                 self.fail(failure)
-        # The run and its root scope refer to each other, so these would wait for the cycle collector.
-        self.actors.clear()
 
     def finish(self, status: RunStatus) -> None:
-        """Tell this scope's middleware how it ended."""
+        """Tell this scope's own middleware how it ended."""
         if self._hooks is not None:
             self._hooks.finish(status)
+
+    # For the keeper.
+
+    def advance(self, state: Any, seq: int) -> None:
+        self.state, self.seq = state, seq
+
+    def tell_middleware(self, change: Change) -> None:
+        for hooks in self._all_hooks:
+            hooks.commit(change)
+
+    def deliver(self, turns: Iterable[Turn]) -> None:
+        """Put each turn in its node's mailbox."""
+        for turn in turns:
+            if self.stopped or turn.id not in self.ledger.turns:
+                continue
+            if turn.depth >= self._services.max_steps:
+                self.fail(_too_deep(turn))
+                return
+            if turn.node in self.program.plan.racing:
+                self._racing[turn.id] = trio.CancelScope()
+            self.active.add(turn.id)
+            self._feed.count_turns(1)
+            (self.actors.get(turn.node) or self.actor(turn.node)).deliver(turn)
+
+    def release(self, turn: Turn) -> None:
+        """The keeper has handled the end of `turn`."""
+        self.active.remove(turn.id)
+        self._feed.count_turns(-1)
+        if self.children:
+            self.children.pop(turn.id, None)
+        if self._racing:
+            self._racing.pop(turn.id, None)
+        self.actors[turn.node].finished(turn)
+
+    def cancel(self, turns: Iterable[Turn]) -> None:
+        """Cancel the turns that lost a race."""
+        for turn in turns:
+            if turn.id in self._racing:
+                self._racing[turn.id].cancel()
+
+    def wake(self, address: Address) -> None:
+        """A question of the turn at `address` was closed: start that turn, or the subgraph turn around it."""
+        turn, child = self.ledger.turns.get(address[0]), self.children.get(address[0])
+        if turn is not None and turn.id not in self.active:
+            self.deliver([turn])
+        elif child is not None and child.nursery is not None and len(address) > 1:
+            child.wake(address[1:])
+
+    def add_child(self, turn: Turn, ledger: LedgerView, state: Any, seq: int, first_turns: list[Turn]) -> "Scope":
+        """Make the scope for the subgraph of `turn`, which will start these turns when it is run."""
+        child = self.children[turn.id] = self._inner(turn, ledger)
+        child.state, child.seq, child._first_turns = state, seq, first_turns
+        return child
+
+    def at(self, address: Address) -> "Scope":
+        return self.children[address[0]].at(address[1:]) if address else self
+
+    def actor(self, node: str) -> NodeActor:
+        if node not in self.actors:
+            if self._hooks is not None:
+                # An outside message may come before `open`, and its actor must see the context that `on_start` sets.
+                self._hooks.start()
+            context = self.context
+            if logs.is_imported():
+                context = logs.with_bindings(context, self.location.log_bindings(node))
+            self.actors[node] = NodeActor(self.program.nodes[node], self._pool, context)
+        return self.actors[node]
+
+    def all_scopes(self) -> "Iterator[Scope]":
+        yield self
+        for child in self.children.values():
+            yield from child.all_scopes()
+
+    async def rehearse(self, address: Address) -> Ask | None:
+        """The question that the turn at `address` would ask now. Code is not stored, so only it has the rules."""
+        turn = self.ledger.turns[address[0]]
+        if len(address) > 1:
+            return await self._inner(turn, self.ledger.children[turn.id]).rehearse(address[1:])
+        actor = NodeActor(self.program.nodes[turn.node], self._pool, self.context)
+        return await RunningTurn(self, actor.node, actor.instance, turn).rehearse()
+
+    def _inner(self, turn: Turn, ledger: LedgerView) -> "Scope":
+        body = self.program.nodes[turn.node].body
+        assert isinstance(body, Subgraph)
+        return Scope(self._services, self.location.inside(turn, body.program.plan.name), body.program, ledger, self)
+
+    # For its workers.
+
+    async def run_turn(self, actor: NodeActor, turn: Turn) -> None:
+        """Run a turn, and post its end to the keeper, however it ends. Ctrl-C lands only inside `RunningTurn.run`."""
+        running, started = RunningTurn(self, actor.node, actor.instance, turn), self._clock()
+        ending: Ending = None
+        ended, reserved = None, False
+        try:
+            race = self._racing.get(turn.id) if self._racing else None
+            result = await (running.run() if race is None else _race(running, race))
+            ended = self._clock()
+            if self._feed.blocking and result is not None and not isinstance(result, RunError):
+                if not self._feed.try_reserve():
+                    await self._feed.reserve()
+                reserved = True
+            # An OS thread cannot be interrupted, so a `def` node may return after it was cancelled.
+            if not self._is_cancelled() or isinstance(result, RunError):
+                ending = result
+        except BaseException as error:
+            # The scope is being torn down from outside. Unless it says so first, the keeper takes it for idle.
+            self.stop()
+            if BaseExceptionGroup("", [error]).split(trio.Cancelled)[1] is not None:
+                self._note_exit((*self.location.path, turn.node))
+            raise
+        finally:
+            address, ended = self.location.address, self._clock() if ended is None else ended
+            attempts, seen, raised, rescue = running.attempt, running.seen, running.error, running.rescue
+            self._mailbox.post(
+                TurnEnded(address, turn, ending, started, ended, attempts, seen, raised, rescue, reserved)
+            )
+
+    def keeper_is_behind(self) -> bool:
+        return len(self._mailbox.messages) >= WAVE
+
+    def _is_cancelled(self) -> bool:
+        return self.stopped or (self._parent is not None and self._parent._is_cancelled())
+
+    def _note_exit(self, path: tuple[str, ...]) -> None:
+        self.exited_in = self.exited_in or path
+        if self._parent is not None:
+            self._parent._note_exit(path)
+
+    # For its turns: see `TurnScope`.
+
+    @property
+    def nursery(self) -> trio.Nursery | None:
+        return self._pool.nursery
+
+    def request(self, message: Message) -> Awaitable[Any]:
+        return self._mailbox.request(message)
+
+    def announce_attempt(self, turn: Turn, attempt: int, after_error: str | None) -> None:
+        if self._feed.wants_events:
+            fields = self.location.event_fields(self._feed.last_id + 1, turn, attempt)
+            self._feed.publish(TurnStarted(**fields, error=after_error))
+
+    async def emit(self, turn: Turn, attempt: int, kind: str, data: Any) -> None:
+        feed = self._feed
+        if feed.wants_events:
+            await feed.reserve()
+            if not feed.idle:
+                fields = self.location.event_fields(feed.last_id + 1, turn, attempt)
+                feed.publish(Emitted(**fields, kind=kind, data=data))
+            feed.release()
+            feed.end_burst()
+            if feed.overfull:
+                await feed.let_readers_catch_up()
+
+    def thread_permit(self, node: Node) -> Awaitable[ThreadPermit]:
+        return self._services.thread_limits.acquire((*self.location.path, node.name), node.concurrency)
+
+
+async def _race(running: RunningTurn, cancel_scope: trio.CancelScope) -> Ending:
+    """Run a turn that a `join="first"` node may cancel."""
+    with cancel_scope:
+        if not cancel_scope.cancel_called:
+            return await running.run()
+    return None
 
 
 def _too_deep(turn: Turn) -> StepLimitError:

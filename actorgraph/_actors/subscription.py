@@ -6,7 +6,7 @@ run has held that many turns anyway, so memory stays in proportion too. One that
 """
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar
 
 import attrs
@@ -14,7 +14,7 @@ import trio
 
 from actorgraph._actors.events import Change, Event, Gap
 from actorgraph._actors.feed import Feed
-from actorgraph._actors.sleeper import Sleeper
+from actorgraph._actors.mailbox import Waiter
 from actorgraph._errors import BadType, BadValue, Lagged, suggest
 
 E = TypeVar("E", bound=Event)
@@ -39,11 +39,47 @@ class SubscribeOptions(TypedDict, total=False):
 
 
 class Subscription(Generic[E]):
-    """Use it as `async with` around `async for`. `state` is the snapshot that it starts from.
+    """Use it as `async with` around `async for`.
 
     Iteration ends when the run is done, paused or cancelled, and raises the run's error if it failed. It holds no
     nursery or cancel scope, and cancelling a wait loses nothing.
     """
+
+    def __init__(self, buffer: "Buffer", on_close: Callable[[], None] | None = None) -> None:
+        self._buffer, self._on_close = buffer, on_close
+
+    @property
+    def state(self) -> Any:
+        """The state before the first change that it gives."""
+        return self._buffer.first_state
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._buffer.enter()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Coroutine[Any, Any, E]:
+        return self._buffer.next()
+
+    def close(self) -> None:
+        """Stop receiving, and drop what is buffered."""
+        self._buffer.close()
+        on_close, self._on_close = self._on_close, None
+        if on_close is not None:
+            on_close()
+
+
+class Buffer:
+    """The events that one subscriber has yet to read: the feed's side of a `Subscription`."""
 
     def __init__(
         self,
@@ -65,8 +101,8 @@ class Subscription(Generic[E]):
             buffer = 1 if overflow == "latest" and not all_events else BUFFER
         if type(buffer) is not int or buffer < 1:
             raise BadValue(f"buffer must be a whole number of at least 1, not {buffer!r}.")
-        self.state: Any = feed.state
-        self._feed, self._all_events, self._buffer, self._overflow = feed, all_events, buffer, overflow
+        self.first_state: Any = feed.state
+        self._feed, self._all_events, self._size, self._overflow = feed, all_events, buffer, overflow
         self._fields = None if fields is None else [path for name in names(fields) for path in _field_paths(name)]
         self._nodes = None if nodes is None else frozenset(names(nodes))
         self._items: deque[Any] = deque()
@@ -74,9 +110,9 @@ class Subscription(Generic[E]):
         self._fetch: Callable[[], Awaitable[list[Change]]] | None = None
         self._merged: Change | None = None
         self._gap: Gap | None = None
-        self._reader = Sleeper()
+        self._reader = Waiter()
         self._other_readers: trio.lowlevel.ParkingLot | None = None
-        self._reads = self._burst = self._credit = 0
+        self.reads = self._burst = self._credit = 0
         self._behind_since: float | None = None
         self._entered = self._demoted = self._reading = False
         self._over: Literal["closed", "lagged"] | None = None
@@ -84,38 +120,26 @@ class Subscription(Generic[E]):
             self._rewind(since)
         feed.add(self, blocks=overflow == "block", events=all_events)
 
-    async def __aenter__(self) -> Self:
+    async def enter(self) -> None:
         self._entered = True
         if self._demoted and not self._over:
             self._demoted, self._overflow = False, "block"
-            self._feed.blocking.append(self)
-        try:
-            await self._load_past()
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self.close()
+            self._feed.add(self, blocks=True, events=self._all_events)
+        await self._load_past()
 
     def close(self) -> None:
-        """Stop receiving, and drop what is buffered."""
         self._over = "closed"
         self._items.clear()
         self._past.clear()
         self._merged = self._gap = self._fetch = None
         self._feed.remove(self)
-        self._wake()
-
-    def __aiter__(self) -> Self:
-        return self
+        self.wake()
 
     @trio.lowlevel.enable_ki_protection
-    async def __anext__(self) -> E:
-        if self._items or self._past or self._over or self._feed.resting:
+    async def next(self) -> Any:
+        if self._items or self._past or self._over or self._feed.idle:
             await trio.lowlevel.checkpoint_if_cancelled()
-            if self._credit and len(self._items) > self._buffer:
+            if self._credit and len(self._items) > self._size:
                 self._keep_credit()
         self._reading = True
         if self._fetch is not None:
@@ -123,25 +147,24 @@ class Subscription(Generic[E]):
         while not (self._items or self._past):
             self._credit = self._burst = 0
             self._behind_since = None
-            if self._over or self._feed.resting:
+            if self._over or self._feed.idle:
                 raise self._ending()
             await (self._reader.sleep() if self._reader.task is None else self._wait_beside_another())
-        item: E
         if self._past:
             item = self._past.popleft()
         elif self._merged is not None or self._gap is not None:
             item = self._take_shed()
         else:
-            self._reads += 1
+            self.reads += 1
             item = self._items.popleft()
-            if self._feed.held:
-                self._feed.admit()
+            if self._feed.publishers_wait:
+                self._feed.admit_publishers()
         return item
 
     def _ending(self) -> Exception:
         if self._over == "lagged":
             return Lagged(
-                f"This subscriber fell more than {self._buffer} events behind and was dropped. Read faster, "
+                f"This subscriber fell more than {self._size} events behind and was dropped. Read faster, "
                 'raise buffer=, choose overflow="block" or "latest", or subscribe again with since=.'
             )
         if not self._over:
@@ -157,19 +180,19 @@ class Subscription(Generic[E]):
         self._merged = None
         return merged if gap or not _is_main(self._items[0]) else _merge(merged, self._items.popleft())
 
-    def _offer(self, event: Event, main: bool) -> None:
-        if not (main or self._all_events):
-            return
+    def offer(self, event: Event, is_main_change: bool) -> bool:
+        if not (is_main_change or self._all_events):
+            return False
         if (self._nodes is not None or self._fields is not None) and not self._wants(event):
-            return
+            return False
         self._items.append(event)
         self._burst += 1
-        if len(self._items) > self._buffer:
-            if self._overflow == "error":
-                self._feed.pressed = True
-            elif self._overflow == "latest":
-                self._shed(self._items.popleft())
-        self._wake()
+        self.wake()
+        if len(self._items) <= self._size:
+            return False
+        if self._overflow == "latest":
+            self._shed(self._items.popleft())
+        return self._overflow == "error"
 
     def _shed(self, oldest: Any) -> None:
         if _is_main(oldest):
@@ -185,7 +208,7 @@ class Subscription(Generic[E]):
         edited = (edit[1] for edit in event._effect)
         return any(path[: len(field)] == field[: len(path)] for path in edited for field in self._fields)
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         self._reader.wake()
         if self._other_readers is not None:
             self._other_readers.unpark_all()
@@ -195,23 +218,24 @@ class Subscription(Generic[E]):
             self._other_readers = trio.lowlevel.ParkingLot()
         await self._other_readers.park()
 
-    def _stop_blocking(self) -> None:
+    def stop_blocking(self) -> bool:
         # One that another task has entered is in use, and will be closed when that task is done with it.
         if not self._entered:
             self._demoted, self._overflow = True, "error"
+        return self._demoted
 
-    def _space(self) -> int:
-        return self._buffer - len(self._items)
+    def space(self) -> int:
+        return self._size - len(self._items)
 
-    def _end_burst(self, width: int) -> None:
+    def end_burst(self, width: int) -> None:
         if self._overflow != "error":
             return
         if width > 1:
             turns = (width - 1) * _TURNS_PER_BRANCH
             self._credit = max(self._credit, turns * _EVENTS_PER_TURN if self._all_events else turns)
-        if len(self._items) <= self._buffer:
+        if len(self._items) <= self._size:
             self._behind_since = None
-        elif self._behind_since is None or self._burst > self._buffer:
+        elif self._behind_since is None or self._burst > self._size:
             # A big burst keeps the event loop busy, and that time is not the reader's.
             self._behind_since = trio.current_time()
         self._burst = 0
@@ -222,19 +246,19 @@ class Subscription(Generic[E]):
 
     def _keep_credit(self) -> None:
         # While turns run, they may be what held the reader up. The feed judges then, after letting it read.
-        if not self._feed.width and self._has_stalled():
-            self._lag()
+        if not self._feed.active_turns and self._has_stalled():
+            self.drop()
         self._behind_since = trio.current_time()
 
-    def _over_allowance(self) -> bool:
-        excess = len(self._items) - self._buffer
+    def is_too_far_behind(self) -> bool:
+        excess = len(self._items) - self._size
         if self._overflow != "error" or excess <= 0:
             return False
         return excess > self._credit or not self._reading or self._has_stalled()
 
-    def _lag(self) -> None:
+    def drop(self) -> None:
         self._over = self._over or "lagged"
-        while len(self._items) > self._buffer:
+        while len(self._items) > self._size:
             self._items.pop()
         self._feed.remove(self)
 
@@ -273,7 +297,7 @@ class Subscription(Generic[E]):
 
     def _replay(self, events: Iterable[Any]) -> None:
         events = list(events)
-        self.state = next((event.before for event in events if _is_main(event)), self.state)
+        self.first_state = next((event.before for event in events if _is_main(event)), self.first_state)
         self._past.extend(filter(self._wants, events))
 
 

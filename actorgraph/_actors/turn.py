@@ -1,266 +1,366 @@
-"""One turn: middleware around supervision around the node's own code."""
+"""Running one turn: middleware, around retries and the error handler, around the node's own code."""
 
-import reprlib
 import traceback
 from collections.abc import Awaitable, Mapping
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal
 
 import trio
 
 from actorgraph._actors import logs
+from actorgraph._actors.actor import ActorInstance
 from actorgraph._actors.blocking import ThreadPermit
-from actorgraph._actors.context import context_of
-from actorgraph._actors.events import TurnStarted, describe
-from actorgraph._actors.messages import Ending, Parked, Work
-from actorgraph._actors.program import Function, Subgraph, backoff
-from actorgraph._actors.questions import BREAKPOINT, Pause
-from actorgraph._actors.subgraph import HandedBack, is_handed_back, reassembled, run_subgraph
+from actorgraph._actors.context import Context
+from actorgraph._actors.events import describe
+from actorgraph._actors.interface import TurnScope, Unrecorded
+from actorgraph._actors.location import Location
+from actorgraph._actors.messages import Ending, Record, WaitingInside
+from actorgraph._actors.outcomes import HandedBack, as_command, freeze_answer, is_passed_on, reassemble
+from actorgraph._actors.program import Function, Node, Subgraph, backoff
+from actorgraph._actors.questions import BREAKPOINT, Ask, Interrupt, Pause
+from actorgraph._actors.subgraph import SubgraphCall
 from actorgraph._clock import ClockHold
-from actorgraph._core.commands import Command, Outcome, Seen, Send
-from actorgraph._errors import NodeError, RunError, ValidationError, redacting
-from actorgraph._state.detach import detach
-from actorgraph._state.diff import diff
-from actorgraph._state.echoes import echoed, require_no_echo
+from actorgraph._core.commands import Command, Outcome, Seen
+from actorgraph._core.entries import Declared
+from actorgraph._core.ledger import Turn
+from actorgraph._core.memos import Memo
+from actorgraph._errors import NodeError, RunError, ValidationError
 from actorgraph._state.freeze import freeze
-from actorgraph._state.showing import show_type
-
-_NOTHING = Outcome()
 
 
 class _TurnTimeout(TimeoutError, trio.TooSlowError):
     """Both of the types that users test a timeout for."""
 
 
-@trio.lowlevel.disable_ki_protection
-async def take_turn(work: Work) -> Ending:
-    """Run a turn to its end. Only cancellation and the like escape."""
-    node = work.actor.node
-    work.attempt = 1
-    try:
-        if work.scope.run.feed.wants_events:
-            work.scope.run.feed.publish(TurnStarted(**work.where()))
-        if node.asks_first:
-            await context_of(work).interrupt(BREAKPOINT)
-        if work.scope.middleware:
-            _, outcome = await _through_middleware(work, 0)
-        else:
-            answer = await (_supervise(work) if node.supervised else _call(work))
-            outcome = _outcome(work, answer, work.state)
-    except Exception as error:
-        return work.ask or _failure(work, error)
-    except Pause:
-        return work.ask or Parked()
-    except BaseExceptionGroup as group:
-        errors, rest = group.split(Exception)
-        if errors is not None and rest is not None and rest.split(trio.Cancelled)[1] is None:
-            # The node's own nursery was cancelled, and a task in it failed while cleaning up.
-            return _failure(work, errors)
-        if group.split((Pause, Exception))[1] is not None:
+class RunningTurn:
+    """A turn, from its first attempt to its end. It belongs to the task that runs it.
+
+    `seen` is the `seq` of the state that the last attempt read. `error` is what the turn raised, and `rescue` how
+    `on_error` dealt with it. An error of the runtime's own is put in `error` as it is raised, and so is not wrapped.
+    """
+
+    __slots__ = ("_actor", "_ask", "_context", "_edits_seen", "_node", "_rehearsing", "_scope", "_state",
+                 "_unrecorded", "attempt", "error", "rescue", "seen", "turn")  # fmt: skip
+
+    def __init__(self, scope: TurnScope, node: Node, actor: ActorInstance | None, turn: Turn) -> None:
+        self.turn = turn
+        self.attempt = self.seen = self._edits_seen = 0
+        self.error: BaseException | None = None
+        self.rescue: Literal["skipped", "handled"] | None = None
+        self._scope, self._node, self._actor = scope, node, actor
+        self._state: Any = None
+        self._ask: Ask | None = None
+        self._context: Context | None = None
+        self._unrecorded = scope.unrecorded
+        self._rehearsing = False
+
+    @trio.lowlevel.disable_ki_protection
+    async def run(self) -> Ending:
+        """Run the turn to its end. Only cancellation, Ctrl-C and the like are raised."""
+        node = self._node
+        self.attempt = 1
+        try:
+            self._scope.announce_attempt(self.turn, 1, None)
+            if node.asks_first:
+                await self.context.interrupt(BREAKPOINT)
+            if self._scope.middleware:
+                _, outcome = await self._through_middleware(0)
+            else:
+                outcome = self._freeze(await (self._supervise() if node.supervised else self._call()), self._state)
+        except Exception as error:
+            return self._ask or self._failure(error)
+        except Pause:
+            return self._ask or WaitingInside()
+        except BaseExceptionGroup as group:
+            errors, rest = group.split(Exception)
+            if errors is not None and rest is not None and rest.split(trio.Cancelled)[1] is None:
+                # The node's own nursery was cancelled, and a task in it failed while cleaning up.
+                return self._failure(errors)
+            if group.split((Pause, Exception))[1] is not None:
+                raise
+            return self._ask or WaitingInside()
+        finally:
+            # The context refers to this object, and so do the frames of an error that the report keeps.
+            self._context = self._state = None
+        # A question stands even if the node swallowed the exception that was to end it.
+        return self._ask or outcome
+
+    async def rehearse(self) -> Ask | None:
+        """Run only as far as the first open question, with no events and no new effects, and return that question."""
+        self._rehearsing, self.attempt = True, 1
+        try:
+            await self._rehearse(0)
+        except (Pause, Exception):
+            pass
+        except BaseExceptionGroup as group:
+            if group.split((Pause, Exception))[1] is not None:
+                raise
+        finally:
+            with suppress(Exception):
+                await self._stop_actor()
+        return self._ask
+
+    # What `Context` uses.
+
+    @property
+    def context(self) -> Context:
+        if self._context is None:
+            self._context = Context(self)
+        return self._context
+
+    @property
+    def location(self) -> Location:
+        return self._scope.location
+
+    @property
+    def nursery(self) -> trio.Nursery | None:
+        return None if self._rehearsing else self._scope.nursery
+
+    def freeze(self, value: Any, name: str) -> Any:
+        return freeze(value, (name,), self._scope.program.schema.max_nesting)
+
+    async def emit(self, data: Any, kind: str) -> None:
+        data = self.freeze(data, "data")
+        await trio.lowlevel.checkpoint()
+        if not self._rehearsing:
+            await self._scope.emit(self.turn, self.attempt, kind, data)
+
+    def recall(self, slot: str) -> Memo | None:
+        memo = self._scope.ledger.memo(self.turn, slot)
+        if memo is None and (self._rehearsing or self._ask is not None):
+            raise Pause
+        if memo is None and self._unrecorded and slot in self._unrecorded:
+            raise self._unrecorded[slot].with_traceback(None)
+        return memo
+
+    async def record(self, slot: str, name: str, value: Any, effect: Any) -> Any:
+        try:
+            value = self.freeze(value, name)
+            # The effect has happened. A retry after a timeout must find its record, however slow the store is.
+            with trio.CancelScope(shield=True):
+                await self._scope.request(Record(self.location.address, self.turn, slot, Declared(value, effect)))
+        except ValidationError as error:
+            error.args = (f"The effect {name!r} has happened, but its result cannot be recorded. {error.args[0]}",)
+            self._all_unrecorded()[slot] = error
             raise
-        return work.ask or Parked()
-    # A question stands even if the node swallowed the exception that was to end it.
-    return work.ask or outcome
+        return value
+
+    def answer_or_pause(self, slot: str, call: Interrupt) -> Any:
+        memo, anew = self._scope.ledger.memo(self.turn, slot), {}
+        if memo is not None:
+            answer, reason = call.answer(memo)
+            if reason is None:
+                return answer
+            anew = {"replaces": memo.question, "reason": reason}
+        if self._ask is None:
+            where, turn = self.location, self.turn
+            self._ask = call.ask((*where.path, turn.node), (*where.address, turn.id), slot, **anew)
+        raise Pause
+
+    def _all_unrecorded(self) -> Unrecorded:
+        if self._unrecorded is None:
+            self._unrecorded = {}
+        return self._unrecorded
+
+    # Middleware.
+
+    async def _through_middleware(self, index: int) -> tuple[Command, Outcome]:
+        """The answer of the middleware at `index`, or after the last of the node: as middleware sees it, and frozen."""
+        scope, calls = self._scope, list[tuple[Command, Outcome]]()
+        if index < len(scope.middleware):
+            state, seen = scope.state, Seen(scope.seq)
+            command = as_command(await self._around(index, calls))
+        else:
+            command = as_command(await self._supervise())
+            state, seen = self._state, Seen(self.seen, self._edits_seen)
+        update = command.update
+        if isinstance(self._node.body, Subgraph):
+            update = reassemble(update, scope.program.schema)
+        outcome = self._freeze(Command(update=update, goto=command.goto, value=command.value), state)
+        if not isinstance(update, HandedBack):
+            update = outcome.updates[0][0] if outcome.updates else None
+        if update:
+            outcome = outcome._replace(seen={name: _seen_by_call(name, update, calls) or seen for name in update})
+        return Command(update=update, goto=outcome.goto, value=outcome.value), outcome
+
+    async def _around(self, index: int, calls: list[tuple[Command, Outcome]]) -> Any:
+        """Call one middleware. Its own `ValidationError` fails the run as the keeper's would."""
+        from_inside = []
+
+        async def call() -> Command:
+            try:
+                calls.append(await self._through_middleware(index + 1))
+            except ValidationError as error:
+                from_inside.append(error)
+                raise
+            return calls[-1][0]
+
+        try:
+            return await self._scope.middleware[index].around_turn(self._scope.state, self.context, call)
+        except ValidationError as error:
+            if error not in from_inside:
+                self._own(error)
+            raise
+
+    async def _rehearse(self, index: int) -> Command:
+        """Middleware takes part: the question may be its own, and then the node must not run before the answer."""
+        scope = self._scope
+        if index < len(scope.middleware):
+            call = partial(self._rehearse, index + 1)
+            return as_command(await scope.middleware[index].around_turn(scope.state, self.context, call))
+        if isinstance(self._node.body, Subgraph):
+            raise Pause
+        return as_command(await self._attempt())
+
+    # Retries, timeouts and the error handler.
+
+    async def _supervise(self) -> Any:
+        node = self._node
+        while True:
+            try:
+                if node.limiter is None:
+                    return await self._attempt()
+                async with node.limiter:
+                    return await self._attempt()
+            except Exception as error:
+                if self._ask is not None:
+                    raise
+                wait = None if node.retry is None else backoff(node.retry, self.attempt, error)
+                if wait is None:
+                    if node.on_error == "fail":
+                        raise
+                    return await self._rescue(error)
+                failure = describe(error)
+                if logs.is_configured():
+                    log = logs.logger(self.location.log_bindings(node.name))
+                    log.warning("turn will be retried", attempt=self.attempt, error=type(error).__name__, wait=wait)
+                await self._stop_actor()
+            await trio.sleep(wait)
+            self.attempt += 1
+            self._scope.announce_attempt(self.turn, self.attempt, failure)
+
+    async def _attempt(self) -> Any:
+        """One attempt, within the node's timeout. The wait for an OS thread comes before that."""
+        permit = await self._scope.thread_permit(self._node) if _blocks(self._node.body) else None
+        return await self._in_time(self._call(permit), "The turn")
+
+    async def _in_time(self, call: Awaitable[Any], what: str) -> Any:
+        timeout = self._node.timeout
+        if timeout is None:
+            return await call
+        with trio.move_on_after(timeout):
+            return await call
+        raise _TurnTimeout(f"{what} timed out after {timeout:g} seconds.")
+
+    async def _rescue(self, error: Exception) -> Any:
+        handler, answer = self._node.on_error, None
+        permit = await self._scope.thread_permit(self._node) if _blocks(handler) else None
+        self._state, self.seen, self._edits_seen = self._scope.state, self._scope.seq, 0
+        if isinstance(handler, Function):
+            answer = await self._in_time(self._handle(handler, error, permit), "The error handler")
+        self.rescue, self.error = "skipped" if handler == "skip" else "handled", error
+        _clear_frames(error)
+        return answer
+
+    async def _handle(self, handler: Function, error: Exception, permit: ThreadPermit | None) -> Any:
+        args, node = (self._state, error), self._node
+        if permit is None:
+            return await handler.fn(*args)
+        # A jumping mock clock would time out even an instant handler. The hold is brief, so one that hangs still does.
+        with ClockHold(seconds=0.5):
+            return await permit.call(handler.fn, args, abandon=node.abandon or node.timeout is not None)
+
+    async def _stop_actor(self) -> None:
+        if self._actor is not None:
+            await self._actor.stop()
+
+    # The node's own code.
+
+    def _call(self, permit: ThreadPermit | None = None) -> Awaitable[Any]:
+        """Read the state, and start the node's code on it."""
+        body = self._node.body
+        state = self._state = self._scope.state
+        self.seen = self._scope.seq
+        if not isinstance(body, Function):
+            if isinstance(body, Subgraph):
+                return self._call_subgraph(body)
+            assert self._actor is not None
+            return self._actor.receive(state, self.context)
+        if permit is None:
+            call: Awaitable[Any] = body.fn(state, self.context) if body.takes_ctx else body.fn(state)
+            return call
+        return permit.call(body.fn, (state, self.context) if body.takes_ctx else (state,), abandon=self._node.abandon)
+
+    async def _call_subgraph(self, body: Subgraph) -> Any:
+        call = SubgraphCall(self._scope, body, self.turn, self.context)
+        try:
+            child = await call.run(self._all_unrecorded(), afresh=self.attempt > 1)
+        except RunError as error:
+            self.error = error
+            raise
+        self.seen, self._edits_seen = child.seen, self._scope.seq
+        output = call.output(child)
+        try:
+            return call.hand_back(child, output)
+        except ValidationError as error:
+            self._own(error)
+            raise
+
+    def _freeze(self, answer: Any, state: Any) -> Outcome:
+        """Freeze the answer at once, before any other task can change what it holds."""
+        try:
+            outcome = freeze_answer(answer, state, self._scope.program.schema, self.turn.node)
+        except (ValidationError, NodeError) as error:
+            self._own(error)
+            raise
+        if self._edits_seen:
+            seen = Seen(self.seen, self._edits_seen)
+            return outcome._replace(seen={name: seen for update, _ in outcome.updates for name in update})
+        return outcome
+
+    def _own(self, error: RunError) -> None:
+        error.node, self.error = self.turn.node, error
+
+    def _failure(self, error: Exception) -> RunError:
+        """The run's error for a turn that raised."""
+        if error is self.error and isinstance(error, RunError):
+            return error
+        self.error, name = error, self.turn.node
+        tries = f" on attempt {self.attempt}" if self.attempt > 1 else ""
+        failure = NodeError(f"{name!r} failed{tries}: {describe(error)}", node=name)
+        failure.__cause__ = error
+        if isinstance(error, RuntimeError) and _raised_by_asyncio(error):
+            failure.add_note("Nodes run on trio. Await asyncio code through actorgraph.aio.to_asyncio.")
+        return failure
 
 
-async def _through_middleware(work: Work, index: int) -> tuple[Command, Outcome]:
-    """The answer of the middleware at `index`, or past the last of the node: as middleware sees it, and to commit."""
-    calls: list[tuple[Command, Outcome]] = []
-    if index < len(work.scope.middleware):
-        state, seen = work.scope.state, Seen(work.scope.seq)
-        answer = await _around(work, index, calls)
-    else:
-        answer = await _supervise(work)
-        state, seen = work.state, Seen(work.seen, work.edits_seen)
-    command = answer if isinstance(answer, Command) else Command(update=answer)
-    update = command.update
-    if isinstance(work.actor.node.body, Subgraph):
-        update = reassembled(update, work.scope.program.schema)
-    outcome = _outcome(work, Command(update=update, goto=command.goto, value=command.value), state)
-    if not isinstance(update, HandedBack):
-        update = outcome.updates[0][0] if outcome.updates else None
-    if update:
-        outcome.seen = {name: _seen_by_writer(name, update, calls) or seen for name in update}
-    return Command(update=update, goto=outcome.goto, value=outcome.value), outcome
+def _blocks(code: object) -> bool:
+    return isinstance(code, Function) and not code.is_async
 
 
-def _seen_by_writer(name: str, update: Mapping[str, Any], calls: list[tuple[Command, Outcome]]) -> Seen | None:
-    """A field that middleware passes on as `call()` gave it was written in view of what that call saw.
+def _seen_by_call(name: str, update: Mapping[str, Any], calls: list[tuple[Command, Outcome]]) -> Seen | None:
+    """If middleware passes a field on as `call()` gave it, the commits that the call had seen.
 
-    Anything else may come from the middleware's own snapshot, which is older if the node was retried.
+    Anything else may come from the middleware's own state, which is older if the node was retried.
     """
     for inner, outcome in reversed(calls):
-        if inner.update and outcome.seen and name in inner.update:
-            given, returned = inner.update[name], update[name]
-            if not (diff(list(given), list(returned)) if is_handed_back(given, returned) else diff(given, returned)):
-                return outcome.seen[name]
+        if inner.update and outcome.seen and name in inner.update and is_passed_on(inner.update[name], update[name]):
+            seen: Seen = outcome.seen[name]
+            return seen
     return None
 
 
-async def _around(work: Work, index: int, calls: list[tuple[Command, Outcome]]) -> Any:
-    """One middleware's part in a turn. Its own refusal of the update fails the run as the keeper's would."""
-    from_inside = []
-
-    async def call() -> Command:
-        try:
-            calls.append(await _through_middleware(work, index + 1))
-        except ValidationError as error:
-            from_inside.append(error)
-            raise
-        return calls[-1][0]
-
-    try:
-        return await work.scope.middleware[index][0].around_turn(work.scope.state, context_of(work), call)
-    except ValidationError as error:
-        if error not in from_inside:
-            error.node, work.error = work.turn.node, error
-        raise
-
-
-async def _supervise(work: Work) -> Any:
-    node = work.actor.node
-    while True:
-        try:
-            if node.limiter is None:
-                return await timed_call(work)
-            async with node.limiter:
-                return await timed_call(work)
-        except Exception as error:
-            if work.ask is not None:
-                raise
-            wait = None if node.retry is None else backoff(node.retry, work.attempt, error)
-            if wait is None:
-                if node.on_error == "fail":
-                    raise
-                return await _rescue(work, error)
-            failure = describe(error)
-            if work.scope.run.logged:
-                log = logs.logger(work.scope.bindings(node.name))
-                log.warning("turn will be retried", attempt=work.attempt, error=type(error).__name__, wait=wait)
-            await work.actor.stop()
-        await trio.sleep(wait)
-        work.attempt += 1
-        if work.scope.run.feed.wants_events:
-            work.scope.run.feed.publish(TurnStarted(**work.where(), error=failure))
-
-
-async def timed_call(work: Work) -> Any:
-    """One attempt, within the node's timeout. The wait for an OS thread comes before that."""
-    body = work.actor.node.body
-    permit = await _permit(work) if isinstance(body, Function) and not body.is_async else None
-    return await _in_time(work, _call(work, permit), "The turn")
-
-
-def _permit(work: Work) -> Awaitable[ThreadPermit]:
-    node, scope = work.actor.node, work.scope
-    return scope.run.thread_limits.acquire((*scope.path, node.name), node.concurrency)
-
-
-async def _in_time(work: Work, call: Awaitable[Any], what: str) -> Any:
-    timeout = work.actor.node.timeout
-    if timeout is None:
-        return await call
-    with trio.move_on_after(timeout):
-        return await call
-    raise _TurnTimeout(f"{what} timed out after {timeout:g} seconds.")
-
-
-def _call(work: Work, permit: ThreadPermit | None = None) -> Awaitable[Any]:
-    """Take the snapshot, and start the node's own code on it."""
-    scope, body = work.scope, work.actor.node.body
-    work.state, work.seen = scope.state, scope.seq
-    if not isinstance(body, Function):
-        if isinstance(body, Subgraph):
-            return run_subgraph(work, body)
-        assert work.actor.instance is not None
-        return work.actor.instance.receive(scope.state, context_of(work))
-    if permit is None:
-        call: Awaitable[Any] = body.fn(scope.state, context_of(work)) if body.takes_ctx else body.fn(scope.state)
-        return call
-    args = (scope.state, context_of(work)) if body.takes_ctx else (scope.state,)
-    return permit.call(body.fn, args, abandon=work.actor.node.abandon)
-
-
-async def _rescue(work: Work, error: Exception) -> Any:
-    node, answer = work.actor.node, None
-    permit = await _permit(work) if isinstance(node.on_error, Function) and not node.on_error.is_async else None
-    work.state, work.seen, work.edits_seen = work.scope.state, work.scope.seq, 0
-    if isinstance(node.on_error, Function):
-        answer = await _in_time(work, _handle(node.on_error, work, error, permit), "The error handler")
-    work.rescue, work.error = "skipped" if node.on_error == "skip" else "handled", error
-    # The report keeps the error, and must not keep the states in its frames.
-    cause: BaseException | None = error
+def _clear_frames(error: BaseException | None) -> None:
+    """The report keeps a handled error, and must not keep the states in its frames."""
     cleared = set()
-    while cause is not None and id(cause) not in cleared:
-        cleared.add(id(cause))
-        traceback.clear_frames(cause.__traceback__)
-        cause = cause.__cause__ or cause.__context__
-    return answer
+    while error is not None and id(error) not in cleared:
+        cleared.add(id(error))
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__ or error.__context__
 
 
-async def _handle(handler: Function, work: Work, error: Exception, permit: ThreadPermit | None) -> Any:
-    args, node = (work.state, error), work.actor.node
-    if permit is None:
-        return await handler.fn(*args)
-    # A jumping mock clock would time out even an instant handler. The hold is brief, so one that hangs still does.
-    with ClockHold(seconds=0.5):
-        return await permit.call(handler.fn, args, abandon=node.abandon or node.timeout is not None)
-
-
-def _outcome(work: Work, answer: Any, state: Any) -> Outcome:
-    """Freeze the answer of a node that was given `state` at once, before any other task can touch what it holds."""
-    if answer is None:
-        return _NOTHING
-    schema = work.scope.program.schema
-    try:
-        if type(answer) is dict and not work.edits_seen:
-            if len(answer) > 1 and schema.state_type is not schema.cls:
-                require_no_echo(schema, echoed(state, answer))
-            return Outcome(((detach(schema, answer), None),))
-        command = answer if isinstance(answer, Command) else Command(update=answer)
-        update, limit = command.update, schema.max_nesting
-        if isinstance(update, HandedBack):
-            updates = update.parts
-        elif isinstance(update, Mapping):
-            require_no_echo(schema, echoed(state, update))
-            updates = ((detach(schema, update), None),)
-        elif update is None:
-            updates = ()
-        else:
-            raise _not_an_update(work.turn.node, update)
-        seen = (
-            {name: Seen(work.seen, work.edits_seen) for part, _ in updates for name in part}
-            if work.edits_seen
-            else None
-        )
-        return Outcome(updates, _frozen_goto(command.goto, limit), freeze(command.value, ("value",), limit), seen)
-    except (ValidationError, NodeError) as error:
-        error.node, work.error = work.turn.node, error
-        raise
-
-
-def _not_an_update(node: str, returned: Any) -> NodeError:
-    rest = (
-        "which is not an update. Return a mapping of the fields to change, ag.update(...), None, or "
-        "ag.Command(update=, goto=, value=)."
-    )
-    error = NodeError(f"{node!r} returned {reprlib.repr(returned)}, {rest}")
-    return redacting(error, f"{node!r} returned {show_type(returned)}, {rest}")
-
-
-def _frozen_goto(goto: Any, limit: int) -> Any:
-    if isinstance(goto, (list, tuple)):
-        return [_frozen_goto(choice, limit) if isinstance(choice, Send) else choice for choice in goto]
-    return Send(goto.node, freeze(goto.payload, ("payload",), limit)) if isinstance(goto, Send) else goto
-
-
-def _failure(work: Work, error: Exception) -> RunError:
-    """The run's error for a turn that raised. The runtime's own, which `work.error` marks, pass as they are."""
-    if error is work.error and isinstance(error, RunError):
-        return error
-    work.error = error
-    tries = f" on attempt {work.attempt}" if work.attempt > 1 else ""
-    failure = NodeError(f"{work.turn.node!r} failed{tries}: {describe(error)}", node=work.turn.node)
-    failure.__cause__ = error
-    if isinstance(error, RuntimeError) and "event loop" in str(error):
-        failure.add_note("Nodes run on trio. Await asyncio code through actorgraph.aio.to_asyncio.")
-    return failure
+def _raised_by_asyncio(error: BaseException) -> bool:
+    """Whether the error passed through asyncio's own code, as when it finds no event loop of its own."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_globals.get("__package__") == "asyncio" for frame in frames)

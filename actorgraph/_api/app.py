@@ -9,11 +9,11 @@ import attrs
 
 from actorgraph._actors.events import S
 from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.handles import Keeper, Run, Stream
 from actorgraph._actors.middleware import Middleware
 from actorgraph._actors.program import Program, Subgraph
 from actorgraph._actors.report import Result
-from actorgraph._api.handles import Keeper, Run, Stream
-from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, driving, first_ledger
+from actorgraph._actors.runner import REPLAY, Resume, Runner, RunOptions, driving, first_ledger
 from actorgraph._errors import BadType, GraphError
 from actorgraph._plan import draw
 from actorgraph._plan.loops import Loops
@@ -21,10 +21,10 @@ from actorgraph._plan.plan import START, Plan, Vertex
 from actorgraph._state.lookup import schema_of
 
 if TYPE_CHECKING:
-    from actorgraph._actors.writer import Every
     from actorgraph._api.store import Store
     from actorgraph._api.thread import Thread
     from actorgraph._journal.blueprint import Blueprint
+    from actorgraph._threads.writer import Every
 
 
 class App(Runner[S]):

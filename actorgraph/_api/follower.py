@@ -6,10 +6,10 @@ from typing import Any, Generic, Self
 import trio
 
 from actorgraph._actors.events import Change, S
-from actorgraph._actors.place import Place
-from actorgraph._actors.reader import Changes, View, read_unleased
 from actorgraph._errors import Lagged, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
+from actorgraph._threads.place import Place
+from actorgraph._threads.reader import Changes, View, read_unleased
 
 _POLL_SECONDS = 1.0
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, Self, Unpack, overload
 
 from actorgraph._actors.events import S
 from actorgraph._actors.middleware import Middleware
-from actorgraph._actors.program import Node, Program, Subgraph
+from actorgraph._actors.program import ActorFactory, Node, Program, Subgraph
 from actorgraph._api.app import App, middleware_problems
 from actorgraph._api.callables import read_function
 from actorgraph._api.nodes import build_node
@@ -153,6 +153,7 @@ class Graph(Generic[S]):
             join=options.get("join", "all"),
             inbox=options.get("inbox", False),
             child=None if body is None else Child(body.program.plan, body.program.schema, body.input is not None),
+            is_actor=node is not None and isinstance(node.body, ActorFactory),
         )
 
     def _unknown_names(self, stops: Sequence[str]) -> Iterable[str]:

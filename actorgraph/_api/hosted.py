@@ -6,11 +6,10 @@ from typing import Any
 
 import trio
 
-from actorgraph._actors import outside
 from actorgraph._actors.events import Change, S
 from actorgraph._actors.execution import Execution
+from actorgraph._actors.handles import Run
 from actorgraph._actors.report import Result
-from actorgraph._api.handles import Run
 from actorgraph._errors import BadCall, RunEnded
 
 
@@ -70,7 +69,7 @@ class HostedRun(Run[S]):
             result = await super().wait()
         finally:
             # So that the caller can start the thread's next run at once.
-            if self._execution.root.stopped or self._execution.status == "stopped":
+            if self._execution.is_stopping or self._execution.status == "stopped":
                 await self._over.wait()
         self._raise_refusal()
         if self._execution.status == "stopped":
@@ -94,7 +93,7 @@ class HostedRun(Run[S]):
         await super().resume(answers)
 
     def _awaits_resume(self) -> bool:
-        return not self.queued and self._begun is not None and outside.awaits_resume(self._begun)
+        return not self.queued and self._begun is not None and self._begun.awaits_resume()
 
     async def _until_started(self) -> None:
         if self.queued or self._refusal is not None:

@@ -11,12 +11,12 @@ import trio
 from actorgraph._actors import logs
 from actorgraph._actors.events import describe
 from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.runner import Resume
 from actorgraph._api import admission
 from actorgraph._api.app import App
 from actorgraph._api.hosted import HostedRun
 from actorgraph._api.leases import writing
 from actorgraph._api.lines import POLL_SECONDS, Line
-from actorgraph._api.runner import Resume
 from actorgraph._api.stored import ThreadInfo
 from actorgraph._api.thread import Thread
 from actorgraph._errors import NodeError, RunEnded, ThreadBusy, ThreadNotFound, ThreadUnfinished
@@ -76,9 +76,7 @@ class Job:
             run._over.set()
 
     async def _drive(self, execution: Execution) -> None:
-        execution.id = self.run.id
-        self.line.feed.state, self.line.feed.seq = execution.feed.state, execution.feed.seq
-        execution.mailbox.post(self.run._accept)
+        self.line.feed.skip_to(execution.feed.state, execution.feed.seq)
         if self.run._cancelled:
             execution.cancel()
         if self._leaving:
@@ -94,9 +92,7 @@ class Job:
     async def _fail(self, execution: Execution, cause: BaseException) -> NoReturn:
         """A `sys.exit` must not end the host, nor leave a stopped thread that recovery would run again and again."""
         error = NodeError(f"The graph's own code raised {cause!r}, which ended the run. Catch it there, and resume.")
-        if execution.exited_in:
-            error.within, error.node = execution.exited_in[:-1], execution.exited_in[-1]
-        error.state, error.report = execution.root.state, execution.reporter.report()
+        execution.explain(error)
         if self.thread is not None:
             with suppress(ThreadBusy, ThreadNotFound):
                 async with writing(self.thread._place) as pen:
@@ -153,7 +149,7 @@ class Job:
         await self.slots.acquire_on_behalf_of(self)
         if self._saw_thread:
             self.line.number_after_other_hosts()
-        settings = attrs.evolve(self.settings, upstream=self.line.feed)
+        settings = attrs.evolve(self.settings, id=self.run.id, parent_feed=self.line.feed, on_start=self.run._accept)
         try:
             execution = await (self.thread or self.app)._prepare(self.input, settings, self.options)
         except ThreadUnfinished:
@@ -179,7 +175,7 @@ class Job:
         dump_metadata(self.settings.metadata)
         with suppress(ThreadNotFound):
             live = holder and holder._begun
-            before = live.root.state if live else (await self.thread.load()).state
+            before = live.state if live else (await self.thread.load()).state
             encoder = Encoder(self.thread._blueprint.classes)
             for record in diff(before, schema.apply(before, update).state):
                 if record.op != "remove":

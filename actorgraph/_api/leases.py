@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from actorgraph._actors.groups import ungrouped
-from actorgraph._actors.pen import Pen
-from actorgraph._actors.place import Place
-from actorgraph._actors.reader import summary_of
+from actorgraph._actors.exception_groups import ungrouped
+from actorgraph._threads.pen import Pen
+from actorgraph._threads.place import Place
+from actorgraph._threads.reader import summary_of
 
 
 async def take_pen(place: Place) -> Pen:

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ import trio
 
 from actorgraph._actors.events import Event
 from actorgraph._actors.feed import Feed
-from actorgraph._actors.subscription import SubscribeOptions, Subscription
+from actorgraph._actors.subscription import Buffer, SubscribeOptions, Subscription
 from actorgraph._api.admission import busy, deleted_while_queued
 from actorgraph._api.hosted import HostedRun
 from actorgraph._errors import RunEnded
@@ -45,7 +45,7 @@ class Line:
         The Unix time in microseconds grows faster than a host's ids can, and is still exact as a JSON number.
         """
         if not self.feed.last_id:
-            self.feed.base_id = self.feed.last_id = time.time_ns() // 1000
+            self.feed.number_from(now := time.time_ns() // 1000, now)
 
     async def resume(self, answers: Mapping[str, Any] | None) -> HostedRun[Any] | None:
         """Resume the run that holds the thread, if it waits for that. Returns None if a new run is needed."""
@@ -98,22 +98,7 @@ class Line:
             run._refusal = deleted_while_queued(self.thread)
             run.cancel()
         self.options = {}
-        self.feed.state, self.feed.seq = None, 0
-        self.feed.events.clear()
-        self.feed.changes.clear()
-
-
-class _Watching(Subscription[Event]):
-    """Keeps its thread's line in memory until it is closed."""
-
-    def __init__(self, feed: Feed, on_close: Callable[[], None], options: SubscribeOptions) -> None:
-        super().__init__(feed, True, **options)
-        self._on_close = on_close
-
-    def close(self) -> None:
-        super().close()
-        on_close, self._on_close = self._on_close, lambda: None
-        on_close()
+        self.feed.forget()
 
 
 class Lines:
@@ -138,9 +123,10 @@ class Lines:
             return Line(None)
         if (line := self._whole.get(thread)) is None:
             line = self._whole[thread] = Line(thread, self._replay)
-            line.feed.base_id, line.feed.last_id, line.options = self._numbered.pop(thread, (0, 0, {}))
+            base_id, last_id, line.options = self._numbered.pop(thread, (0, 0, {}))
+            line.feed.number_from(base_id or 0, last_id)
         if self._closed:
-            line.feed.rest()
+            line.feed.set_idle()
         self._idle.pop(thread, None)
         line.users += 1
         return line
@@ -169,7 +155,7 @@ class Lines:
 
     def watch(self, thread: str, options: SubscribeOptions) -> Subscription[Event]:
         with self.using(thread) as line:
-            watching = _Watching(line.feed, lambda: self.done_with(line), options)
+            watching = Subscription[Event](Buffer(line.feed, True, **options), lambda: self.done_with(line))
             self.use(thread)
             return watching
 
@@ -177,4 +163,4 @@ class Lines:
         """End every subscription, and those yet to come."""
         self._closed = True
         for line in self._whole.values():
-            line.feed.rest()
+            line.feed.set_idle()

@@ -8,7 +8,7 @@ import trio
 
 from actorgraph._actors.program import Retry
 from actorgraph._api.callables import is_async
-from actorgraph._errors import suggest
+from actorgraph._errors import is_count, is_number, suggest
 from actorgraph._plan.plan import JoinMode
 
 
@@ -32,14 +32,6 @@ class NodeOptions(Defaults, total=False):
     inbox: bool
     input: Callable[..., Any] | None
     output: Callable[..., Any] | None
-
-
-def is_count(value: Any, least: int = 1) -> bool:
-    return type(value) is int and value >= least
-
-
-def is_number(value: Any, least: float) -> bool:
-    return type(value) in (int, float) and value >= least
 
 
 def is_names(value: Any) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, TypedDict
 import attrs
 import trio
 
-from actorgraph._actors.writer import Every
 from actorgraph._api.app import App
 from actorgraph._api.hosted import HostedRun
 from actorgraph._api.jobs import log_failure
@@ -23,6 +22,7 @@ from actorgraph._errors import (
     ThreadNotFound,
     ThreadUnfinished,
 )
+from actorgraph._threads.writer import Every
 
 
 class RecoverOptions(TypedDict, total=False):

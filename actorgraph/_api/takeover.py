@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from actorgraph._api.runner import Resume
+from actorgraph._actors.runner import Resume
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import NodeError, ThreadUnfinished
 from actorgraph._journal.summary import Summary

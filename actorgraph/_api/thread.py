@@ -1,29 +1,21 @@
 """A stored thread of one graph, which can also be run."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, Unpack
 
 import attrs
-import trio
 
 from actorgraph._actors.events import Change, S
 from actorgraph._actors.execution import Execution, Settings
-from actorgraph._actors.hooks import EditInfo, tell_of_edit
-from actorgraph._actors.pen import Pen
-from actorgraph._actors.place import Place
+from actorgraph._actors.handles import Run, Stream, checked_answers
+from actorgraph._actors.middleware import EditInfo, run_info, tell_of_edit
 from actorgraph._actors.program import Program
-from actorgraph._actors.reader import look
 from actorgraph._actors.report import Result
-from actorgraph._actors.writer import Every, Writer
-from actorgraph._api.handles import Run, Stream, checked_answers
+from actorgraph._actors.runner import REPLAY, Resume, Runner, RunOptions, first_ledger
 from actorgraph._api.leases import renewing, take_pen, writing
-from actorgraph._api.runner import REPLAY, Resume, Runner, RunOptions, first_ledger
 from actorgraph._api.stored import StoredThread
 from actorgraph._api.takeover import Takeover, count_takeovers, require_recoverable, takeover_failure
-from actorgraph._core.core import Core
-from actorgraph._core.entries import Cleared
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadType, BadValue, Lagged, ThreadUnfinished, ValidationError
 from actorgraph._journal.blueprint import Blueprint
@@ -31,6 +23,10 @@ from actorgraph._journal.fit import require_fit, require_known
 from actorgraph._journal.pieces import Lost
 from actorgraph._journal.summary import Summary, ThreadStatus, dump_metadata, metadata_of, new_summary
 from actorgraph._plan.plan import START
+from actorgraph._threads.pen import Pen
+from actorgraph._threads.place import Place
+from actorgraph._threads.reader import look
+from actorgraph._threads.writer import Every, Writer
 
 
 class ResumeOptions(RunOptions, total=False):
@@ -84,30 +80,19 @@ class Thread(StoredThread[S], Runner[S]):
 
         Middleware sees it once it is stored. If a hook fails, the update stays, and this raises `RunError`.
         """
-        if not isinstance(node, str):
-            raise BadType(f"node names the writer and must be a str, not {node!r}.")
         async with writing(self._place) as pen:
             writer, ledger = await self._open(pen, None)
-            before = ledger.state
-            try:
-                write = self._core(ledger, writer).update(update, node).write
-            except ValidationError as error:
-                error.node, error.state = node, before
-                raise
-            assert write is not None
-            seq, after, effect = ledger.seq, ledger.state, write.effect
-            change = Change(id=seq, node=node, seq=seq, before=before, after=after, update=write.update, effect=effect)
-            await trio.lowlevel.checkpoint_if_cancelled()
-            with trio.CancelScope(shield=True):  # or an update could be stored and never shown to middleware
-                await writer.save()
-            if self._program.middleware:
-                self._tell_middleware(change, writer.summary)
+            settings = Settings(metadata=self._metadata_for_middleware(writer.summary), max_pending=len(ledger.turns))
+            execution = Execution(self._program, ledger, settings, writer)
+            change = await execution.update_alone(update, node)
+            change = attrs.evolve(change, id=change.seq)
+            info = run_info(execution.location, EditInfo)
+            tell_of_edit(self._program.middleware, info, change, _resting_status(writer.summary))
         return change
 
-    def _tell_middleware(self, change: Change[S], summary: Summary) -> None:
-        graph, metadata = self._program.plan.name, metadata_of(summary, plain=False)
-        info = EditInfo(run_id=os.urandom(16).hex(), graph=graph, thread_id=self.id, metadata=metadata, path=())
-        tell_of_edit(self._program.middleware, info, change, _resting_status(summary))
+    def _metadata_for_middleware(self, summary: Summary) -> Mapping[str, Any]:
+        """It may hold a class that this process lacks, so it is read only if somebody will see it."""
+        return metadata_of(summary, plain=False) if self._program.middleware else {}
 
     async def cancel(self) -> None:
         """Void the turns and questions of a paused, failed or stopped thread. Has no effect on a finished one."""
@@ -121,7 +106,7 @@ class Thread(StoredThread[S], Runner[S]):
         every = checked_policy(options.get("save", self._save))
         if isinstance(input, Resume) and options.get("discard"):
             raise BadValue("discard=True voids the work that Resume goes on with. Give new input, or drop discard.")
-        pen = await take_pen(self._place)
+        settings, pen = attrs.evolve(settings, archive=self._archive), await take_pen(self._place)
         try:
             if pen.summary is None and not isinstance(input, Resume):
                 execution = self._create(pen, input, settings, every)
@@ -132,7 +117,6 @@ class Thread(StoredThread[S], Runner[S]):
         except BaseException:
             await pen.release()
             raise
-        execution.feed.archive = self._archive
         return execution
 
     def _create(self, pen: Pen, input: Any, settings: Settings, every: Every | None) -> Execution:
@@ -168,7 +152,7 @@ class Thread(StoredThread[S], Runner[S]):
             # Nobody has seen the gates of a thread that stopped or failed before it could pause. Nor does a
             # takeover release them, though another process may have brought the thread to a pause meanwhile.
             release = input.answers is None and writer.summary.status == "paused" and not isinstance(input, Takeover)
-            await execution.resume(checked_answers(input.answers), release=release)
+            await execution.take_up(checked_answers(input.answers), release=release)
         else:
             with _from_start():
                 update = self._program.schema.structure(input)
@@ -177,7 +161,7 @@ class Thread(StoredThread[S], Runner[S]):
             takeovers = count_takeovers(writer.summary, input)
             writer.set_running(self._program.plan.name, takeovers)
             if (failure := takeover_failure(takeovers, ledger)) is not None:
-                execution.root.fail(failure)
+                execution.fail(failure)
         elif writer.summary.status == "cancelled":
             execution.cancel()
         return execution
@@ -192,7 +176,7 @@ class Thread(StoredThread[S], Runner[S]):
         writer = Writer(pen, self._blueprint, ledger, pen.summary or view.summary, every)
         writer.snapshot_bytes, writer.entry_bytes = loaded.snapshot_bytes, loaded.entry_bytes
         if discard:
-            self._core(ledger, writer).note(Cleared())
+            Execution(self._program, ledger, Settings(), writer).discard()
         require_fit(ledger, self._blueprint)
         if needs_value:
             require_known(ledger.value)
@@ -208,9 +192,6 @@ class Thread(StoredThread[S], Runner[S]):
         writer.start_over(resets=True)
         await writer.save()
         return ledger.seq
-
-    def _core(self, ledger: Ledger, writer: Writer) -> Core:
-        return Core(self._program.plan, self._program.schema, ledger, writer.log, len(ledger.turns))
 
     async def _archive(self, since: int, until: int) -> list[Change[S]]:
         changes = await self.history(since=since, limit=until - since)

@@ -10,7 +10,7 @@ from typing import Any
 import trio
 
 import actorgraph as ag
-from actorgraph._actors.groups import ungrouped
+from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._cli import places
 from actorgraph._cli.problems import FAILED, Problem
 from actorgraph._cli.screen import Screen

@@ -1,12 +1,14 @@
 """What nodes and routers return, besides plain updates and names."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
 Path = tuple[Hashable, ...]
 Offsets = Mapping[Path, int]
+Part = tuple[Mapping[str, Any], Offsets | None]
+"""An update, with the number of items per `gather` field that a subgraph placed it ahead of."""
 
 
 @attrs.frozen
@@ -41,17 +43,14 @@ class Seen:
     edits: int = 0
 
 
-# Not frozen: one is built for every turn, and frozen attrs classes are slower to build.
-@attrs.define
-class Outcome:
+class Outcome(NamedTuple):  # One is built for every turn, and frozen attrs classes are slower to build.
     """A turn's checked and frozen answer, ready for the keeper.
 
-    `updates` are applied one by one in one commit; only a subgraph gives several. Each comes with the number of
-    items, per `gather` field, that the subgraph placed it ahead of. `seen` is for the fields that were written in
-    view of other commits than the turn's last snapshot had.
+    `updates` are applied one by one in one commit; only a subgraph gives several. `seen` is for the
+    fields that were written in view of other commits than the turn's last snapshot had.
     """
 
-    updates: tuple[tuple[Mapping[str, Any], Offsets | None], ...] = ()
+    updates: tuple[Part, ...] = ()
     goto: Any = None
     value: Any = None
     seen: Mapping[str, Seen] | None = None

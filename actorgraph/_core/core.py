@@ -6,9 +6,9 @@ The join rule: arrivals over edges with the same node, epoch and laps make one t
 outstanding work of that epoch could still lead to an arrival there with those laps or earlier ones.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 
@@ -30,16 +30,19 @@ from actorgraph._core.entries import (
 )
 from actorgraph._core.frontier import Frontier
 from actorgraph._core.ledger import Epoch, Ledger, Turn
-from actorgraph._core.order import Order
+from actorgraph._core.order import Order, digest
 from actorgraph._core.routing import route
-from actorgraph._core.subgraphs import forward
-from actorgraph._errors import RoutingError, StepLimitError, suggest
-from actorgraph._plan.plan import START, Plan
+from actorgraph._core.subgraphs import first_state, forward
+from actorgraph._errors import StepLimitError
+from actorgraph._plan.plan import START, Child, Plan
 from actorgraph._state.readonly import FrozenDict
 from actorgraph._state.schema import Schema
 
-Log = Callable[[Address, Entry], None]
-"""Told of each entry before it is applied. It may refuse one that holds a value, by raising."""
+
+class Log(Protocol):
+    def __call__(self, address: Address, *entries: Entry) -> None:
+        """Told of entries before they are applied. It may refuse those that hold a value, by raising."""
+
 
 _NO_UPDATE: Sequence[tuple[Mapping[str, Any], None]] = ((FrozenDict(), None),)
 
@@ -71,7 +74,6 @@ class Core:
     ledger: Ledger
     log: Log | None
     max_pending: int
-    _frontiers: dict[int, Frontier] = attrs.field(init=False, factory=dict)
 
     def start(self, update: Mapping[str, Any] | None) -> Decision:
         """Begin a run. `update` is a thread's later input, which is a commit by `START`; the first is in the state."""
@@ -91,39 +93,57 @@ class Core:
 
     def send(self, node: str, payload: Any) -> Decision:
         """Begin one turn for an outside message."""
-        self.require_node(node)
         routes = [(node, self.plan.loops.first_laps(node), False, payload)]
         return self._step(Step(None, node, None, routes), self.ledger.state, None)
 
-    def require_node(self, node: str) -> None:
-        if node == START or node not in self.plan.vertices:
-            nodes = list(self.plan.vertices)[1:]
-            raise RoutingError(f"There is no node {node!r} to send to.{suggest(node, nodes)} The nodes are {nodes}.")
-
-    def commit(self, turn: Turn, outcome: Outcome, seen: int, serial: bool) -> Decision:
-        """Commit a turn whose snapshot included the commits up to `seen`. `serial` marks an `Actor`."""
+    def commit(self, turn: Turn, outcome: Outcome, seen: int) -> Decision:
+        """Commit a turn whose snapshot included the commits up to `seen`."""
         state, write = self._apply(outcome.updates, turn.order)
-        write.serial = serial
+        write.serial = self.plan.vertices[turn.node].is_actor
         # Before its epoch's first fork, a turn that saw every commit has nobody to race with.
         if turn.strand.parents or seen < self.ledger.seq or outcome.seen:
             self._require_no_race(turn, write, seen, outcome.seen or {})
         routes, result = route(self.plan, turn.node, turn.laps, state, outcome, self.schema.max_nesting)
         return self._step(Step(turn.id, turn.node, write, routes, result), state, turn)
 
-    def enter(self, entry: Entered, plan: Plan, schema: Schema, value: Any) -> tuple[Ledger, Decision]:
-        """Start a turn's subgraph afresh, with `value` as the input of its first turns."""
-        routes, result = route(plan, START, (), entry.state, Outcome(value=value), schema.max_nesting)
-        self._record(entry)
-        child = self.child(plan, schema, self.ledger.enter(entry, plan.rank))
-        return child.ledger, child._step(Step(None, START, None, routes, result), entry.state, None)
+    def enter(self, turn: Turn, state: Any, seen: int) -> tuple[Ledger, Decision]:
+        """Start a turn's subgraph from `state`, made from the commit `seen`. With no `state`, go on where it was."""
+        child: Any = self.plan.vertices[turn.node].child
+        if state is None:
+            ledger = self.ledger.children[turn.id]
+            return ledger, self._for_child(child, ledger).resume()
+        if not child.has_input and self.ledger.last_edit > seen:
+            # That edit came after the turn read the state, and too early to be forwarded.
+            state, seen = first_state(self.schema, child.schema, turn, self.ledger.state), self.ledger.seq
+        inputs = turn.inputs
+        value = inputs[0] if len(inputs) == 1 else inputs if any(item is not None for item in inputs) else None
+        routes, result = route(child.plan, START, (), state, Outcome(value=value), child.schema.max_nesting)
+        self._record(entry := Entered(turn.id, state, seen))
+        ledger = self.ledger.enter(entry, child.plan.rank)
+        return ledger, self._for_child(child, ledger)._step(Step(None, START, None, routes, result), state, None)
 
-    def child(self, plan: Plan, schema: Schema, ledger: Ledger) -> "Core":
-        return Core(plan, schema, ledger, self.log, self.max_pending)
+    def inner(self, address: Address) -> "Core | None":
+        """The core of the subgraph at `address`, or None if a turn around it is over."""
+        if not address:
+            return self
+        ledger = self.ledger.children.get(address[0])
+        child = None if ledger is None else self.plan.vertices[self.ledger.turns[address[0]].node].child
+        return None if ledger is None or child is None else self._for_child(child, ledger).inner(address[1:])
 
-    def note(self, entry: Asked | Answered | Recorded | Cleared) -> None:
-        """Apply an entry that needs no decision."""
-        self._record(entry)
-        self.ledger.note(entry)
+    def _for_child(self, child: Child, ledger: Ledger) -> "Core":
+        return Core(child.plan, child.schema, ledger, self.log, self.max_pending)
+
+    def ask(self, asked: Asked, salt: str) -> Asked:
+        """Open a question, and return it with its id."""
+        id = digest(salt, asked.slot, self.ledger.memos.asked)[:16]
+        self.note(asked := attrs.evolve(asked, question=attrs.evolve(asked.question, id=id)))
+        return asked
+
+    def note(self, *entries: Asked | Answered | Recorded | Cleared) -> None:
+        """Apply entries that need no decision: all, or none if the log refuses one."""
+        self._record(*entries)
+        for entry in entries:
+            self.ledger.note(entry)
 
     def resume(self) -> Decision:
         """Take up a ledger's work: every turn that is not waiting for an answer begins again."""
@@ -135,9 +155,9 @@ class Core:
             self._test_joins(epoch, list(epoch.joins), decision)
         return decision
 
-    def _record(self, entry: Entry) -> None:
+    def _record(self, *entries: Entry) -> None:
         if self.log is not None:
-            self.log(self.ledger.address, entry)
+            self.log(self.ledger.address, *entries)
 
     def _require_no_race(self, turn: Turn, write: Write, seen: int, by_field: Mapping[str, Seen]) -> None:
         ledger = self.ledger
@@ -192,10 +212,10 @@ class Core:
             self.log(ledger.address, step)
         epoch, began, joins = ledger.advance(step, state)
         decision = Decision(step.write, ledger.state, ledger.seq, began)
-        if self._frontiers and (frontier := self._frontiers.get(epoch.number)) is not None:
-            frontier.add((node, laps) for node, laps, _, _ in step.routes)
-            if frontier.is_stale():
-                del self._frontiers[epoch.number]
+        if epoch.frontier is not None:
+            epoch.frontier.add((node, laps) for node, laps, _, _ in step.routes)
+            if epoch.frontier.is_stale():
+                epoch.frontier = None
         if joins or epoch.watchers:
             self._advance_joins(step.node, turn, epoch, joins, decision)
         return decision
@@ -245,9 +265,9 @@ class Core:
     def _blocker(self, epoch: Epoch, spot: Spot) -> Spot | None:
         if len(epoch.counts) <= _CROWD:
             return next(self._blockers(epoch, spot), None)
-        if epoch.number not in self._frontiers:
-            self._frontiers[epoch.number] = Frontier(self.plan.loops, epoch.counts)
-        return self._frontiers[epoch.number].blocker(spot)
+        if epoch.frontier is None:
+            epoch.frontier = Frontier(self.plan.loops, epoch.counts)
+        return epoch.frontier.blocker(spot)
 
     def _blockers(self, epoch: Epoch, spot: Spot) -> Iterator[Spot]:
         # Newest first: the newest blocker tends to finish last, so the join is tested again least often.

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from actorgraph._core.commands import Offsets, Path
+from actorgraph._core.commands import Part, Path
 from actorgraph._plan.loops import Laps
 from actorgraph._state.compare import Edit
 
@@ -27,7 +27,7 @@ Route = tuple[str, Laps, bool, Any]
 class Write:
     """The state side of a commit. `serial` says that the node is an `Actor`."""
 
-    updates: Sequence[tuple[Mapping[str, Any], Offsets | None]]
+    updates: Sequence[Part]
     effect: Sequence[Edit]
     places: Sequence[Path]
     gathered: Sequence[tuple[Path, int | None]]

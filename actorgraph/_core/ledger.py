@@ -6,11 +6,11 @@ come from counters, so the same entries always give the same ids.
 
 from collections.abc import Iterable, Mapping
 from operator import itemgetter
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import attrs
 
-from actorgraph._core.commands import Offsets
+from actorgraph._core.commands import Part
 from actorgraph._core.entries import (
     Address,
     Answered,
@@ -26,7 +26,8 @@ from actorgraph._core.entries import (
     Voided,
     Write,
 )
-from actorgraph._core.memos import Memos
+from actorgraph._core.frontier import Frontier
+from actorgraph._core.memos import Memo, Memos
 from actorgraph._core.order import Gathered, Order, Origin, digest
 from actorgraph._core.races import Claims, Recent
 from actorgraph._core.strands import Strand
@@ -61,7 +62,7 @@ class Epoch:
 
     `counts` has the number of turns at each spot, and one more for arrivals that wait there in `joins`. Counting
     by spot keeps the join test independent of fan-out width. `watchers` are the joins to test again when a spot
-    empties; they are derived, and not stored.
+    empties. They and the `frontier` index are derived, and not stored.
     """
 
     number: int
@@ -70,6 +71,42 @@ class Epoch:
     claims: Claims = attrs.Factory(Claims)
     deepest: int = -1
     watchers: dict[Spot, list[Spot]] = attrs.Factory(dict)
+    frontier: Frontier | None = None
+
+
+@attrs.frozen
+class Progress:
+    """How far a subgraph has got. See `Ledger` for the fields. `parent_edited` is about the time since its start."""
+
+    done: bool
+    state: Any
+    value: Any
+    handed: tuple[Part, ...]
+    first: Any
+    seen: int
+    parent_edited: bool
+
+
+class LedgerView(Protocol):
+    """A ledger, as code other than the keeper gets it: for reading only."""
+
+    @property
+    def state(self) -> Any: ...
+    @property
+    def seq(self) -> int: ...
+    @property
+    def value(self) -> Any: ...
+    @property
+    def turns(self) -> Mapping[int, Turn]: ...
+    @property
+    def children(self) -> "Mapping[int, LedgerView]": ...
+    @property
+    def open_questions(self) -> Mapping[str, Asked]: ...
+    def questions(self) -> tuple[Question, ...]: ...
+    def is_paused(self, turn: Turn) -> bool: ...
+    def memo(self, turn: Turn, slot: str) -> Memo | None: ...
+    def progress(self, turn: Turn) -> Progress | None: ...
+    def count_joins(self) -> int: ...
 
 
 class Ledger:
@@ -95,7 +132,7 @@ class Ledger:
         self.recent = Recent()
         self.result: tuple[Order, Any] | None = None
         self.children: dict[int, Ledger] = {}
-        self.handed: list[tuple[Mapping[str, Any], Offsets | None]] = []
+        self.handed: list[Part] = []
         self.seen = self.last_edit = 0
         self.first: Any = None
 
@@ -103,6 +140,24 @@ class Ledger:
     def value(self) -> Any:
         """Of the values that reached `END` in this run, the last in graph order."""
         return None if self.result is None else self.result[1]
+
+    @property
+    def open_questions(self) -> Mapping[str, Asked]:
+        return self.memos.open
+
+    def memo(self, turn: Turn, slot: str) -> Memo | None:
+        """The result or answer that the turn has recorded under `slot`."""
+        return self.memos.slots.get(self.address[0] if self.address else turn.id, {}).get(slot)
+
+    def progress(self, turn: Turn) -> Progress | None:
+        """Of the turn's subgraph, if that has begun."""
+        if (child := self.children.get(turn.id)) is None:
+            return None
+        edited = self.last_edit > child.seen
+        return Progress(not child.turns, child.state, child.value, tuple(child.handed), child.first, child.seen, edited)
+
+    def count_joins(self) -> int:
+        return sum(len(epoch.joins) for epoch in self.epochs.values())
 
     def is_paused(self, turn: Turn) -> bool:
         """Whether the turn cannot move until a question is answered."""

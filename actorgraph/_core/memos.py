@@ -32,9 +32,6 @@ class Memos:
         self.waiting: dict[int, dict[Address, str]] = {}
         self.asked = 0
 
-    def find(self, address: Address, slot: str) -> Memo | None:
-        return self.slots.get(address[0], {}).get(slot)
-
     def is_waiting(self, address: Address) -> bool:
         return address in self.waiting.get(address[0], ())
 

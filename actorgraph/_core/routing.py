@@ -7,7 +7,7 @@ from actorgraph._core.commands import Outcome, Send
 from actorgraph._core.entries import Route
 from actorgraph._errors import RoutingError, redacting, suggest
 from actorgraph._plan.loops import Laps
-from actorgraph._plan.plan import END, Plan, Router, Vertex
+from actorgraph._plan.plan import END, START, Plan, Router, Vertex
 from actorgraph._state.freeze import freeze
 from actorgraph._state.showing import show, show_type
 
@@ -37,6 +37,13 @@ def route(plan: Plan, node: str, laps: Laps, state: Any, outcome: Outcome, nesti
             merges = plan.vertices[target].join != "each"
             routes.append((target, plan.loops.follow(node, laps, target), merges, outcome.value))
     return routes, result
+
+
+def require_node(plan: Plan, node: str) -> None:
+    """Raise `RoutingError` unless an outside message can be sent to `node`."""
+    if node == START or node not in plan.vertices:
+        nodes = list(plan.vertices)[1:]
+        raise RoutingError(f"There is no node {node!r} to send to.{suggest(node, nodes)} The nodes are {nodes}.")
 
 
 def _without_repeats(targets: Targets) -> Iterable[str | Send]:

@@ -44,6 +44,7 @@ class Vertex:
     join: JoinMode = "all"
     inbox: bool = False
     child: Child | None = None
+    is_actor: bool = False
 
     def choices(self) -> list[str]:
         """The targets that a router or a `goto` may pick."""

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import actorgraph as ag
-from actorgraph._actors.groups import first_error, ungrouped
+from actorgraph._actors.exception_groups import first_error, ungrouped
+from actorgraph._actors.handles import checked_answers
 from actorgraph._actors.logs import is_configured, logger
 from actorgraph._actors.questions import has_expired
+from actorgraph._actors.runner import LIMITS
 from actorgraph._api import admission
-from actorgraph._api.handles import checked_answers
-from actorgraph._api.runner import LIMITS
 from actorgraph._api.takeover import Takeover
 from actorgraph._api.thread import checked_policy
 from actorgraph._journal.classes import Classes

@@ -12,7 +12,7 @@ import trio
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
-from actorgraph._actors.bulk import in_thread_if_big
+from actorgraph._threads.bulk import in_thread_if_big
 from actorgraph.server._replies import Refusal
 
 Parameters = Mapping[str, Mapping[str, Any]]

@@ -20,7 +20,7 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 
 import actorgraph as ag
-from actorgraph._actors.groups import first_error
+from actorgraph._actors.exception_groups import first_error
 from actorgraph._errors import BadValue
 from actorgraph.server._app import DRAIN, MAX_BODY_BYTES, MAX_BODY_ITEMS, MAX_RUNS, Server, create_app
 from actorgraph.server._guard import Authorize, is_loopback

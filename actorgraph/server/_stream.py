@@ -18,7 +18,7 @@ import attrs
 import trio
 
 import actorgraph as ag
-from actorgraph._actors.groups import first_error
+from actorgraph._actors.exception_groups import first_error
 from actorgraph._state.jsonable import to_json
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._outbox import Outbox

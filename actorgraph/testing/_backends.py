@@ -9,7 +9,7 @@ from typing import Any
 import trio
 
 from actorgraph import StoreError, ThreadBusy
-from actorgraph._actors.groups import first_error
+from actorgraph._actors.exception_groups import first_error
 from actorgraph.stores import Backend, Head, Lease
 
 _LONG, _BRIEF = 120.0, 0.05  # leases, in seconds

@@ -73,14 +73,14 @@ async def test_a_resume_gives_answers_and_releases_breakpoints_as_on_a_paused_th
     assert (await (await host.start(app, ag.Resume(), thread="t")).wait()).status == "done"
 
 
-async def test_an_answer_that_cannot_be_stored_does_not_strand_those_before_it(autojump_clock):
+async def test_an_answer_that_cannot_be_stored_leaves_all_the_questions_open(autojump_clock):
     app = parallel(a=ask, b=ask)
     async with ag.open_store("memory://", max_update_bytes=1000) as store, app.thread("t", store).start({}) as run:
         a, b = (await run.wait()).interrupts
         with pytest.raises(ag.AnswerError, match="cannot be stored"):
             await run.resume({a.id: 1, b.id: "x" * 2000})
         result = await run.wait()
-    assert (result.state, result.interrupts) == ({"a": 1}, (b,))
+    assert (result.state, result.interrupts) == ({}, (a, b))
 
 
 @pytest.mark.parametrize("keep_alive", [False, True])

@@ -1,7 +1,7 @@
 import pytest
 
 import actorgraph as ag
-from actorgraph._actors import writer
+from actorgraph._threads import writer
 from actorgraph.stores import open_backend
 from tests.threads.support import Watched
 

@@ -9,14 +9,13 @@ import attrs
 import trio
 
 from actorgraph._actors.events import S
+from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._actors.execution import Execution, Settings
-from actorgraph._actors.groups import ungrouped
+from actorgraph._actors.handles import Run, Stream
 from actorgraph._actors.program import Program
 from actorgraph._actors.report import Result
-from actorgraph._api.handles import Run, Stream
-from actorgraph._api.options import is_count
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import BadCall, BadType, BadValue, ValidationError, suggest
+from actorgraph._errors import BadCall, BadType, BadValue, ValidationError, is_count, suggest
 from actorgraph._plan.plan import START
 from actorgraph._state.freeze import freeze
 
@@ -63,12 +62,14 @@ class Runner(ABC, Generic[S]):
         return execution.result()
 
     @asynccontextmanager
+    @trio.lowlevel.enable_ki_protection
     async def _stream(self, input: Any, options: Mapping[str, Any]) -> AsyncIterator[Stream[S]]:
         execution = await self._prepare(input, self._settings(options), options)
         async with driving(execution, Execution.cancel):
             yield Stream(execution)
 
     @asynccontextmanager
+    @trio.lowlevel.enable_ki_protection
     async def _start(
         self, input: Any, keep_alive: bool, replay: int, options: Mapping[str, Any]
     ) -> AsyncIterator[Run[S]]:
@@ -116,6 +117,7 @@ def frozen_metadata(metadata: Any) -> Mapping[str, Any]:
 
 
 @asynccontextmanager
+@trio.lowlevel.enable_ki_protection
 async def driving(execution: Execution, on_leaving: Callable[[Execution], None]) -> AsyncIterator[None]:
     """Drive a run beside the caller's block.
 

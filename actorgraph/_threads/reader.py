@@ -7,9 +7,7 @@ from typing import Any, TypeVar
 import attrs
 import trio
 
-from actorgraph._actors.bulk import in_thread_if_big
 from actorgraph._actors.events import Change
-from actorgraph._actors.place import Place
 from actorgraph._core.entries import Step
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound
@@ -19,6 +17,8 @@ from actorgraph._journal.damage import damaged
 from actorgraph._journal.records import Assembler, Line, SnapshotLine, follows_a_summary, peek_mark, size_of
 from actorgraph._journal.replay import Replay
 from actorgraph._journal.summary import Summary, unpack_summary
+from actorgraph._threads.bulk import in_thread_if_big
+from actorgraph._threads.place import Place
 from actorgraph.stores import Head
 
 T = TypeVar("T")

@@ -3,11 +3,10 @@
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from typing import Any, Generic, Unpack
 
-from actorgraph._actors import outside
 from actorgraph._actors.events import Change, Event, S
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.report import Result, Statistics
-from actorgraph._actors.subscription import SubscribeOptions, Subscription, names
+from actorgraph._actors.subscription import Buffer, SubscribeOptions, Subscription, names
 from actorgraph._errors import BadType, BadValue, suggest
 from actorgraph._state.schema import Schema
 
@@ -21,7 +20,7 @@ class Keeper(Generic[S]):
     @property
     def state(self) -> S:
         """The newest committed state."""
-        state: S = self._execution.root.state
+        state: S = self._execution.state
         return state
 
     async def update(self, update: Mapping[str, Any], *, node: str = "outside") -> Change[S]:
@@ -30,9 +29,7 @@ class Keeper(Generic[S]):
         Raises `ValidationError` if it is refused, which harms nobody else, and `RunEnded` if it comes too late. If
         the call is cancelled, the update is applied whole or not at all.
         """
-        if not isinstance(node, str):
-            raise BadType(f"node names the writer and must be a str, not {node!r}.")
-        return await outside.update(self._execution, update, node)
+        return await self._execution.update(update, node)
 
     def subscribe(self, **options: Unpack[SubscribeOptions]) -> Subscription[Change[S]]:
         """Receive every change from this call on, or from the one after the `seq` in `since`.
@@ -44,8 +41,8 @@ class Keeper(Generic[S]):
         return self._subscription(False, options)
 
     def _subscription(self, all_events: bool, options: SubscribeOptions) -> Subscription[Any]:
-        options = checked_fields(self._execution.root.program.schema, options)
-        return Subscription(self._execution.feed, all_events, **options)
+        options = checked_fields(self._execution.schema, options)
+        return Subscription(Buffer(self._execution.feed, all_events, **options))
 
 
 class Run(Keeper[S]):
@@ -62,7 +59,7 @@ class Run(Keeper[S]):
 
     def statistics(self) -> Statistics:
         """Counts of the turns, joins and subscribers at this moment."""
-        return outside.statistics(self._execution)
+        return self._execution.statistics()
 
     def cancel(self) -> None:
         """Cancel the running turns, and void all outstanding work and questions. Does not block."""
@@ -82,11 +79,11 @@ class Run(Keeper[S]):
         Raises `RoutingError` for an unknown node and `RunEnded` if the run is over. If the call is cancelled, the
         message may still have been accepted.
         """
-        await outside.send(self._execution, node, payload)
+        await self._execution.send(node, payload)
 
     async def answer(self, id: str, value: Any) -> None:
         """Answer a question. Raises `AnswerError`, changing nothing, if it is unknown, used, late or invalid."""
-        await outside.answer(self._execution, id, value)
+        await self._execution.answer({id: value})
 
     async def resume(self, answers: Mapping[str, Any] | None = None) -> None:
         """Raise `Expired` in each turn whose question has expired, and give `answers` by question id.
@@ -94,7 +91,7 @@ class Run(Keeper[S]):
         With no `answers`, it also releases the `interrupt_before` breakpoints of a run that has paused. Raises
         `AnswerError` as `answer` does, and `RunEnded` if the run is over.
         """
-        await outside.resume(self._execution, checked_answers(answers), release=answers is None)
+        await self._execution.answer(checked_answers(answers), expire=True, release=answers is None)
 
 
 class Stream(Generic[S]):
@@ -102,13 +99,13 @@ class Stream(Generic[S]):
 
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
-        self._changes: Subscription[Change[S]] = Subscription(execution.feed, False, overflow="block")
+        self._buffer = Buffer(execution.feed, False, overflow="block")
 
     def __aiter__(self) -> AsyncIterator[Change[S]]:
-        return self._changes
+        return Subscription(self._buffer)
 
     def __anext__(self) -> Coroutine[Any, Any, Change[S]]:
-        return self._changes.__anext__()
+        return self._buffer.next()
 
     @property
     def result(self) -> Result[S]:

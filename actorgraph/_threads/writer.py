@@ -2,14 +2,12 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 import trio
 
 from actorgraph._actors import logs
-from actorgraph._actors.bulk import in_thread_if_big
-from actorgraph._actors.pen import Pen
 from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, Step, Voided
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ValidationError
@@ -19,6 +17,8 @@ from actorgraph._journal.records import SnapshotLine, dump_line
 from actorgraph._journal.snapshot import dump_snapshot
 from actorgraph._journal.summary import Summary, ThreadStatus
 from actorgraph._plan.plan import START
+from actorgraph._threads.bulk import in_thread_if_big
+from actorgraph._threads.pen import Pen
 
 # A snapshot follows once the entries since the last one are twice its size. So snapshots take space in proportion
 # to the entries, and a load reads at most three times the state.
@@ -53,7 +53,6 @@ class Writer:
 
     def __init__(self, pen: Pen, blueprint: Blueprint, ledger: Ledger, summary: Summary, every: Every | None) -> None:
         self.thread, self.salt = pen.place.thread, summary.salt
-        self.hold_lease, self.release = pen.hold_lease, pen.release
         self.summary = summary
         self.deadline = math.inf
         self.snapshot_bytes = self.entry_bytes = 0
@@ -64,12 +63,19 @@ class Writer:
         self._urgent = False
         self._snapshot_error: StoreError | None = None
 
-    def log(self, address: Address, entry: Entry) -> None:
-        """Raises `ValidationError`, keeping nothing, if the entry cannot be stored."""
+    def log(self, address: Address, *entries: Entry) -> None:
+        """Raises `ValidationError`, keeping nothing, if an entry cannot be stored."""
+        for entry, line in [(entry, self._encode(address, entry)) for entry in entries]:
+            self._keep(address, entry, line)
+
+    def _encode(self, address: Address, entry: Entry) -> bytes:
         line = dump_line(dump_entry(self._ledger, self._blueprint, address, entry))
         # These hold no value, and follow from a decision that can no longer be refused.
         if not isinstance(entry, (Fired, Voided, Cleared)):
             self._require_within_limit(line)
+        return line
+
+    def _keep(self, address: Address, entry: Entry, line: bytes) -> None:
         self._lines.append(line)
         self._unsaved_bytes += len(line)
         if self.summary.takeovers and isinstance(entry, Step) and entry.turn is not None:
@@ -82,6 +88,12 @@ class Writer:
         self._urgent |= self._commits >= (every.commits or math.inf) or self._unsaved_bytes > _MOST_UNSAVED_BYTES
         if every.seconds is not None and self.deadline == math.inf:
             self.deadline = trio.current_time() + every.seconds
+
+    async def hold_lease(self, on_lost: Callable[[StoreError], None]) -> None:
+        await self._pen.hold_lease(on_lost)
+
+    async def release(self) -> None:
+        await self._pen.release()
 
     def start_over(self, *, resets: bool) -> None:
         """Begin the next save with the ledger as it is now, in place of the entries so far."""

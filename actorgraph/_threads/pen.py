@@ -6,10 +6,10 @@ from contextlib import suppress
 import attrs
 import trio
 
-from actorgraph._actors.place import Place
 from actorgraph._errors import StoreError
 from actorgraph._journal.records import Line, SnapshotLine, pack
 from actorgraph._journal.summary import Summary, pack_summary
+from actorgraph._threads.place import Place
 from actorgraph.stores import Lease
 
 

@@ -1,0 +1,48 @@
+"""Where a graph is at work: in which run, and inside which subgraph turns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from actorgraph._core.entries import Address
+from actorgraph._core.ledger import Turn
+from actorgraph._core.order import digest
+
+
+@attrs.frozen
+class Location:
+    """`path` has the nodes of the subgraph turns around the graph, outermost first, and `address` their ids.
+
+    `key` stands for those turns too, but does not depend on timing as ids do. `salt` is the same in all runs of one
+    thread, and differs between threads.
+    """
+
+    run_id: str
+    thread_id: str | None
+    salt: str
+    metadata: Mapping[str, Any]
+    deps: Any
+    graph: str
+    path: tuple[str, ...] = ()
+    address: Address = ()
+    key: str = ""
+
+    def inside(self, turn: Turn, graph: str) -> "Location":
+        """The location of the subgraph of `turn`."""
+        path, address = (*self.path, turn.node), (*self.address, turn.id)
+        return attrs.evolve(self, graph=graph, path=path, address=address, key=digest(self.key, turn.name))
+
+    def label(self, turn: int) -> str:
+        """The `turn` in the events of the turn with this id."""
+        return ".".join(map(str, (*self.address, turn))) if self.address else str(turn)
+
+    def event_fields(self, id: int, turn: Turn, attempt: int) -> dict[str, Any]:
+        """The fields that every event of a turn has."""
+        return {"id": id, "node": turn.node, "path": self.path, "turn": self.label(turn.id), "attempt": attempt}
+
+    def log_bindings(self, node: str | None = None) -> dict[str, Any]:
+        """What each log line carries."""
+        bound = {key: value for key, value in self.metadata.items() if key not in ("event", "self")}
+        bound.update(graph=self.graph, run_id=self.run_id, thread_id=self.thread_id)
+        return bound if node is None else {**bound, "node": node}

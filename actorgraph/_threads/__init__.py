@@ -1,0 +1,1 @@
+"""Stored threads: leases, and reading and writing a journal in a store."""
