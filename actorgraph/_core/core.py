@@ -86,7 +86,7 @@ class Core:
     def update(self, update: Mapping[str, Any], node: str) -> Decision:
         """Commit an outside update. It follows all that is committed, so it races with nothing."""
         state, write = self._apply(((update, None),), None)
-        forwarded = forward(self.plan, self.schema, self.ledger, node, write.update, write.update, state)
+        forwarded = forward(self.plan, self.schema, self.ledger, node, write.update, state)
         decision = self._step(Step(None, node, write, (), forwarded=forwarded), state, None)
         decision.inner = _inner_decisions(self.ledger, forwarded)
         return decision

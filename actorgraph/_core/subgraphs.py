@@ -42,13 +42,12 @@ def forward(
     ledger: Ledger,
     node: str,
     edit: Mapping[str, Any],
-    applied: Mapping[str, Any],
     after: Any,
 ) -> list[Forwarded]:
     """Decide what an edit does to each unfinished subgraph of `ledger`, at every depth. Changes nothing.
 
-    `applied` is the part of the edit that this graph's own state took, and `after` that state. Raises
-    `ValidationError` if a subgraph refuses its part.
+    `edit` is the part that this graph's own state took, and `after` that state. Raises `ValidationError` if a
+    subgraph refuses its part.
     """
     found = []
     for id, inner in ledger.children.items():
@@ -56,13 +55,13 @@ def forward(
         child = plan.vertices[turn.node].child
         if child is None or not inner.last_epoch:
             continue
-        shared = for_child(schema, child.schema, applied, after)
+        shared = for_child(schema, child.schema, edit, after)
         taken = {name: value for name, value in shared.items() if inherits(child, turn, name)}
         # Only these can be handed back.
         alike = {name: value for name, value in edit.items() if _is_alike(schema, child.schema, name)}
         try:
             state, write = _apply(schema, child.schema, inner.state, taken)
-            deeper = forward(child.plan, child.schema, inner, node, {**alike, **taken}, taken, state)
+            deeper = forward(child.plan, child.schema, inner, node, taken, state)
         except ValidationError as error:
             error.within = (turn.node, *error.within)
             error.add_note(f"In the unfinished subgraph {turn.node!r}, which takes the update too.")
@@ -70,7 +69,7 @@ def forward(
         held = [update for update, _ in inner.handed]
         revised = [
             (index, update)
-            for index, update in enumerate(after_edit(schema, held, alike, after))
+            for index, update in enumerate(after_edit(schema, held, alike, ledger.state, after))
             if index >= len(held) or update is not held[index]
         ]
         if write or deeper or revised:

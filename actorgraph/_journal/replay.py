@@ -118,6 +118,10 @@ class Replay:
         ledger.state = self._state(track)
         if not track.typed and track.blueprint is not None:
             carry_work_over(ledger, track.version, track.blueprint.schema, self._classes)
+            first, ledger.first = ledger.first, None
+            if first is not None:
+                with suppress(MigrationError):  # It is only compared, so the thread loads without it.
+                    ledger.first = upgrade(first, track.version, track.blueprint.schema, self._classes)
         # A subgraph whose first step was refused has no turns either, and must not pass for one that has finished.
         ledger.children = {turn: child for turn, child in ledger.children.items() if child.last_epoch}
         return any([not track.typed, *(self._finish(track.children[turn]) for turn in ledger.children)])
@@ -132,7 +136,7 @@ class Replay:
         state = decoder.decode_state(data["state"], schema)
         rank = {node: i for i, node in enumerate(data["nodes"])} if blueprint is None else blueprint.rank
         ledger = Ledger(state, rank, address, memos)
-        if typed and data.get("first") is not None:
+        if data.get("first") is not None:
             ledger.first = decoder.decode_state(data["first"], schema)
         return _Track(ledger, blueprint, int(data["schema"][0]), typed)
 
@@ -157,7 +161,7 @@ class Replay:
         state = with_values(child.ledger.state, inherited)
         child.ledger = ledger.enter(Entered(turn, state, line["seen"]), child.ledger.rank)
         child.edits = load_effect(self._decoder(child.blueprint, child.typed).decode, line["edits"])
-        child.ledger.first = child.stored_state() if child.typed else None
+        child.ledger.first = child.stored_state()
         track.children[turn] = child
 
     def _step(self, track: _Track, line: Any) -> Step:

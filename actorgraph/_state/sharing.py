@@ -1,5 +1,6 @@
 """The fields that a subgraph's state shares with its parent's, and how an edit of the parent's applies to them."""
 
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -61,20 +62,20 @@ def for_child(parent: Schema, child: Schema, edit: Update, after: Any) -> dict[s
     return update
 
 
-def after_edit(schema: Schema, updates: Sequence[Update], edit: Update, after: Any) -> list[Update]:
+def after_edit(schema: Schema, updates: Sequence[Update], edit: Update, before: Any, after: Any) -> list[Update]:
     """Revise `updates`, which were made before `edit` but will be applied after it, so that they do not undo it.
 
     What the edit replaced is taken out of them. Where a write cannot be taken apart, that part of the edit is
-    repeated in one more update at the end. `after` is the state that the edit left. An update that needs no change
-    is returned as the same object.
+    repeated in one more update at the end. `before` and `after` are the states on either side of the edit. An update
+    that needs no change is returned as the same object.
     """
-    revised, again, values = list(updates), {}, schema.values(after)
+    revised, again, old, new = list(updates), {}, schema.values(before), schema.values(after)
     for name, given in edit.items():
         writers = [index for index, update in enumerate(revised) if name in update]
         if not writers:
             continue
         written = [revised[index][name] for index in writers]
-        kept, repeated = _revise(schema.field(name), written, given, values.get(name, ABSENT))
+        kept, repeated = _revise(schema.field(name), written, given, old.get(name, ABSENT), new.get(name, ABSENT))
         for index, value in zip(writers, kept, strict=True):
             if value is not revised[index][name]:
                 revised[index] = _present({**revised[index], name: value})
@@ -82,7 +83,7 @@ def after_edit(schema: Schema, updates: Sequence[Update], edit: Update, after: A
     return [*revised, last] if (last := _present(again)) else revised
 
 
-def _revise(field: Field, written: list[Any], given: Any, value: Any) -> tuple[list[Any], Any]:
+def _revise(field: Field, written: list[Any], given: Any, before: Any, after: Any) -> tuple[list[Any], Any]:
     """What is left of each write of one field, and what to repeat of the edit. ABSENT stands for nothing."""
     reducer = field.reducer
     if reducer is operator.or_ and all(isinstance(each, Mapping) for each in (given, *written)):
@@ -92,12 +93,12 @@ def _revise(field: Field, written: list[Any], given: Any, value: Any) -> tuple[l
     if any(map(_is_whole, written)):
         return written, given
     if field.channel is not None:
-        revised = after_edit(field.channel, written, given, value)
+        revised = after_edit(field.channel, written, given, before, after)
         return [each or ABSENT for each in revised[: len(written)]], next(iter(revised[len(written) :]), ABSENT)
     if reducer is merge or reducer is deep_merge:
         return _without_keys(written, given, deep=reducer is deep_merge)
     if not isinstance(reducer, Reducer):
-        return written, given if _is_repeatable(field, value, given) else ABSENT
+        return written, given if _is_repeatable(field, written, given, before, after) else ABSENT
     if reducer.name == "upsert":
         return _without_ids(written, given, reducer.argument), ABSENT
     return written, ABSENT
@@ -127,10 +128,18 @@ def _without_ids(written: list[Any], given: Any, key: Any) -> list[Any]:
     return [FrozenList([item for id, item in by_id(each) if id not in edited]) or ABSENT for each in written]
 
 
-def _is_repeatable(field: Field, value: Any, given: Any) -> bool:
-    """Whether a user's reducer takes `given` a second time with no effect, as one that replaces things does."""
+def _is_repeatable(field: Field, written: list[Any], given: Any, before: Any, after: Any) -> bool:
+    """Whether a user's reducer takes `given` a second time with no effect, as one that replaces things does.
+
+    That must also hold with the writes ahead of the edit. A sum that the edit brought to its limit fails there.
+    """
+
+    def step(value: Any, update: Any) -> Any:
+        return field.step(value, update, (field.name,), Applied())[0]
+
     try:
-        return not edits(value, field.step(value, given, (field.name,), Applied())[0])
+        in_order = functools.reduce(step, [*written, given], before)
+        return not any(edits(value, step(value, given)) for value in (after, in_order))
     except ValidationError:
         return False
 

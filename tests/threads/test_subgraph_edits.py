@@ -181,3 +181,53 @@ async def test_typed_dict_states_take_an_edit_too(store):
     thread = chain(State, sub=chain(State, greet=greet)).thread("t", store)
     _, result = await pause_and_edit(thread, {"who": "Bo", "log": ["e"]}, {"who": "Al"})
     assert result.state["log"] == ["e", "hello Bo after ['e']"]
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize("by_send", [False, True])
+async def test_an_edit_that_a_subgraph_does_not_take_removes_no_write_inside_it(store, depth, by_send):
+    steps = {"quote": writes(amount=5), "approve": approve}
+    child = chain(Order, **({"inner": nested(depth, **steps)} if depth else steps), pay=pay)
+    graph = ag.Graph(Order).add_node("sub", child, **({} if by_send else {"input": lambda order: {"amount": 700}}))
+    graph.add_conditional_edges(ag.START, lambda state: [ag.Send("sub", {"amount": 700})], ["sub"])
+    first, result = await pause_and_edit(graph.compile().thread("t", store), {"amount": 1000})
+    assert (first.interrupts[0].payload, result.state.paid) == ({"amount": 5}, 5)
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(("delivered", "left"), [(10, 10), (3, 3)])
+async def test_an_edit_that_brings_a_reducer_to_its_limit_is_not_applied_twice(store, depth, delivered, left):
+    @ag.state
+    class Shelf:
+        stock: int = ag.field(default=5, reducer=lambda old, new: max(0, old + new))
+
+    async def wait(state, ctx):
+        await ctx.interrupt("go")
+
+    app = chain(Shelf, deliver=writes(stock=delivered), wait=wait)
+    for _ in range(depth):
+        app = chain(Shelf, sub=app)
+    _, result = await pause_and_edit(app.thread("t", store), {"stock": -5})
+    assert result.state.stock == left
+
+
+@ag.state
+class NewOrder(Order):
+    added: int = 0
+
+
+@pytest.mark.parametrize(("parent", "child"), [(NewOrder, Order), (Order, NewOrder)])
+@pytest.mark.parametrize(("edit", "charged"), [({"paid": 1}, [10]), ({"amount": 20}, [10, 20])])
+async def test_after_a_change_of_schema_only_a_new_input_starts_a_subgraph_afresh(store, parent, child, edit, charged):
+    calls = []
+
+    async def charge(state):
+        calls.append(state.amount)
+
+    def thread(parent, child):
+        options = {"sub": {"input": lambda order: {"amount": order.amount}}}
+        return chain(parent, options, sub=chain(child, charge=charge, approve=approve)).thread("t", store)
+
+    await thread(Order, Order).run()
+    await thread(parent, child).update(edit)
+    assert ((await finish(thread(parent, child))).status, calls) == ("done", charged)
