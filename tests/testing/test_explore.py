@@ -10,7 +10,7 @@ import trio
 
 import actorgraph as ag
 from actorgraph.testing import explore
-from tests.supervision.support import alone, build, fan_out, gives, hangs, writes
+from tests.actors.support import alone, build, fan_out, gives, hangs, writes
 
 
 def values(report, name):

@@ -4,7 +4,7 @@ import pytest
 
 import actorgraph as ag
 from actorgraph.testing import explore
-from tests.supervision.support import alone, build, fan_out, writes
+from tests.actors.support import alone, build, fan_out, writes
 
 
 def values(report, name):

@@ -4,7 +4,7 @@ import pytest
 
 import actorgraph as ag
 from actorgraph.testing import run_node
-from tests.supervision.support import Log, alone, fails, writes
+from tests.actors.support import Log, alone, fails, writes
 
 
 async def test_the_record_has_all_that_the_node_did():

@@ -7,7 +7,7 @@ import trio
 
 import actorgraph as ag
 from actorgraph.middleware import AuditLog, Metrics, UpdateSizeLimit, _NodeMetrics
-from tests.supervision.support import Log, alone, build, fails, failure, hangs, writes
+from tests.actors.support import Log, alone, build, fails, failure, hangs, writes
 
 
 class Trace(ag.Middleware):

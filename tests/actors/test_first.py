@@ -2,7 +2,7 @@ import pytest
 import trio
 
 import actorgraph as ag
-from tests.supervision.support import Log, alone, build, fails, failure, fan_out, gives, hangs, statuses, writes
+from tests.actors.support import Log, alone, build, fails, failure, fan_out, gives, hangs, statuses, writes
 
 
 async def winner(state, ctx):

@@ -10,7 +10,7 @@ from opentelemetry.trace import StatusCode
 
 import actorgraph as ag
 from actorgraph.middleware import OpenTelemetry
-from tests.supervision.support import alone, build, fails, failure, hangs, writes
+from tests.actors.support import alone, build, fails, failure, hangs, writes
 
 
 class Tracing:

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 import actorgraph as ag
-from tests.supervision.support import alone, build, fails, failure, fan_out, hangs, writes
+from tests.actors.support import alone, build, fails, failure, fan_out, hangs, writes
 
 
 class Counter(ag.Actor):

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 import actorgraph as ag
-from tests.supervision.support import Log, alone, build, events_of, fails, failure, fan_out, hangs, statuses, writes
+from tests.actors.support import Log, alone, build, events_of, fails, failure, fan_out, hangs, statuses, writes
 
 
 def flaky(times, failures, error=ConnectionError):

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 import actorgraph as ag
-from tests.supervision.support import (
+from tests.actors.support import (
     Log,
     alone,
     build,
