@@ -67,23 +67,23 @@ from actorgraph._state.reducers import (
 from actorgraph._state.updates import DELETE, Update, overwrite, part, remove, update
 
 if TYPE_CHECKING:
-    from actorgraph._api.host import Host, open_host
-    from actorgraph._api.hosted import HostedRun
-    from actorgraph._api.store import Store, open_store
-    from actorgraph._api.stored import Snapshot, StoredThread, ThreadInfo
-    from actorgraph._api.thread import Thread
+    from actorgraph._host.host import Host, open_host
+    from actorgraph._host.hosted import HostedRun
     from actorgraph._journal.classes import register
     from actorgraph._journal.migrations import add_field, drop_field, rename_field, transform_field
-    from actorgraph._threads.writer import Every
+    from actorgraph._threads.journal import Every
+    from actorgraph._threads.store import Store, open_store
+    from actorgraph._threads.stored import Snapshot, StoredThread, ThreadInfo
+    from actorgraph._threads.thread import Thread
 else:
     # Storage is a third of the import time, and many programs never use it.
     _ON_DEMAND = {
-        "_threads.writer": ("Every",),
-        "_api.host": ("Host", "open_host"),
-        "_api.hosted": ("HostedRun",),
-        "_api.store": ("Store", "open_store"),
-        "_api.stored": ("Snapshot", "StoredThread", "ThreadInfo"),
-        "_api.thread": ("Thread",),
+        "_threads.journal": ("Every",),
+        "_host.host": ("Host", "open_host"),
+        "_host.hosted": ("HostedRun",),
+        "_threads.store": ("Store", "open_store"),
+        "_threads.stored": ("Snapshot", "StoredThread", "ThreadInfo"),
+        "_threads.thread": ("Thread",),
         "_journal.classes": ("register",),
         "_journal.migrations": ("add_field", "drop_field", "rename_field", "transform_field"),
     }

@@ -32,7 +32,7 @@ UNNAMED = {
     "Diff[i]": "_state.diff.Difference",
     "Report.turns[i]": "_actors.report.TurnReport",
     "Run.statistics()": "_actors.report.Statistics",
-    "StoredThread.follow()": "_api.follower.Follower",
+    "StoredThread.follow()": "_threads.follower.Follower",
     "Context.sync": "_actors.context.BlockingContext",
     "Metrics.nodes[name]": "middleware._NodeMetrics",
     "Exploration.fields[name][i]": "testing._explore.Variant",

@@ -1,1 +1,1 @@
-"""The classes that users call."""
+"""Building a graph, and the `App` that it compiles to."""

@@ -21,10 +21,10 @@ from actorgraph._plan.plan import START, Plan, Vertex
 from actorgraph._state.lookup import schema_of
 
 if TYPE_CHECKING:
-    from actorgraph._api.store import Store
-    from actorgraph._api.thread import Thread
     from actorgraph._journal.blueprint import Blueprint
-    from actorgraph._threads.writer import Every
+    from actorgraph._threads.journal import Every
+    from actorgraph._threads.store import Store
+    from actorgraph._threads.thread import Thread
 
 
 class App(Runner[S]):
@@ -70,9 +70,9 @@ class App(Runner[S]):
     def thread(self, id: str, store: "Store", *, save: "Every | None" = None) -> "Thread[S]":
         """This graph on a stored thread. Each commit is stored before anyone sees it, unless `save` relaxes that."""
         # Imported here, and in `_blueprint_of`, so that a program without storage does not load it.
-        from actorgraph._api.store import Store
-        from actorgraph._api.stored import check_thread_id
-        from actorgraph._api.thread import Thread
+        from actorgraph._threads.store import Store
+        from actorgraph._threads.stored import check_thread_id
+        from actorgraph._threads.thread import Thread
 
         if not isinstance(store, Store):
             raise BadType(f"A thread needs what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")

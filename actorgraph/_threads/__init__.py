@@ -1,1 +1,1 @@
-"""Stored threads: leases, and reading and writing a journal in a store."""
+"""Stored threads: their leases, reading and writing them, and running a graph on one."""

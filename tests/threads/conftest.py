@@ -1,7 +1,7 @@
 import pytest
 
 import actorgraph as ag
-from actorgraph._threads import writer
+from actorgraph._threads import journal
 from actorgraph.stores import open_backend
 from tests.threads.support import Watched
 
@@ -22,5 +22,5 @@ async def store(backend):
 def either_way(request, monkeypatch):
     """Runs a test twice: loading from the entries, and from a snapshot that follows every save."""
     if request.param == "snapshots":
-        monkeypatch.setattr(writer, "_SNAPSHOT_RATIO", 0)
-        monkeypatch.setattr(writer, "_SNAPSHOT_AFTER_BYTES", 0)
+        monkeypatch.setattr(journal, "_SNAPSHOT_RATIO", 0)
+        monkeypatch.setattr(journal, "_SNAPSHOT_AFTER_BYTES", 0)

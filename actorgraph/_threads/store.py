@@ -8,16 +8,16 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar, get_args, overload
 
 from actorgraph._actors.runner import frozen_metadata, require_trio
-from actorgraph._api.leases import writing
-from actorgraph._api.stored import StoredThread, ThreadInfo, check_thread_id, info_of
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound, is_count, is_number
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.summary import ThreadStatus, new_summary, unpack_summary
 from actorgraph._state.lookup import schema_for, schema_of
+from actorgraph._threads.journal import Writer
+from actorgraph._threads.leases import writing
 from actorgraph._threads.place import Place
 from actorgraph._threads.reader import has_lost_summary, look
-from actorgraph._threads.writer import Writer
+from actorgraph._threads.stored import StoredThread, ThreadInfo, check_thread_id, info_of
 from actorgraph.stores import Backend, Head, open_backend
 
 S = TypeVar("S")

@@ -13,9 +13,6 @@ from actorgraph._actors.middleware import EditInfo, run_info, tell_of_edit
 from actorgraph._actors.program import Program
 from actorgraph._actors.report import Result
 from actorgraph._actors.runner import REPLAY, Resume, Runner, RunOptions, first_ledger
-from actorgraph._api.leases import renewing, take_pen, writing
-from actorgraph._api.stored import StoredThread
-from actorgraph._api.takeover import Takeover, count_takeovers, require_recoverable, takeover_failure
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadType, BadValue, Lagged, ThreadUnfinished, ValidationError
 from actorgraph._journal.blueprint import Blueprint
@@ -23,10 +20,13 @@ from actorgraph._journal.fit import require_fit, require_known
 from actorgraph._journal.pieces import Lost
 from actorgraph._journal.summary import Summary, ThreadStatus, dump_metadata, metadata_of, new_summary
 from actorgraph._plan.plan import START
+from actorgraph._threads.journal import Every, Writer
+from actorgraph._threads.leases import renewing, take_pen, writing
 from actorgraph._threads.pen import Pen
 from actorgraph._threads.place import Place
 from actorgraph._threads.reader import look
-from actorgraph._threads.writer import Every, Writer
+from actorgraph._threads.stored import StoredThread
+from actorgraph._threads.takeover import Takeover, count_takeovers, require_recoverable, takeover_failure
 
 
 class ResumeOptions(RunOptions, total=False):

@@ -11,9 +11,9 @@ import trio
 from actorgraph._actors.events import Event
 from actorgraph._actors.feed import Feed
 from actorgraph._actors.subscription import Buffer, SubscribeOptions, Subscription
-from actorgraph._api.admission import busy, deleted_while_queued
-from actorgraph._api.hosted import HostedRun
 from actorgraph._errors import RunEnded
+from actorgraph._host.admission import busy, deleted_while_queued
+from actorgraph._host.hosted import HostedRun
 
 POLL_SECONDS = 0.5
 

@@ -8,10 +8,6 @@ import attrs
 import trio
 
 from actorgraph._api.app import App
-from actorgraph._api.hosted import HostedRun
-from actorgraph._api.jobs import log_failure
-from actorgraph._api.store import Store
-from actorgraph._api.takeover import Takeover
 from actorgraph._errors import (
     BadType,
     Error,
@@ -22,7 +18,11 @@ from actorgraph._errors import (
     ThreadNotFound,
     ThreadUnfinished,
 )
-from actorgraph._threads.writer import Every
+from actorgraph._host.hosted import HostedRun
+from actorgraph._host.jobs import log_failure
+from actorgraph._threads.journal import Every
+from actorgraph._threads.store import Store
+from actorgraph._threads.takeover import Takeover
 
 
 class RecoverOptions(TypedDict, total=False):

@@ -7,14 +7,14 @@ from typing import Any, Generic, Self
 import attrs
 
 from actorgraph._actors.events import Change, S
-from actorgraph._api.follower import Follower
-from actorgraph._api.leases import writing
 from actorgraph._core.entries import Question
 from actorgraph._errors import BadType, BadValue, StoreError, is_count
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.fit import require_fit
 from actorgraph._journal.records import Line
 from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of, new_summary
+from actorgraph._threads.follower import Follower
+from actorgraph._threads.leases import writing
 from actorgraph._threads.pen import Pen
 from actorgraph._threads.place import Place
 from actorgraph._threads.reader import View, look, read_unleased

@@ -11,18 +11,18 @@ from actorgraph._actors.events import Event, S
 from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._actors.runner import Resume
 from actorgraph._actors.subscription import SubscribeOptions, Subscription
-from actorgraph._api.admission import OnBusy, ThreadBusyHere, check_on_busy, require_app
 from actorgraph._api.app import App
-from actorgraph._api.hosted import HostedRun
-from actorgraph._api.jobs import Job, own_info
-from actorgraph._api.lines import POLL_SECONDS, Lines
-from actorgraph._api.recovery import RecoverOptions, Recovery
-from actorgraph._api.store import Store, open_store
-from actorgraph._api.stored import Snapshot, check_thread_id
-from actorgraph._api.takeover import Takeover
-from actorgraph._api.thread import ResumeOptions, Thread, ThreadOptions, checked_policy
 from actorgraph._errors import BadType, BadValue, RunEnded, is_count, is_number
+from actorgraph._host.admission import OnBusy, ThreadBusyHere, check_on_busy, require_app
+from actorgraph._host.hosted import HostedRun
+from actorgraph._host.jobs import Job, own_info
+from actorgraph._host.queues import POLL_SECONDS, Lines
+from actorgraph._host.recovery import RecoverOptions, Recovery
 from actorgraph._state.detach import detach
+from actorgraph._threads.store import Store, open_store
+from actorgraph._threads.stored import Snapshot, check_thread_id
+from actorgraph._threads.takeover import Takeover
+from actorgraph._threads.thread import ResumeOptions, Thread, ThreadOptions, checked_policy
 
 
 class Host:

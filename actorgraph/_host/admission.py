@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
 from actorgraph._api.app import App
-from actorgraph._api.stored import ThreadInfo
 from actorgraph._errors import BadType, BadValue, GraphError, ThreadBusy, ThreadNotFound, ThreadUnfinished
+from actorgraph._threads.stored import ThreadInfo
 
 OnBusy = Literal["reject", "queue", "cancel"]
 

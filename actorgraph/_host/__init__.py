@@ -1,0 +1,1 @@
+"""A host: runs in the background, their queues, and the recovery of stopped threads."""
