@@ -47,10 +47,7 @@ from actorgraph._errors import (
 )
 from actorgraph._plan.plan import END, START
 from actorgraph._state.declare import channel, field, in_range, state
-from actorgraph._state.diff import Diff, diff
-from actorgraph._state.freeze import thaw
 from actorgraph._state.lookup import apply
-from actorgraph._state.paths import get_in
 from actorgraph._state.reducers import (
     add,
     append,
@@ -64,12 +61,15 @@ from actorgraph._state.reducers import (
     union,
     upsert,
 )
-from actorgraph._state.updates import DELETE, Update, overwrite, part, remove, update
+from actorgraph._values.diff import Diff, diff
+from actorgraph._values.freeze import thaw
+from actorgraph._values.paths import get_in
+from actorgraph._values.updates import DELETE, Update, overwrite, part, remove, update
 
 if TYPE_CHECKING:
+    from actorgraph._codec.classes import register
     from actorgraph._host.host import Host, open_host
     from actorgraph._host.hosted import HostedRun
-    from actorgraph._journal.classes import register
     from actorgraph._journal.migrations import add_field, drop_field, rename_field, transform_field
     from actorgraph._threads.journal import Every
     from actorgraph._threads.store import Store, open_store
@@ -84,7 +84,7 @@ else:
         "_threads.store": ("Store", "open_store"),
         "_threads.stored": ("Snapshot", "StoredThread", "ThreadInfo"),
         "_threads.thread": ("Thread",),
-        "_journal.classes": ("register",),
+        "_codec.classes": ("register",),
         "_journal.migrations": ("add_field", "drop_field", "rename_field", "transform_field"),
     }
 

@@ -18,7 +18,9 @@ def by_layer(stats: pstats.Stats) -> str:
 
 
 def _layer(file: str, name: str) -> str | None:
-    if found := re.search(r"actorgraph[/.](_state|_plan|_core|_journal|stores|_actors|_threads|_host|_api)\b", file):
+    if found := re.search(
+        r"actorgraph[/.](_values|_types|_state|_plan|_core|_codec|_journal|stores|_actors|_threads|_host|_api)\b", file
+    ):
         return found[1]
     if "poll" in name:
         return "waiting"

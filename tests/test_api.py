@@ -29,7 +29,7 @@ BUILT_BY_USERS = {"Command", "Every", "Graph", "Resume", "Retry", "Send", "Threa
 BUILT_BY_USERS |= {"AuditLog", "Metrics", "OpenTelemetry", "UpdateSizeLimit", "AnthropicModel", "OpenAIModel"}
 # These have no public name, though what they hold is public.
 UNNAMED = {
-    "Diff[i]": "_state.diff.Difference",
+    "Diff[i]": "_values.diff.Difference",
     "Report.turns[i]": "_actors.report.TurnReport",
     "Run.statistics()": "_actors.report.Statistics",
     "StoredThread.follow()": "_threads.follower.Follower",
@@ -159,7 +159,7 @@ def test_importing_the_package_loads_no_extra_and_no_storage():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     outside = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
     assert outside <= {"actorgraph", "rpds", "typing_extensions"}
-    assert not {"sqlite3", "asyncio", "actorgraph.stores", "actorgraph._journal"} & set(loaded)
+    assert not {"sqlite3", "asyncio", "actorgraph.stores", "actorgraph._codec", "actorgraph._journal"} & set(loaded)
 
 
 if __name__ == "__main__":

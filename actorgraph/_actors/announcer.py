@@ -20,7 +20,7 @@ from actorgraph._actors.location import Location
 from actorgraph._actors.messages import TurnEnded
 from actorgraph._actors.report import Report, Row
 from actorgraph._core.entries import Question
-from actorgraph._state.compare import Edit
+from actorgraph._values.compare import Edit
 
 
 class Announcer:

@@ -8,9 +8,9 @@ from typing_extensions import TypeVar
 
 from actorgraph._core.entries import Question
 from actorgraph._errors import redacted
-from actorgraph._state.compare import Edit
-from actorgraph._state.diff import Diff, diff
-from actorgraph._state.jsonable import to_json
+from actorgraph._values.compare import Edit
+from actorgraph._values.diff import Diff, diff
+from actorgraph._values.json_view import to_json
 
 S = TypeVar("S", default=Any)
 

@@ -25,9 +25,9 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._core.routing import require_node
 from actorgraph._errors import BadCall, BadType, Error, RunError, StoreError, ValidationError
 from actorgraph._plan.plan import START
-from actorgraph._state.detach import detach
-from actorgraph._state.freeze import freeze
-from actorgraph._state.readonly import FrozenDict
+from actorgraph._state.incoming import detach
+from actorgraph._values.freeze import freeze
+from actorgraph._values.readonly import FrozenDict
 
 
 @attrs.frozen(kw_only=True)

@@ -45,7 +45,7 @@ from actorgraph._core.entries import Address, Answered, Cleared, Recorded
 from actorgraph._core.ledger import Ledger, Turn
 from actorgraph._errors import AnswerError, Error, RunEnded, RunError, StoreError, ValidationError
 from actorgraph._plan.plan import START
-from actorgraph._state.compare import Edit
+from actorgraph._values.compare import Edit
 
 Mail = Message | Request[Message]
 

@@ -6,13 +6,12 @@ from typing import Any
 
 from actorgraph._core.commands import Command, Outcome, Part, Send
 from actorgraph._errors import NodeError, redacting
-from actorgraph._state.detach import detach
-from actorgraph._state.diff import diff
-from actorgraph._state.echoes import echoed, require_no_echo
-from actorgraph._state.freeze import freeze
-from actorgraph._state.readonly import FrozenDict
+from actorgraph._state.incoming import detach, echoed, require_no_echo
 from actorgraph._state.schema import Schema
-from actorgraph._state.showing import show_type
+from actorgraph._values.diff import diff
+from actorgraph._values.display import show_type
+from actorgraph._values.freeze import freeze
+from actorgraph._values.readonly import FrozenDict
 
 _NOTHING = Outcome()
 

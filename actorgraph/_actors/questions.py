@@ -15,10 +15,10 @@ import trio
 from actorgraph._core.entries import Address, Answered, Asked, Declared, Question, built
 from actorgraph._core.memos import Memo
 from actorgraph._errors import AnswerError, BadType, Expired, MigrationError, ValidationError
-from actorgraph._state.diff import diff
-from actorgraph._state.freeze import freeze
-from actorgraph._state.jsonable import to_json
-from actorgraph._state.structure import structure
+from actorgraph._types.structure import structure
+from actorgraph._values.diff import diff
+from actorgraph._values.freeze import freeze
+from actorgraph._values.json_view import to_json
 
 BREAKPOINT = "interrupt_before"
 

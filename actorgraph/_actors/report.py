@@ -8,8 +8,8 @@ import attrs
 
 from actorgraph._actors.events import S, TurnStatus
 from actorgraph._core.entries import Question
-from actorgraph._state.compare import Edit
-from actorgraph._state.diff import Diff
+from actorgraph._values.compare import Edit
+from actorgraph._values.diff import Diff
 
 Row = tuple[str, tuple[str, ...], TurnStatus, int, float, float, BaseException | None, Sequence[Edit]]
 """A `TurnReport` in the raw: with the clock at its start and end, and its edits."""

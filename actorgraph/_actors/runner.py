@@ -17,7 +17,7 @@ from actorgraph._actors.report import Result
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadCall, BadType, BadValue, ValidationError, is_count, suggest
 from actorgraph._plan.plan import START
-from actorgraph._state.freeze import freeze
+from actorgraph._values.freeze import freeze
 
 REPLAY = 1024
 

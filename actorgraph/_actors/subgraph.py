@@ -15,10 +15,9 @@ from actorgraph._core.commands import Command
 from actorgraph._core.ledger import Progress, Turn
 from actorgraph._core.subgraphs import first_state, inherits
 from actorgraph._errors import RunError, ValidationError
-from actorgraph._state.detach import detach
-from actorgraph._state.diff import diff
-from actorgraph._state.echoes import require_no_echo
-from actorgraph._state.readonly import FrozenDict
+from actorgraph._state.incoming import detach, require_no_echo
+from actorgraph._values.diff import diff
+from actorgraph._values.readonly import FrozenDict
 
 
 @attrs.frozen

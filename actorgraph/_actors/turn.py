@@ -26,7 +26,7 @@ from actorgraph._core.entries import Declared
 from actorgraph._core.ledger import Turn
 from actorgraph._core.memos import Memo
 from actorgraph._errors import NodeError, RunError, ValidationError
-from actorgraph._state.freeze import freeze
+from actorgraph._values.freeze import freeze
 
 
 class _TurnTimeout(TimeoutError, trio.TooSlowError):

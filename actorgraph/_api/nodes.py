@@ -9,7 +9,7 @@ from actorgraph._api.app import App
 from actorgraph._api.callables import actor_fault, is_async, makes_actors, read_function
 from actorgraph._state.fields import Field, takes
 from actorgraph._state.schema import Schema
-from actorgraph._state.sharing import same_reducer
+from actorgraph._state.subgraphs import same_reducer
 
 
 def build_node(name: str, fn: Any, options: Mapping[str, Any], schema: Schema, problems: list[str]) -> Node | None:

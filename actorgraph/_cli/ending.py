@@ -11,7 +11,7 @@ from actorgraph._cli.problems import user_traceback
 from actorgraph._cli.render import BREAKPOINT, STATUS_STYLES, question_lines, value_lines
 from actorgraph._cli.screen import Screen
 from actorgraph._cli.text import Line, lines_of
-from actorgraph._state.jsonable import to_json
+from actorgraph._values.json_view import to_json
 
 
 @attrs.frozen(kw_only=True)

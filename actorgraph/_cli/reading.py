@@ -8,7 +8,7 @@ from actorgraph._cli.places import open_store
 from actorgraph._cli.render import STATUS_STYLES, change_lines, compact, local_time, question_lines, value_lines
 from actorgraph._cli.screen import Screen
 from actorgraph._cli.text import Line, pad, widest
-from actorgraph._state.jsonable import to_json
+from actorgraph._values.json_view import to_json
 
 _PAGE = 1000
 

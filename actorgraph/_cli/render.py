@@ -8,8 +8,8 @@ from typing import Any
 
 import actorgraph as ag
 from actorgraph._cli.text import Line, Span, count, lines_of, pad
-from actorgraph._state.diff import visible
-from actorgraph._state.jsonable import to_json
+from actorgraph._values.diff import visible
+from actorgraph._values.json_view import to_json
 
 BREAKPOINT = "interrupt_before"
 STATUS_STYLES = {"done": "green", "running": "cyan", "paused": "yellow", "failed": "red", "stopped": "magenta"}

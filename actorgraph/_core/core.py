@@ -35,8 +35,8 @@ from actorgraph._core.routing import route
 from actorgraph._core.subgraphs import first_state, forward
 from actorgraph._errors import StepLimitError
 from actorgraph._plan.plan import START, Child, Plan
-from actorgraph._state.readonly import FrozenDict
 from actorgraph._state.schema import Schema
+from actorgraph._values.readonly import FrozenDict
 
 
 class Log(Protocol):

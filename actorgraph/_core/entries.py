@@ -10,7 +10,7 @@ import attrs
 
 from actorgraph._core.commands import Part, Path
 from actorgraph._plan.loops import Laps
-from actorgraph._state.compare import Edit
+from actorgraph._values.compare import Edit
 
 Address = tuple[int, ...]
 """A turn's id after those of the subgraph turns around it, outermost first."""

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from actorgraph._core.commands import Path, Seen
 from actorgraph._core.strands import Strand
 from actorgraph._errors import ConflictError, show_path
-from actorgraph._state.updates import TOUCH
+from actorgraph._values.updates import TOUCH
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from actorgraph._core.entries import Route
 from actorgraph._errors import RoutingError, redacting, suggest
 from actorgraph._plan.loops import Laps
 from actorgraph._plan.plan import END, START, Plan, Router, Vertex
-from actorgraph._state.freeze import freeze
-from actorgraph._state.showing import show, show_type
+from actorgraph._values.display import show, show_type
+from actorgraph._values.freeze import freeze
 
 Targets = tuple[str | Send, ...]
 

@@ -16,7 +16,7 @@ from actorgraph._core.ledger import Ledger, Turn
 from actorgraph._errors import ValidationError
 from actorgraph._plan.plan import Child, Plan
 from actorgraph._state.schema import Schema
-from actorgraph._state.sharing import after_edit, for_child, inherited_values, same_reducer
+from actorgraph._state.subgraphs import after_edit, for_child, inherited_values, same_reducer
 
 
 def first_state(parent: Schema, child: Schema, turn: Turn, state: Any) -> Any:

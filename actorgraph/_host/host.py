@@ -18,7 +18,7 @@ from actorgraph._host.hosted import HostedRun
 from actorgraph._host.jobs import Job, own_info
 from actorgraph._host.queues import POLL_SECONDS, Lines
 from actorgraph._host.recovery import RecoverOptions, Recovery
-from actorgraph._state.detach import detach
+from actorgraph._state.incoming import detach
 from actorgraph._threads.store import Store, open_store
 from actorgraph._threads.stored import Snapshot, check_thread_id
 from actorgraph._threads.takeover import Takeover

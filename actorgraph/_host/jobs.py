@@ -13,16 +13,16 @@ from actorgraph._actors.events import describe
 from actorgraph._actors.execution import Execution, Settings
 from actorgraph._actors.runner import Resume
 from actorgraph._api.app import App
+from actorgraph._codec.codec import Encoder
 from actorgraph._errors import NodeError, RunEnded, ThreadBusy, ThreadNotFound, ThreadUnfinished
 from actorgraph._host import admission
 from actorgraph._host.hosted import HostedRun
 from actorgraph._host.queues import POLL_SECONDS, Line
-from actorgraph._journal.codec import Encoder
 from actorgraph._journal.summary import dump_metadata
-from actorgraph._state.diff import diff
 from actorgraph._threads.leases import writing
 from actorgraph._threads.stored import ThreadInfo
 from actorgraph._threads.thread import Thread
+from actorgraph._values.diff import diff
 
 _NOT_THE_RUNS = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
 _WITHDRAWN = "The run was withdrawn before it began, by a cancel or as the host closed. Its input was not stored."

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from actorgraph._journal.classes import Classes
+from actorgraph._codec.classes import Classes
 from actorgraph._journal.migrations import signature
 from actorgraph._plan.plan import Plan
 from actorgraph._state.schema import Schema

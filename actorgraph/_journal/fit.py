@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+from actorgraph._codec.classes import Classes
+from actorgraph._codec.reshape import steps_since
 from actorgraph._core.commands import Path
 from actorgraph._core.ledger import Ledger
 from actorgraph._core.races import Places
 from actorgraph._errors import MigrationError
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.classes import Classes
 from actorgraph._journal.migrations import restore, touched
 from actorgraph._journal.pieces import Lost
-from actorgraph._journal.reshape import steps_since
 from actorgraph._state.schema import Schema
 
 _REMEDY = "Finish the thread with the graph that it began with, or give it new input with discard=True."

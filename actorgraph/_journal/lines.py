@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from actorgraph._codec.classes import Classes
+from actorgraph._codec.codec import Encoder
+from actorgraph._codec.declared import dump_recorded
 from actorgraph._core.entries import (
     Address,
     Answered,
@@ -19,16 +22,13 @@ from actorgraph._core.entries import (
 )
 from actorgraph._core.ledger import Ledger
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.classes import Classes
-from actorgraph._journal.codec import Encoder
-from actorgraph._journal.declared import dump_recorded
 from actorgraph._journal.pieces import dump_asked, dump_effect, dump_updates, with_values
-from actorgraph._state.compare import edits
-from actorgraph._state.freeze import ATOMS
-from actorgraph._state.maps import PMap, PSet
-from actorgraph._state.readonly import FrozenDict, FrozenList, FrozenSet
 from actorgraph._state.schema import Schema
-from actorgraph._state.vector import PVector
+from actorgraph._values.compare import edits
+from actorgraph._values.freeze import ATOMS
+from actorgraph._values.maps import PMap, PSet
+from actorgraph._values.readonly import FrozenDict, FrozenList, FrozenSet
+from actorgraph._values.vector import PVector
 
 _COLLECTIONS = (PVector, PMap, PSet, FrozenList, FrozenDict, FrozenSet)
 

@@ -6,15 +6,15 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from actorgraph._codec.classes import Classes
+from actorgraph._codec.reachable import description
+from actorgraph._codec.reshape import steps_since
+from actorgraph._codec.restore import Restorer
 from actorgraph._errors import GraphError, MigrationError, ValidationError
-from actorgraph._journal.classes import Classes
-from actorgraph._journal.reach import description
-from actorgraph._journal.reshape import steps_since
-from actorgraph._journal.restoring import Restorer
 from actorgraph._state.fields import takes
+from actorgraph._state.migrations import Migration
 from actorgraph._state.schema import Schema
-from actorgraph._state.shapes import ANY
-from actorgraph._state.versions import Migration
+from actorgraph._types.shapes import ANY
 
 
 def add_field(name: str, *, default: Any) -> Migration:

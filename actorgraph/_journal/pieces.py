@@ -5,18 +5,18 @@ from typing import Any
 
 import attrs
 
+from actorgraph._codec.classes import Classes
+from actorgraph._codec.codec import Decoder, Encoder
+from actorgraph._codec.declared import Unread, dump_recorded, is_declared, load_recorded
 from actorgraph._core.commands import Path
 from actorgraph._core.entries import Asked, Question
 from actorgraph._errors import MigrationError
-from actorgraph._journal.classes import Classes
-from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._journal.damage import structure
-from actorgraph._journal.declared import Unread, dump_recorded, is_declared, load_recorded
-from actorgraph._state.compare import Edit
-from actorgraph._state.containers import put
-from actorgraph._state.freeze import freeze
-from actorgraph._state.jsonable import to_json
-from actorgraph._state.records import is_record, with_fields
+from actorgraph._values.compare import Edit
+from actorgraph._values.containers import put
+from actorgraph._values.freeze import freeze
+from actorgraph._values.json_view import to_json
+from actorgraph._values.records import is_record, with_fields
 
 Decode = Callable[[Any], Any]
 

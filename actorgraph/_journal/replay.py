@@ -6,6 +6,8 @@ from typing import Any
 
 import attrs
 
+from actorgraph._codec.classes import Classes
+from actorgraph._codec.codec import Decoder, Encoder
 from actorgraph._core.entries import (
     Address,
     Answered,
@@ -22,17 +24,15 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._core.memos import Memos
 from actorgraph._errors import MigrationError
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.classes import Classes
-from actorgraph._journal.codec import Decoder, Encoder
 from actorgraph._journal.damage import reading
 from actorgraph._journal.fit import carry_work_over
 from actorgraph._journal.migrations import restore, upgrade
 from actorgraph._journal.pieces import Decode, lenient, load_asked, load_effect, load_path, load_updates, with_values
 from actorgraph._journal.records import load_line
 from actorgraph._journal.snapshot import Load, load_memos
-from actorgraph._state.compare import Edit
-from actorgraph._state.patch import patch
-from actorgraph._state.records import fields_of, is_record
+from actorgraph._values.compare import Edit
+from actorgraph._values.patch import patch
+from actorgraph._values.records import fields_of, is_record
 
 
 @attrs.define(eq=False)

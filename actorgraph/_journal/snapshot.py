@@ -5,14 +5,14 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
+from actorgraph._codec.classes import Classes
+from actorgraph._codec.codec import Encoder
+from actorgraph._codec.declared import dump_recorded
 from actorgraph._core.ledger import Epoch, Ledger, Turn
 from actorgraph._core.memos import Memo, Memos
 from actorgraph._core.order import Order, Origin
 from actorgraph._core.strands import Strand, shrink
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.classes import Classes
-from actorgraph._journal.codec import Encoder
-from actorgraph._journal.declared import dump_recorded
 from actorgraph._journal.pieces import Decode, dump_asked, dump_updates, load_asked, load_path, load_updates
 
 

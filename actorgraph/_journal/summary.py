@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import attrs
 
-from actorgraph._journal.classes import Classes
-from actorgraph._journal.codec import Decoder, Encoder
+from actorgraph._codec.classes import Classes
+from actorgraph._codec.codec import Decoder, Encoder
 from actorgraph._journal.damage import reading, structure
 from actorgraph._journal.records import dump_line, load_line, seal, unseal
 

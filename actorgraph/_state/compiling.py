@@ -8,15 +8,15 @@ from typing import Any
 import attrs
 
 from actorgraph._errors import GraphError
-from actorgraph._state.families import empty, holders
 from actorgraph._state.fields import Field, Spec, takes
-from actorgraph._state.hints import Unresolved, inner_extras, is_typed_dict, unwrap
 from actorgraph._state.reducers import Reducer, append_last, meaning, upsert
 from actorgraph._state.schema import Schema
-from actorgraph._state.shapes import ANY, Shape
 from actorgraph._state.sites import Site
-from actorgraph._state.types import shape_of, spell
-from actorgraph._state.updates import ABSENT
+from actorgraph._types.compile import shape_of, spell
+from actorgraph._types.containers import empty, holders
+from actorgraph._types.hints import Unresolved, inner_extras, is_typed_dict, unwrap
+from actorgraph._types.shapes import ANY, Shape
+from actorgraph._values.updates import ABSENT
 
 
 @attrs.frozen

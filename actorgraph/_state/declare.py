@@ -10,12 +10,12 @@ import attrs
 
 from actorgraph._errors import GraphError
 from actorgraph._state.fields import Spec, Validator, check_on_conflict, takes
-from actorgraph._state.freeze import MAX_NESTING
-from actorgraph._state.hints import Unresolved, defining_frames, own_annotations
 from actorgraph._state.lookup import Declaration, check_nesting
-from actorgraph._state.showing import name_of
-from actorgraph._state.updates import ABSENT
-from actorgraph._state.versions import checked_migrations
+from actorgraph._state.migrations import checked_migrations
+from actorgraph._types.hints import Unresolved, defining_frames, own_annotations
+from actorgraph._values.display import name_of
+from actorgraph._values.freeze import MAX_NESTING
+from actorgraph._values.updates import ABSENT
 
 T = TypeVar("T")
 

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from actorgraph._errors import GraphError, ValidationError
-from actorgraph._state.families import LISTS, conform, empty, fit, holders
-from actorgraph._state.merging import conform_maps
-from actorgraph._state.paths import Path
+from actorgraph._state.merge import conform_maps
 from actorgraph._state.reducers import Reducer, add, deep_merge, gather, replace, step_for
-from actorgraph._state.refusals import misplaced, refusal
-from actorgraph._state.scalars import scalar_of
-from actorgraph._state.shapes import ANY, Shape
-from actorgraph._state.showing import name_of
 from actorgraph._state.sites import Applied, Site, Step
-from actorgraph._state.structure import build
-from actorgraph._state.updates import ABSENT, DELETE, Overwrite
-from actorgraph._state.upserting import Index
+from actorgraph._state.upsert import Index
+from actorgraph._types.containers import LISTS, conform, empty, fit, holders
+from actorgraph._types.errors import misplaced, refusal
+from actorgraph._types.shapes import ANY, Shape
+from actorgraph._types.structure import build
+from actorgraph._values.display import name_of
+from actorgraph._values.paths import Path
+from actorgraph._values.scalars import scalar_of
+from actorgraph._values.updates import ABSENT, DELETE, Overwrite
 
 if TYPE_CHECKING:
     from actorgraph._state.schema import Schema

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from actorgraph._errors import ValidationError
-from actorgraph._state.families import LISTS, SETS, holders, item_shape, list_types
-from actorgraph._state.maps import in_order
-from actorgraph._state.paths import Path
 from actorgraph._state.reducers import Reducer, deep_merge
-from actorgraph._state.shapes import Pairs, Shape
-from actorgraph._state.structure import build, build_key
-from actorgraph._state.updates import Marker, Overwrite
+from actorgraph._types.containers import LISTS, SETS, holders, item_shape, list_types
+from actorgraph._types.shapes import Pairs, Shape
+from actorgraph._types.structure import build, build_key
+from actorgraph._values.maps import in_order
+from actorgraph._values.paths import Path
+from actorgraph._values.updates import Marker, Overwrite
 
 if TYPE_CHECKING:
     from actorgraph._state.fields import Field

@@ -10,14 +10,14 @@ import attrs
 from actorgraph._errors import GraphError
 from actorgraph._state.compiling import Source, compile_fields
 from actorgraph._state.fields import Field, Spec, check_on_conflict
-from actorgraph._state.freeze import MAX_NESTING
-from actorgraph._state.hints import hints_of, is_typed_dict, local_names
-from actorgraph._state.readonly import FrozenDict
 from actorgraph._state.reducers import ReducerFunction, meaning, merge, replace
 from actorgraph._state.schema import Schema
-from actorgraph._state.shapes import ANY
-from actorgraph._state.showing import show
 from actorgraph._state.sites import Site
+from actorgraph._types.hints import hints_of, is_typed_dict, local_names
+from actorgraph._types.shapes import ANY
+from actorgraph._values.display import show
+from actorgraph._values.freeze import MAX_NESTING
+from actorgraph._values.readonly import FrozenDict
 
 S = TypeVar("S")
 

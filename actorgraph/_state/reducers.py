@@ -7,16 +7,16 @@ from typing import Any, Literal
 import attrs
 
 from actorgraph._errors import GraphError, ValidationError
-from actorgraph._state.families import LISTS, MAPS, SETS, holders
-from actorgraph._state.merging import Merger
-from actorgraph._state.paths import Path
-from actorgraph._state.refusals import reworded
-from actorgraph._state.shapes import ANY, Shape
+from actorgraph._state.merge import Merger
 from actorgraph._state.sites import Applied, Site, Step
 from actorgraph._state.steps import custom_step, fold_step, list_step, replace_step, union_step
-from actorgraph._state.types import shape_of
-from actorgraph._state.updates import Overwrite
-from actorgraph._state.upserting import Key, Upserter
+from actorgraph._state.upsert import Key, Upserter
+from actorgraph._types.compile import shape_of
+from actorgraph._types.containers import LISTS, MAPS, SETS, holders
+from actorgraph._types.errors import reworded
+from actorgraph._types.shapes import ANY, Shape
+from actorgraph._values.paths import Path
+from actorgraph._values.updates import Overwrite
 
 ReducerFunction = Callable[[Any, Any], Any]
 Kind = Literal["list", "map", "set"]

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from actorgraph._errors import ValidationError, redacting, show_path
-from actorgraph._state.containers import drop, put
 from actorgraph._state.fields import Field
-from actorgraph._state.freeze import freeze
 from actorgraph._state.inputs import structure_update
-from actorgraph._state.maps import PMap
-from actorgraph._state.paths import Path
-from actorgraph._state.readonly import FrozenDict
-from actorgraph._state.refusals import missing_names, refusal, reworded, unknown_name
-from actorgraph._state.showing import name_of, show, show_type
 from actorgraph._state.sites import Applied
-from actorgraph._state.updates import ABSENT, Overwrite, Sentinel, Update
+from actorgraph._types.errors import missing_names, refusal, reworded, unknown_name
+from actorgraph._values.containers import drop, put
+from actorgraph._values.display import name_of, show, show_type
+from actorgraph._values.freeze import freeze
+from actorgraph._values.maps import PMap
+from actorgraph._values.paths import Path
+from actorgraph._values.readonly import FrozenDict
+from actorgraph._values.updates import ABSENT, Overwrite, Sentinel, Update
 
 if TYPE_CHECKING:
     from actorgraph._state.lookup import Declaration

@@ -5,13 +5,14 @@ from typing import Any
 
 import attrs
 
-from actorgraph._state.compare import Edit, edits
-from actorgraph._state.freeze import MAX_NESTING, freeze
-from actorgraph._state.paths import Path
-from actorgraph._state.readonly import FrozenList
-from actorgraph._state.refusals import misplaced
-from actorgraph._state.shapes import ANY, SCALARS, Shape
-from actorgraph._state.updates import ABSENT, Marker
+from actorgraph._types.errors import misplaced
+from actorgraph._types.shapes import ANY, Shape
+from actorgraph._values.compare import Edit, edits
+from actorgraph._values.freeze import MAX_NESTING, freeze
+from actorgraph._values.paths import Path
+from actorgraph._values.readonly import FrozenList
+from actorgraph._values.scalars import PRIMITIVES
+from actorgraph._values.updates import ABSENT, Marker
 
 
 class Applied:
@@ -68,7 +69,7 @@ class Site:
             return old
         if old is ABSENT:
             out.effect.append(("add", path, None, value))
-        elif type(value) in SCALARS:
+        elif type(value) in PRIMITIVES:
             if type(old) is type(value) and old == value:
                 return old
             out.effect.append(("replace", path, old, value))

@@ -5,17 +5,17 @@ from datetime import timedelta
 from typing import Any
 
 from actorgraph._errors import ValidationError, redacted, redacting
-from actorgraph._state.compare import Edit
-from actorgraph._state.containers import extend, include, splice
-from actorgraph._state.families import LISTS, SETS, conform, family, fit, holders, item_shape, list_types
-from actorgraph._state.maps import in_order
-from actorgraph._state.paths import Path
-from actorgraph._state.readonly import FrozenDict, FrozenList
-from actorgraph._state.refusals import not_a, refusal
-from actorgraph._state.shapes import ANY, Items, Pairs, Shape
-from actorgraph._state.showing import name_of, show, show_type
 from actorgraph._state.sites import Applied, Site, Step
-from actorgraph._state.updates import ABSENT, DELETE, Marker
+from actorgraph._types.containers import LISTS, SETS, conform, family, fit, holders, item_shape, list_types
+from actorgraph._types.errors import not_a, refusal
+from actorgraph._types.shapes import ANY, Items, Pairs, Shape
+from actorgraph._values.compare import Edit
+from actorgraph._values.containers import extend, include, splice
+from actorgraph._values.display import name_of, show, show_type
+from actorgraph._values.maps import in_order
+from actorgraph._values.paths import Path
+from actorgraph._values.readonly import FrozenDict, FrozenList
+from actorgraph._values.updates import ABSENT, DELETE, Marker
 
 
 def replace_step(site: Site) -> Step:

@@ -10,14 +10,14 @@ from actorgraph._actors.handles import checked_answers
 from actorgraph._actors.logs import is_configured, logger
 from actorgraph._actors.questions import has_expired
 from actorgraph._actors.runner import LIMITS
+from actorgraph._codec.classes import Classes
+from actorgraph._codec.codec import Decoder, Encoder
 from actorgraph._host import admission
-from actorgraph._journal.classes import Classes
-from actorgraph._journal.codec import Decoder, Encoder
-from actorgraph._state.detach import detach
-from actorgraph._state.freeze import freeze
-from actorgraph._state.jsonable import to_json
+from actorgraph._state.incoming import detach
 from actorgraph._threads.takeover import Takeover
 from actorgraph._threads.thread import checked_policy
+from actorgraph._values.freeze import freeze
+from actorgraph._values.json_view import to_json
 from actorgraph.stores import Backend
 
 __all__ = ["LIMITS", "Takeover", "admission", "checked_answers", "first_error", "freeze", "to_json", "ungrouped"]

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import actorgraph as ag
 from actorgraph._actors.events import describe
-from actorgraph._state.jsonable import to_json
+from actorgraph._values.json_view import to_json
 from actorgraph.server._guard import Action, Guard
 from actorgraph.server._hosts import RunHandle, RunHost
 from actorgraph.server._page import page_reply

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 import actorgraph as ag
-from actorgraph._state.jsonable import to_json
+from actorgraph._values.json_view import to_json
 
 # The first that fits is taken.
 _STATUSES: tuple[tuple[type[ag.Error], int, str], ...] = (

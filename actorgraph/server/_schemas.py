@@ -8,13 +8,13 @@ from typing import Any
 
 import attrs
 
-from actorgraph._state.jsonable import to_json
 from actorgraph._state.lookup import schema_for
-from actorgraph._state.scalars import scalar_of
 from actorgraph._state.schema import Schema
-from actorgraph._state.shapes import Choice, Either, Items, Keys, Pairs, Row, Shape
-from actorgraph._state.structure import _members
-from actorgraph._state.updates import ABSENT
+from actorgraph._types.shapes import Choice, Either, Items, Keys, Pairs, Row, Shape
+from actorgraph._types.structure import _members
+from actorgraph._values.json_view import to_json
+from actorgraph._values.scalars import scalar_of
+from actorgraph._values.updates import ABSENT
 
 Json = dict[str, Any]
 

@@ -19,7 +19,7 @@ import trio
 
 import actorgraph as ag
 from actorgraph._actors.exception_groups import first_error
-from actorgraph._state.jsonable import to_json
+from actorgraph._values.json_view import to_json
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._outbox import Outbox
 from actorgraph.server._replies import refusal_for, snapshot_json, status_json

@@ -6,8 +6,8 @@ from typing import Any
 import attrs
 
 import actorgraph as ag
-from actorgraph._state.families import LISTS
-from actorgraph._state.records import fields_of, is_record
+from actorgraph._types.containers import LISTS
+from actorgraph._values.records import fields_of, is_record
 
 
 @attrs.frozen

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 
 import actorgraph as ag
-from actorgraph._journal.classes import Classes
-from actorgraph._journal.codec import Decoder, Encoder
+from actorgraph._codec.classes import Classes
+from actorgraph._codec.codec import Decoder, Encoder
 from actorgraph._journal.migrations import (
     add_field,
     drop_field,
@@ -22,8 +22,8 @@ from actorgraph._journal.migrations import (
     upgrade,
 )
 from actorgraph._state.lookup import schema_for
-from actorgraph._state.vector import PVector
-from tests.journal.specimens import Cat, Colour, Dog, Model, Pair, Zoo, anatomy, seeded, values, wire
+from actorgraph._values.vector import PVector
+from tests.codec.specimens import Cat, Colour, Dog, Model, Pair, Zoo, anatomy, seeded, values, wire
 
 
 def state(*steps, version=None, **fields):

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import actorgraph as ag
-from actorgraph._state.detach import detach
+from actorgraph._state.incoming import detach
 from actorgraph._state.lookup import schema_for
-from actorgraph._state.patch import patch
-from actorgraph._state.updates import TOUCH
+from actorgraph._values.patch import patch
+from actorgraph._values.updates import TOUCH
 
 
 @ag.state

@@ -1,0 +1,1 @@
+"""Values to stored data and back."""

@@ -1,0 +1,280 @@
+"""The classes that may be stored and built. A stored name only ever selects among them; nothing is imported."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from types import MemberDescriptorType
+from typing import Any, TypeVar, overload
+
+import attrs
+
+from actorgraph._codec.reachable import SDKS, Annotation, Reach, default_name, kind_of, package_of
+from actorgraph._errors import GraphError, MigrationError
+from actorgraph._state.fields import takes
+from actorgraph._state.schema import Schema
+from actorgraph._types.hints import is_typed_dict, local_names
+from actorgraph._values.records import ReadOnly
+from actorgraph._values.scalars import ENCODERS, Scalar, scalar_of
+
+C = TypeVar("C", bound=type)
+Converter = Callable[[Any], Any]
+
+
+class Unstorable(Exception):
+    """Why a value cannot be stored. On the way out, `steps` gathers its path, innermost first."""
+
+    def __init__(self, problem: str, value: Any = None) -> None:
+        self.problem = problem
+        self.steps: list[Any] = []
+        self.value = value
+
+
+@attrs.frozen
+class Registration:
+    cls: type
+    name: str
+    encode: Converter | None
+    decode: Converter | None
+    names: dict[str, Any]
+    implied: bool = False  # by an annotation, with no call of `register`
+
+
+# Only ever appended to, so its length tells whether anything has changed.
+_REGISTRATIONS: list[Registration] = []
+
+
+@overload
+def register(
+    cls: C, /, *, name: str | None = None, encode: Converter | None = None, decode: Converter | None = None
+) -> C: ...
+@overload
+def register(
+    *, name: str | None = None, encode: Converter | None = None, decode: Converter | None = None
+) -> Callable[[C], C]: ...
+def register(
+    cls: Any = None, /, *, name: str | None = None, encode: Converter | None = None, decode: Converter | None = None
+) -> Any:
+    """Let this process store and load instances of a class that no schema names. Also a decorator.
+
+    A dataclass, attrs class, pydantic model, named tuple or enum is stored by its fields, and brings in the classes
+    that its annotations name. Any other class needs `encode(instance)`, which returns storable data, and
+    `decode(data)`. `name` is what the store calls the class: by default its own name, without the module.
+    Raises `GraphError` for a bad argument.
+    """
+    if cls is None:
+        return functools.partial(register, name=name, encode=encode, decode=decode)
+    if not isinstance(cls, type):
+        raise GraphError(f"ag.register takes a class, not {cls!r}. Give its options by name.")
+    if name is not None and (type(name) is not str or not name):
+        raise GraphError(f"The name for {cls.__name__} must be a string that is not empty, not {name!r}.")
+    if kind_of(cls) or is_typed_dict(cls):
+        if encode is not None or decode is not None:
+            raise GraphError(f"{cls.__name__} is stored by its fields, so it takes no encode= or decode=. Drop them.")
+    elif not (callable(encode) and callable(decode) and takes(encode, 1) and takes(decode, 1)):
+        raise GraphError(
+            f"{cls.__name__} is not a dataclass, attrs class, pydantic model, named tuple or enum. Give both "
+            "encode=, a function from an instance to plain data, and decode=, a function back."
+        )
+    names = {key: value for key, value in local_names(cls).items() if isinstance(value, type)}
+    _REGISTRATIONS.append(Registration(cls, name or default_name(cls), encode, decode, names))
+    if encode is not None:
+        ENCODERS[cls] = encode
+    return cls
+
+
+class Classes:
+    """What some schemas and one more annotation reach, and what is registered, now or later.
+
+    `extensions` has the latest result of `extended` for the name of each type.
+    """
+
+    def __init__(self, schemas: Iterable[Schema], annotation: Annotation | None = None) -> None:
+        self.extensions: dict[str, Classes] = {}
+        self._schemas = tuple(schemas)
+        self._annotation = annotation
+        self._made: _Index | None = None
+
+    @property
+    def _index(self) -> "_Index":
+        if self._made is None or self._made.count != len(_REGISTRATIONS):
+            self._made = _Index(self._schemas, self._annotation)
+        return self._made
+
+    def extended(self, annotation: Annotation) -> "tuple[str, Classes]":
+        """The name of a type, and these classes with those that it names."""
+        name = Reach().hint(*annotation)
+        if name not in self.extensions or self.extensions[name]._annotation != annotation:
+            self.extensions[name] = Classes(self._schemas, annotation)
+        return name, self.extensions[name]
+
+    def registration(self, cls: type) -> Registration | None:
+        return self._index.registered.get(cls)
+
+    def declared(self, cls: type) -> type | None:
+        """The nearest base of a scalar's class, or that class itself, that an annotation names."""
+        return next((base for base in cls.__mro__ if base in self._index.scalars), None)
+
+    def place_of(self, cls: type) -> str | None:
+        """The dotted name of the channel that has this class, "" for a whole state, or None."""
+        return self._index.places.get(cls)
+
+    def name_of(self, cls: type) -> str:
+        """The name to store. Raises `Unstorable` unless that name leads back to this class."""
+        index = self._index
+        if cls not in index.verified:
+            name = index.name(cls)
+            found = index.candidates(name, cls)
+            if not found:
+                options = "" if kind_of(cls) else ", encode=..., decode=..."
+                why = "which no schema names" if kind_of(cls) else "which the store has no form for"
+                raise Unstorable(
+                    f"is of the class {cls.__name__}, {why}. Call ag.register({cls.__name__}{options}), or use plain "
+                    "data."
+                )
+            if found != [cls]:
+                raise Unstorable(f"is of a class whose name is not its own: {_clash(name, {cls, *found})}")
+            index.verified[cls] = name
+        return index.verified[cls]
+
+    def knows(self, name: str) -> bool:
+        return bool(self._index.candidates(name))
+
+    def find(self, name: str, place: str | None = None) -> Any:
+        """The class to build for a stored name, or else for a stored place. Raises `MigrationError`."""
+        index = self._index
+        found = index.candidates(name) or index.successors(name)
+        if not found and place is not None:
+            found = list(index.at.get(place, ()))
+            found = found if len(found) == 1 else []
+        if len(found) > 1:
+            raise MigrationError(f"The stored class {name!r} cannot be told: {_clash(name, found)}")
+        if not found:
+            raise MigrationError(
+                f"The stored class {name!r} is not known. Import it and name it in the schema, or call "
+                f"ag.register(TheClass, name={name!r}); or convert its values with ag.transform_field."
+            )
+        return found[0]
+
+
+def _clash(name: str, classes: Iterable[type]) -> str:
+    listed = " and ".join(sorted(f"{cls.__module__}.{cls.__qualname__}" for cls in classes))
+    return f"{listed} are each called {name!r}. Give one another name with ag.register(TheClass, name=...)."
+
+
+def _by_base(cls: type, scalar: Scalar) -> Registration:
+    """A subclass of a scalar type that an annotation names is stored as that type, and built from it again."""
+
+    def encode(value: Any) -> Any:
+        data = scalar.convert(value, scalar.cls)
+        rebuilt = decode(data)
+        if (value == value and rebuilt != value) or (type(value) is cls and attributes(rebuilt) != attributes(value)):
+            raise ValueError(f"a {scalar.name} does not hold all of it")
+        return data
+
+    def decode(data: Any) -> Any:
+        return scalar.convert(data, cls)
+
+    return Registration(cls, default_name(cls), encode, decode, {}, implied=True)
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    """What an instance of a scalar's subclass holds besides its value."""
+    scalar: Any = scalar_of(value.__class__)
+    own = [cls for cls in type(value).__mro__ if cls not in scalar.cls.__mro__]
+    slots = [name for cls in own for name, member in vars(cls).items() if isinstance(member, MemberDescriptorType)]
+    held = {} if scalar.cls.__dictoffset__ else getattr(value, "__dict__", {})
+    return {**held, **{name: getattr(value, name) for name in slots if hasattr(value, name)}}
+
+
+class _Index:
+    """The classes by name, as of one number of registrations."""
+
+    def __init__(self, schemas: tuple[Schema, ...], annotation: Annotation | None) -> None:
+        self.count = len(_REGISTRATIONS)
+        # A class that is defined and registered again, as in a notebook, takes the place of the earlier one.
+        by_class = {each.cls: each for each in _REGISTRATIONS}.values()
+        latest = {(each.cls.__module__, each.cls.__qualname__, each.name): each for each in by_class}.values()
+        self.registered = {each.cls: each for each in latest}
+        self.places: dict[type, str] = {}
+        self.at: dict[str, set[type]] = {}
+        self.verified: dict[type, str] = {}
+        self._reach = Reach()
+        for schema in schemas:
+            self._reach.schema(schema)
+            self._place(schema, ())
+        for each in latest:
+            self._reach.cls(each.cls, each.names)
+        if annotation is not None:
+            self._reach.hint(*annotation)
+        self._named = self._by_name([*self._reach.classes, *(each.cls for each in latest if each.encode)])
+        self.scalars = self._reach.scalars
+        for cls in self.scalars:
+            scalar: Any = scalar_of(cls)
+            if cls not in self.registered and cls is not scalar.cls and scalar.stored and not scalar.family:
+                self.registered[cls] = _by_base(cls, scalar)
+                self._named.setdefault(self.name(cls), [cls])
+        self._derived: dict[str, list[type]] = {}
+        self._successors: dict[str, list[type]] = {}
+
+    def _place(self, schema: Schema, path: tuple[str, ...]) -> None:
+        if schema.fields is not None:
+            self.places.setdefault(schema.state_type, ".".join(path))
+            self.at.setdefault(".".join(path), set()).add(schema.state_type)
+            for name, field in schema.fields.items():
+                if field.channel is not None:
+                    self._place(field.channel, (*path, name))
+
+    def name(self, cls: type) -> str:
+        return self.registered[cls].name if cls in self.registered else default_name(cls)
+
+    def _by_name(self, classes: Iterable[type]) -> dict[str, list[type]]:
+        found: dict[str, list[type]] = {}
+        for cls in classes:
+            found.setdefault(self.name(cls), []).append(cls)
+        return found
+
+    def candidates(self, name: str, expected: type | None = None) -> list[type]:
+        if name in self._named:
+            return self._named[name]
+        known = self._derived.get(name)
+        if not (known or name in self._successors) or (expected is not None and expected not in (known or ())):
+            self._derived = self._by_name(self._subclasses())
+        return self._derived.get(name, [])
+
+    def successors(self, name: str) -> list[type]:
+        """What stands for a pydantic generic that this process has not yet subscripted, or an SDK class that moved."""
+        if name not in self._successors:
+            bare = name.partition("[")[0]
+            found = self._named.get(bare) or self._derived.get(bare, [])
+            package, own = bare.partition(".")[0], bare.rpartition(".")[2]
+            if not found and package in SDKS:
+                found = [
+                    c for cs in self._derived.values() for c in cs if (package_of(c), c.__name__) == (package, own)
+                ]
+            if not found:
+                return []
+            self._successors[name] = found
+        return self._successors[name]
+
+    def _subclasses(self) -> Iterable[type]:
+        """The subclasses, imported by now, of the classes that annotations name, and what they reach in turn."""
+        reach = self._reach
+        extent = None
+        while extent != (extent := (len(reach.bases), len(reach.sdks))):
+            models = [sys.modules[f"{sdk}._models"].BaseModel for sdk in reach.sdks if f"{sdk}._models" in sys.modules]
+            for cls in _descendants([*reach.bases, *models]):
+                if kind_of(cls):
+                    reach.cls(cls, {})
+        # `slots=True` leaves the class that it replaced among the subclasses until that is collected.
+        return {(cls.__module__, cls.__qualname__): cls for cls in reach.classes}.values()
+
+
+def _descendants(bases: list[type]) -> Iterator[type]:
+    seen = set(bases)
+    for base in bases:
+        subclasses: list[type] = type.__subclasses__(base)
+        for cls in subclasses:
+            if cls not in seen and ReadOnly not in cls.__mro__:
+                seen.add(cls)
+                bases.append(cls)
+                yield cls

@@ -1,0 +1,191 @@
+"""Take instances of users' classes apart, and put them together again without running a constructor or validator."""
+
+import dataclasses
+import enum
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import attrs
+
+from actorgraph._codec.classes import Classes, Unstorable
+from actorgraph._codec.reachable import SDKS, kind_of, package_of, schema_of_class
+from actorgraph._codec.standins import Custom, Fields, Member
+from actorgraph._errors import MigrationError, ValidationError
+from actorgraph._state.schema import Schema
+from actorgraph._values.freeze import freeze, thaw
+from actorgraph._values.readonly import FrozenDict, FrozenSet
+from actorgraph._values.records import EXTRA, FIELDS_SET, PRIVATE, Layout, ReadOnly, fields_of, hidden_parts, layout_of
+from actorgraph._values.updates import ABSENT
+
+_REMEDY = "Raise the state's version and add a migration, such as ag.transform_field"
+
+
+def split_record(record: Any, classes: Classes) -> tuple[Mapping[str, Any], dict[str, Any]]:
+    """The fields of a record, and notes on whatever else it takes to build it again."""
+    cls = record.__class__
+    notes: dict[str, Any] = {}
+    if (schema := schema_of_class(cls)) is not None:
+        place = classes.place_of(cls)
+        return schema.values(record), {"version": schema.version} | ({} if place is None else {"place": place})
+    layout: Any = layout_of(cls)
+    fields, hidden = fields_of(record), hidden_parts(record)
+    hidden.pop("__orig_class__", None)  # left by `Box[int](...)`, and no part of the value
+    if layout.is_model:
+        if hidden.get(PRIVATE) is None:
+            hidden.pop(PRIVATE, None)
+        if (extra := record.__pydantic_extra__) is not None:
+            if twice := extra.keys() & layout.names:
+                raise Unstorable(f"has both a field and an extra called {min(twice)!r}. Drop the extra.")
+            notes["extra"] = tuple(extra)
+        if record.__pydantic_fields_set__ != fields.keys():
+            notes["set"] = tuple(sorted(record.__pydantic_fields_set__))
+    if unset := tuple(name for name in layout.names if name not in fields):
+        notes["unset"] = unset
+    if hidden:
+        notes["hidden"] = FrozenDict(hidden)
+    if not isinstance(record, ReadOnly):
+        notes["mutable"] = True
+    return fields, notes
+
+
+def class_for(classes: Classes, kind: str, name: str, place: str | None = None) -> Any:
+    cls = classes.find(name, place)
+    if (kind_of(cls) or "custom") != kind:
+        raise MigrationError(f"The class {name!r} is of another kind than when it was stored. {_REMEDY}.")
+    return cls
+
+
+def _check_fields(name: str, stored: Collection[str], declared: Collection[str]) -> None:
+    for field in stored:
+        if field not in declared:
+            raise MigrationError(
+                f"The stored {name} has the field {field!r}, which the class no longer has. Put it back, or raise the "
+                "state's version and add a migration: ag.drop_field, ag.rename_field or ag.transform_field."
+            )
+
+
+def _gained(name: str, field: str) -> MigrationError:
+    return MigrationError(
+        f"The stored {name} lacks the field {field!r}, which has no default. Give it one, or raise the state's "
+        "version and add a migration: ag.add_field, ag.rename_field or ag.transform_field."
+    )
+
+
+def build_state(schema: Schema, stored: Mapping[str, Any], version: int) -> Any:
+    """A state with these values, which are taken on trust, and with the defaults of the fields that it has gained."""
+    if version != schema.version:
+        raise MigrationError(f"The stored {schema.name} has version {version}, but the class has {schema.version}.")
+    declared = schema.fields or {}
+    _check_fields(schema.name, stored, declared)
+    values = dict(stored)
+    for name, field in declared.items():
+        if name not in values and field.required:
+            raise _gained(schema.name, name)
+        try:
+            if name not in values and (default := field.default((name,))) is not ABSENT:
+                values[name] = default
+        except ValidationError as error:
+            raise MigrationError(f"The stored {schema.name} lacks the field {name!r}: {error}") from error
+    return schema._make(values, None)
+
+
+def build_record(cls: Any, stored: Fields) -> Any:
+    notes = stored.notes
+    if (schema := schema_of_class(cls)) is not None:
+        return build_state(schema, stored, notes.get("version", 1))
+    layout: Any = layout_of(cls)
+    frozen = not notes.get("mutable")
+    # An SDK's classes are not the user's to migrate, and keep a field that they do not know as an extra.
+    extras = stored if layout.is_model and package_of(cls) in SDKS else notes.get("extra", ())
+    _check_fields(stored.name, stored, (*layout.names, *extras) if layout.is_model else layout.names)
+    parts = {name: stored[name] for name in layout.names if name in stored}
+    if len(parts) < len(layout.names):
+        for name in layout.names:
+            if name not in parts and name not in notes.get("unset", ()):
+                default = _default(layout, name, parts)
+                parts[name] = freeze(default) if frozen else default
+        parts = {name: parts[name] for name in layout.names if name in parts}
+    hidden = notes.get("hidden", {})
+    if not layout.has_dict:
+        _check_fields(stored.name, hidden, layout.slots)
+    parts = {**parts, **{name: part for name, part in hidden.items() if name not in parts}}
+    if layout.is_model:
+        parts.update(_model_parts(layout, stored, frozen=frozen))
+    return layout.build(parts, frozen=frozen)
+
+
+def _model_parts(layout: Any, stored: Fields, *, frozen: bool) -> dict[str, Any]:
+    mapping: Any = FrozenDict if frozen else dict
+    parts: dict[str, Any] = {FIELDS_SET: (FrozenSet if frozen else set)(stored.notes.get("set", stored))}
+    if EXTRA in layout.slots:
+        extra = {name: value for name, value in stored.items() if name not in layout.names}
+        allowed = extra or "extra" in stored.notes or layout.cls.model_config.get("extra") == "allow"
+        parts[EXTRA] = mapping(extra) if allowed else None
+    private = stored.notes.get("hidden", {}).get(PRIVATE)
+    for name, attribute in layout.cls.__private_attributes__.items():
+        if name not in (private or ()):
+            default = attribute.default_factory() if attribute.default_factory else attribute.get_default()
+            if default is not sys.modules["pydantic_core"].PydanticUndefined:
+                private = {**(private or {}), name: freeze(default) if frozen else default}
+    if private is not None or PRIVATE in layout.slots:
+        parts[PRIVATE] = None if private is None else mapping(private)
+    return parts
+
+
+def _default(layout: Layout, name: str, parts: dict[str, Any]) -> Any:
+    cls: Any = layout.cls
+    if layout.is_model:
+        info = cls.model_fields[name]
+        if not info.is_required():
+            return info.get_default(call_default_factory=True, validated_data=parts)
+    elif attrs.has(cls):
+        attribute = attrs.fields_dict(cls)[name]
+        default: Any = attribute.default
+        if hasattr(default, "takes_self"):
+            default = default.factory(layout.build(parts, frozen=False)) if default.takes_self else default.factory()
+        if default is not attrs.NOTHING:
+            return attribute.converter(default) if callable(attribute.converter) else default
+    else:
+        field = cls.__dataclass_fields__[name]
+        if field.default_factory is not dataclasses.MISSING:
+            return field.default_factory()
+        if field.default is not dataclasses.MISSING:
+            return field.default
+    raise _gained(cls.__name__, name)
+
+
+def build_named(cls: Any, stored: Mapping[str, Any]) -> Any:
+    _check_fields(cls.__name__, stored, cls._fields)
+    for name in cls._fields:
+        if name not in stored and name not in cls._field_defaults:
+            raise _gained(cls.__name__, name)
+    items = [stored[name] if name in stored else freeze(cls._field_defaults[name]) for name in cls._fields]
+    return tuple.__new__(cls, items)
+
+
+def build_member(cls: Any, stored: Member) -> Any:
+    """By name, since `auto()` renumbers members. A combination of flags is named as "A|B"."""
+    members = cls.__members__
+    if stored.member in members:
+        return members[stored.member]
+    if issubclass(cls, enum.Flag):
+        names = stored.member.split("|") if stored.member else []
+        if names and all(name in members for name in names):
+            return cls(sum(members[name].value for name in names))
+        try:
+            if (flag := cls(stored.value)).name == stored.member:
+                return flag
+        except (ValueError, TypeError):
+            pass
+    raise MigrationError(f"The enum {stored.name} no longer has the member {stored.member}. {_REMEDY}.")
+
+
+def build_custom(classes: Classes, stored: Custom) -> Any:
+    registration: Any = classes.registration(class_for(classes, "custom", stored.name))
+    try:
+        return registration.decode(thaw(stored.data))
+    except Exception as error:
+        raise MigrationError(
+            f"The decode function of {stored.name!r} raised {error!r}. Make it accept what was stored earlier."
+        ) from error

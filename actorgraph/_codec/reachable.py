@@ -1,0 +1,190 @@
+"""Follow annotations to every class that they name, and describe what was found in words that name no module."""
+
+import enum
+import re
+import types
+import typing
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, ForwardRef, NamedTuple, TypeVar, get_args, get_origin
+
+from actorgraph._errors import GraphError
+from actorgraph._state.lookup import MappingState
+from actorgraph._state.reducers import Reducer
+from actorgraph._state.schema import Schema
+from actorgraph._types.hints import (
+    is_typed_dict,
+    local_names,
+    own_annotations,
+    required_keys,
+    resolve,
+    special_name,
+    unwrap,
+)
+from actorgraph._values.records import layout_of
+from actorgraph._values.scalars import scalar_of
+
+# Where a field has one of these packages' TypedDicts, it also takes their response objects.
+SDKS = frozenset({"openai", "anthropic"})
+_TOO_GENERAL = frozenset({"builtins", "typing", "typing_extensions", "abc", "collections"})
+
+
+class Annotation(NamedTuple):
+    """A type, with the module and the local names that any text in it refers to."""
+
+    hint: Any
+    module: str
+    names: Mapping[str, Any]
+
+
+def package_of(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def default_name(cls: type) -> str:
+    """The stored name. Only an SDK's classes have their module in it, because many of them share a name."""
+    head, bracket, arguments = cls.__qualname__.partition("[")
+    name = head.rpartition("<locals>.")[2] + bracket + re.sub(r"(?:[\w<>]+\.)+(?=\w)", "", arguments)
+    return f"{cls.__module__}.{name}" if package_of(cls) in SDKS else name
+
+
+def kind_of(cls: Any) -> str | None:
+    """The tag under which instances are stored part by part, or None if they cannot be."""
+    if issubclass(cls, enum.Enum):
+        return "enum"
+    if issubclass(cls, tuple):
+        return "named" if hasattr(cls, "_fields") else None
+    if issubclass(cls, MappingState):
+        return "record"
+    # What a built-in base holds, such as an exception's arguments, is in no field.
+    if any(base.__module__ == "builtins" for base in cls.__mro__[:-1]):
+        return None
+    return None if layout_of(cls) is None else "record"
+
+
+def schema_of_class(cls: Any) -> Schema | None:
+    declaration = cls.declaration if issubclass(cls, MappingState) else getattr(cls, "__ag_state__", None)
+    return None if declaration is None else declaration.schema()
+
+
+def annotations(cls: Any, names: Mapping[str, Any]) -> dict[str, Any]:
+    """The annotations of a class's fields. One that cannot be resolved stays as it was written."""
+    layout = layout_of(cls)
+    wanted = set(layout.names) if layout else None
+    found = {field.name: field.type or Any for field in getattr(cls, "__attrs_attrs__", ())}
+    if layout and layout.is_model:
+        found = {name: field.annotation for name, field in cls.model_fields.items()}
+        wanted = set(cls.__private_attributes__)
+    for base in reversed(cls.__mro__):
+        for name, hint in own_annotations(base).items():
+            if wanted is None or name in wanted:
+                found[name] = _resolved(hint, base.__module__, names)
+    return dict.fromkeys(layout.names if layout else getattr(cls, "_fields", ()), Any) | found
+
+
+def _resolved(hint: Any, module: str, names: Mapping[str, Any]) -> Any:
+    try:
+        return resolve(hint, module, names)
+    except GraphError:
+        return hint
+
+
+class Reach:
+    """One walk. `classes` can be stored; so can the subclasses of `bases`, and the response objects of `sdks`.
+
+    `scalars` are the scalar types, and the subclasses of them, that annotations name.
+    """
+
+    def __init__(self) -> None:
+        self.classes: dict[type, None] = {}
+        self.bases: dict[type, None] = {}
+        self.scalars: dict[type, None] = {}
+        self.sdks: set[str] = set()
+        self.bodies: dict[Any, str] = {}
+
+    def schema(self, schema: Schema) -> str:
+        if schema.cls is None or schema.fields is None:
+            return "schemaless"
+        self.classes[schema.state_type] = None
+        declaration = vars(schema.cls).get("__ag_mapping__") or vars(schema.cls)["__ag_state__"]
+        names, lines = declaration._resolved[1], []
+        for name, field in sorted(schema.fields.items()):
+            text = self.schema(field.channel) if field.channel else self.hint(field.type, schema.cls.__module__, names)
+            # The reducer decides the family of the container.
+            family = field.reducer.kind or field.reducer.name if isinstance(field.reducer, Reducer) else "function"
+            lines.append(f"{name}:{text}/{family}{'/opaque' * field.opaque}")
+        return f"{'mapping' if is_typed_dict(schema.cls) else 'state'}{schema.version}({','.join(lines)})"
+
+    def hint(self, hint: Any, module: str, names: Mapping[str, Any]) -> str:
+        hint = unwrap(hint)[0]
+        origin, arguments = get_origin(hint) or hint, get_args(hint)
+        if special_name(origin) == "Literal":
+            return f"Literal[{','.join(sorted(self._literal(value, names) for value in arguments))}]"
+        parts = [self.hint(argument, module, names) for argument in arguments]
+        if origin is typing.Union or origin is types.UnionType:
+            return "|".join(sorted(parts))
+        name = self._origin(origin, module, names)
+        return f"{name}[{','.join(parts)}]" if parts else name
+
+    def _literal(self, value: Any, names: Mapping[str, Any]) -> str:
+        return f"{self.cls(type(value), names)}.{value.name}" if isinstance(value, enum.Enum) else ascii(value)
+
+    def _origin(self, hint: Any, module: str, names: Mapping[str, Any]) -> str:
+        if isinstance(hint, str | ForwardRef):
+            text = hint if isinstance(hint, str) else hint.__forward_arg__
+            module = getattr(hint, "__forward_module__", None) or module
+            return self._alias((module, text), text, [_resolved(text, module, names)], module, names)
+        if type(hint).__name__ == "TypeAliasType":
+            return self._alias(hint, hint.__name__, [hint.__value__], hint.__module__, {**names, hint.__name__: hint})
+        if isinstance(hint, TypeVar):
+            return self._alias(hint, hint.__name__, [hint.__bound__, *hint.__constraints__], module, names)
+        if hasattr(hint, "__supertype__"):
+            return self.hint(hint.__supertype__, module, names)
+        if not isinstance(hint, type):
+            return "NoneType" if hint is None else special_name(hint) or type(hint).__name__
+        if scalar_of(hint) is not None and not kind_of(hint):
+            self.scalars[hint] = None
+        if package_of(hint) not in _TOO_GENERAL and not is_typed_dict(hint):
+            self.bases[hint] = None
+        return self.cls(hint, names)
+
+    def _alias(self, key: Any, name: str, meanings: Iterable[Any], module: str, names: Mapping[str, Any]) -> str:
+        if key not in self.bodies:
+            self.bodies[key] = name
+            self.bodies[key] = f"{name}={'|'.join(self.hint(meaning, module, names) for meaning in meanings)}"
+        return name
+
+    def cls(self, cls: Any, names: Mapping[str, Any]) -> str:
+        name = default_name(cls)
+        if cls not in self.bodies and (kind_of(cls) or is_typed_dict(cls)):
+            self.bodies[cls] = name
+            if kind_of(cls):
+                self.classes[cls] = None
+            self.bodies[cls] = f"{name}({self._body(cls, names)})"
+        return name
+
+    def _body(self, cls: Any, names: Mapping[str, Any]) -> str:
+        if package_of(cls) in SDKS:
+            self.sdks.add(package_of(cls))
+            return ""
+        if issubclass(cls, enum.Enum):
+            return ",".join(sorted(cls.__members__))
+        if (schema := schema_of_class(cls)) is not None:
+            return self.schema(schema)
+        # The names of a function that has returned are kept by the state class that was declared in it.
+        names = {**(names if "<locals>" in cls.__qualname__ else {}), **local_names(cls)}
+        hints = annotations(cls, names)
+        needed = required_keys(cls, hints) if is_typed_dict(cls) else hints
+        lines = [f"{k}{'?' * (k not in needed)}:{self.hint(hint, cls.__module__, names)}" for k, hint in hints.items()]
+        return ",".join(lines if issubclass(cls, tuple) else sorted(lines))
+
+
+_DESCRIPTIONS: "weakref.WeakKeyDictionary[Schema, str]" = weakref.WeakKeyDictionary()
+
+
+def description(schema: Schema) -> str:
+    """The declared shape of a schema, and of all that it reaches, as text."""
+    if schema not in _DESCRIPTIONS:
+        reach = Reach()
+        _DESCRIPTIONS[schema] = "\n".join([reach.schema(schema), *sorted(reach.bodies.values())])
+    return _DESCRIPTIONS[schema]

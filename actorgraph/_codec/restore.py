@@ -1,0 +1,177 @@
+"""Build the classes that stand-ins remember, and the declared types from what migration steps left as plain data."""
+
+import contextlib
+from collections.abc import Mapping, Set
+from typing import Any
+
+from actorgraph._codec import instances
+from actorgraph._codec.classes import Classes
+from actorgraph._codec.reachable import SDKS, annotations, kind_of, package_of, schema_of_class
+from actorgraph._codec.reshape import reshape, steps_since
+from actorgraph._codec.standins import Custom, Fields, Member, Named
+from actorgraph._errors import GraphError, MigrationError, ValidationError, show_path
+from actorgraph._state.schema import Schema
+from actorgraph._types.compile import shape_of
+from actorgraph._types.hints import local_names
+from actorgraph._types.shapes import ANY, Items, Keys, Pairs, Row, Shape
+from actorgraph._types.structure import build
+from actorgraph._values.freeze import ATOMS, CONTAINERS, freeze, thaw
+from actorgraph._values.maps import PMap
+from actorgraph._values.paths import Path
+from actorgraph._values.readonly import FrozenDict
+from actorgraph._values.updates import Marker, Sentinel, Update
+
+_EXACT = (bool, int, float, str, bytes, type(None))
+_COLLECTIONS = CONTAINERS | {list, tuple, set, frozenset, dict, Update}
+
+
+class _Located(MigrationError):
+    """Its message has the path already."""
+
+
+class Restorer:
+    """One walk over stored data. Raises `MigrationError`, or `ValidationError` for a value that does not fit."""
+
+    def __init__(self, classes: Classes) -> None:
+        self._classes = classes
+        self._shapes: dict[type, dict[str, Shape]] = {}
+        # What was shared when stored stays shared, and takes no more time. The values are held for their ids.
+        self._done: dict[tuple[int, Shape], tuple[Any, Any]] = {}
+
+    def state(self, stored: Mapping[str, Any], version: int, schema: Schema, path: Path) -> Any:
+        data = reshape(stored, version, schema)
+        values = {name: self._field(schema, name, value, (*path, name)) for name, value in data.items()}
+        if schema.fields is None:
+            return PMap(values)
+        state = instances.build_state(schema, values, schema.version)
+        written = {step.names[-1].partition(".")[0] for _, step in steps_since(schema, version)}
+        if written or (isinstance(stored, Fields) and stored.notes.get("loose")):
+            schema._validate(state, [item for item in values.items() if item[0] in written or not written], path)
+        return state
+
+    def _field(self, schema: Schema, name: str, value: Any, path: Path) -> Any:
+        if schema.fields is not None and name not in schema.fields:
+            return value  # refused when the state is built
+        field = schema.field(name, value, path[:-1])
+        if field.channel is not None and isinstance(value, Mapping):
+            version = value.notes.get("version") if isinstance(value, Fields) else None
+            return self.state(value, version or field.channel.version, field.channel, path)
+        return field.settle(self.value(value, field.site.shape, path), path, from_json=True)
+
+    def value(self, value: Any, shape: Shape, path: Path) -> Any:
+        """`value` without stand-ins. `shape` only guides; whether the result fits it is for the caller to check."""
+        if type(value) in ATOMS and not isinstance(value, Member | Custom):
+            return value
+        key = id(value), shape
+        if key not in self._done:
+            try:
+                self._done[key] = value, self._restore(value, shape, path)
+            except _Located:
+                raise
+            except MigrationError as error:
+                raise _Located(f"At {show_path(path)}: {error}" if path else str(error)) from error
+        return self._done[key][1]
+
+    def _restore(self, value: Any, shape: Shape, path: Path) -> Any:
+        classes, cls = self._classes, type(value)
+        if isinstance(value, Fields):
+            return self._fields(value, shape, path)
+        if isinstance(value, Member):
+            return instances.build_member(instances.class_for(classes, "enum", value.name), value)
+        if isinstance(value, Custom):
+            return instances.build_custom(classes, Custom(value.name, self.value(value.data, ANY, path)))
+        if isinstance(value, Named):
+            cls = instances.class_for(classes, "named", value.name)
+            return instances.build_named(cls, self._members(cls, value.entries(), path, frozen=True))
+        if isinstance(value, Marker) and cls is not Sentinel:
+            return cls(self.value(value.value, shape, path))
+        if cls not in _COLLECTIONS:
+            return value
+        if isinstance(value, Mapping):
+            return self._mapping(value, shape, path)
+        holder = _only(shape, Items | Row)
+        shapes = holder.members if isinstance(holder, Row) else []
+        rest = holder.item if isinstance(holder, Items) else ANY
+        items = [self.value(item, shapes[i] if i < len(shapes) else rest, (*path, i)) for i, item in enumerate(value)]
+        if isinstance(value, Set) and rest is not ANY:
+            items = [build(item, rest, path) for item in items]
+        return _whole(cls(items), value)
+
+    def _mapping(self, value: Any, shape: Shape, path: Path) -> Any:
+        holder = _only(shape, Pairs | Keys)
+        keys, rest = (holder.key, holder.value) if isinstance(holder, Pairs) else (ANY, ANY)
+        shapes = holder.members if isinstance(holder, Keys) else {}
+        records = [option.cls for option in shape.options if option.cls and kind_of(option.cls) in ("record", "named")]
+        record = records[0] if len(records) == 1 and not shape.maps else None
+        shapes = self._shapes_of(record) if record else shapes
+        entries = {
+            self.value(key, keys, path): self.value(item, shapes.get(key, rest), (*path, key))
+            for key, item in value.items()
+        }
+        if record and hasattr(record, "model_validate") and entries.keys() <= record.model_fields.keys():
+            # The way through JSON, which is the fallback, would spell bytes and the like as text.
+            with contextlib.suppress(ValueError, TypeError):
+                return record.model_validate(thaw(entries), strict=True, by_name=True)
+        return _whole(type(value)(entries), value)
+
+    def _fields(self, stored: Fields, shape: Shape, path: Path) -> Any:
+        if stored.name and not stored.notes.get("loose"):
+            return self._record(stored, path)
+        if stored.name:
+            try:
+                if shape.test(record := self._record(stored, path)):
+                    return record
+            except (MigrationError, ValidationError):
+                if shape is ANY and self._classes.knows(stored.name):
+                    raise
+        return self._mapping(FrozenDict(stored.notes.get("returned") or stored), shape, path)
+
+    def _record(self, stored: Fields, path: Path) -> Any:
+        cls = instances.class_for(self._classes, "record", stored.name, stored.notes.get("place"))
+        if (schema := schema_of_class(cls)) is not None:
+            return self.state(stored, stored.notes.get("version", 1), schema, path)
+        notes = dict(stored.notes)
+        if "hidden" in notes:
+            notes["hidden"] = self.value(notes["hidden"], ANY, path)
+        members = self._members(cls, stored, path, frozen=not notes.get("mutable"))
+        return instances.build_record(cls, Fields(members, stored.name, notes))
+
+    def _members(self, cls: type, stored: Mapping[str, Any], path: Path, *, frozen: bool) -> dict[str, Any]:
+        members = {}
+        for name, item in stored.items():
+            shape, where = self._shapes_of(cls).get(name, ANY), (*path, name)
+            item = self.value(item, shape, where)
+            try:
+                item = build(item, shape, where)
+            except ValidationError:
+                # Nothing checked a record's fields when it was stored, so only a plain contradiction is refused.
+                if item is not None and all(_is_exact(option) for option in shape.options):
+                    raise
+            members[name] = freeze(item, where, 1 << 20) if frozen else item
+        return members
+
+    def _shapes_of(self, cls: type) -> dict[str, Shape]:
+        if cls not in self._shapes:
+            shapes = self._shapes[cls] = {}
+            names = local_names(cls)
+            for name, hint in ({} if package_of(cls) in SDKS else annotations(cls, names)).items():
+                with contextlib.suppress(GraphError):  # an annotation that cannot be resolved says nothing
+                    shapes[name] = shape_of(hint, cls, names)
+            if getattr(cls, "model_config", {}).get("use_enum_values"):
+                shapes.clear()
+        return self._shapes[cls]
+
+
+def _only(shape: Shape, kinds: Any) -> Shape | None:
+    found = [option for option in shape.options if isinstance(option, kinds)]
+    return found[0] if len(found) == 1 else None
+
+
+def _is_exact(shape: Shape) -> bool:
+    return type(shape) is Shape and shape.cls is not None and (shape.cls in _EXACT or kind_of(shape.cls) == "record")
+
+
+def _whole(made: Any, stored: Any) -> Any:
+    if len(made) != len(stored):
+        raise MigrationError("Two stored keys or members of a set are now equal. Merge them with ag.transform_field.")
+    return made

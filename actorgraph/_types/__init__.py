@@ -1,0 +1,1 @@
+"""Annotations: checking values against them, building values from JSON, and JSON Schema."""

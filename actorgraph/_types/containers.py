@@ -1,0 +1,85 @@
+"""Which container holds a collection: a read-only built-in or a persistent one, as its annotation promises.
+
+A `kind` is "list", "map" or "set". A `holder` is an option of a shape that can hold a collection of that kind.
+"""
+
+from collections import abc
+from collections.abc import Mapping
+from typing import Any
+
+from actorgraph._types.shapes import ANY, Items, Keys, Pairs, Shape
+from actorgraph._values.maps import PMap, PSet
+from actorgraph._values.paths import Path
+from actorgraph._values.readonly import FrozenDict, FrozenList, FrozenSet
+from actorgraph._values.updates import ABSENT
+from actorgraph._values.vector import PVector
+
+LISTS = (list, PVector)
+MAPS = (dict, PMap, Mapping)
+SETS = (set, frozenset, PSet)
+
+# For each kind of collection, the container that keeps the promise of each annotation.
+_FAMILIES: dict[str, dict[Any, Any]] = {
+    "list": {list: FrozenList, abc.MutableSequence: FrozenList, tuple: tuple}
+    | dict.fromkeys((abc.Sequence, abc.Reversible, abc.Collection, abc.Iterable, Any), PVector),
+    "set": {set: FrozenSet, abc.MutableSet: FrozenSet, frozenset: frozenset}
+    | dict.fromkeys((abc.Set, abc.Collection, abc.Iterable, Any), PSet),
+    "map": {dict: FrozenDict, abc.MutableMapping: FrozenDict, abc.Mapping: PMap, Any: PMap},
+}
+
+
+def holders(shape: Shape, kind: str) -> list[Shape]:
+    """The options of `shape` that can hold a collection of this kind."""
+    families = _FAMILIES[kind]
+    return [s for s in shape.options if s is ANY or (isinstance(s, Items | Pairs | Keys) and s.cls in families)]
+
+
+def family(holder: Shape, kind: str) -> Any:
+    """The class of container that `holder` promises."""
+    return _FAMILIES[kind][Any if holder is ANY else holder.cls]
+
+
+def list_types(holder: Shape) -> tuple[Any, ...]:
+    """What counts as several items for a list field. A tuple is one item, unless the field is itself a tuple."""
+    return (*LISTS, tuple) if holder.cls is tuple else LISTS
+
+
+def item_shape(holder: Shape) -> Shape:
+    return holder.item if isinstance(holder, Items) else ANY
+
+
+def conform(value: Any, shape: Shape) -> Any:
+    """Move a collection into the container that `shape` promises. Anything else is returned as it is."""
+    if isinstance(value, LISTS) or type(value) is tuple:
+        kind = "list"
+    elif isinstance(value, SETS):
+        kind = "set"
+    elif isinstance(value, dict | PMap):
+        kind = "map"
+    else:
+        return value
+    found = holders(shape, kind)
+    if len(found) != 1:
+        return value
+    make = family(found[0], kind)
+    if type(value) is make or (type(value) is tuple and (make is not PVector or shape is ANY)):
+        return value
+    return make(value)
+
+
+def fit(value: Any, shape: Shape, path: Path) -> Any:
+    """Check a frozen value. A persistent collection will do for a built-in one, and is copied into it."""
+    if shape.test(value):
+        return value
+    if isinstance(value, PVector | PMap | PSet):
+        return shape.check(conform(value, shape), path)
+    raise shape.fault(value, path)
+
+
+def empty(shape: Shape, kinds: tuple[str, ...]) -> Any:
+    """The empty collection of the first of these kinds that `shape` takes, or ABSENT."""
+    for kind in kinds:
+        for holder in holders(shape, kind):
+            if shape.test(value := family(holder, kind)(())):
+                return value
+    return ABSENT

@@ -1,0 +1,245 @@
+"""Shapes: compiled types that test a value quickly and, if it fails, say where and why."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable
+from functools import cached_property
+from typing import Any
+
+from actorgraph._errors import ValidationError
+from actorgraph._types.errors import missing_names, refusal, unknown_name
+from actorgraph._values.display import type_name
+from actorgraph._values.paths import Path
+from actorgraph._values.readonly import FrozenSet
+from actorgraph._values.scalars import PRIMITIVES
+
+
+def is_model(value: object) -> bool:
+    return hasattr(value, "__pydantic_fields_set__") and not isinstance(value, type)
+
+
+class Shape:
+    """A type with no parts. `cls` is set where that type is a class."""
+
+    test: Callable[[Any], bool]
+
+    def __init__(self, name: str, test: Callable[[Any], bool], cls: Any = None) -> None:
+        self.name = name
+        self.test = test
+        self.cls = cls
+
+    def admits_outside(self, value: Any) -> bool:
+        """Whether `value` is the right kind of container, whatever it holds."""
+        return False
+
+    def parts(self, value: Any, path: Path) -> Iterable[tuple[Path, Any, "Shape"]]:
+        """Each part of a container of the right kind, with its path and shape."""
+        return ()
+
+    def fault(self, value: Any, path: Path) -> ValidationError:
+        """The error for a value that fails `test`, located at its innermost wrong part."""
+        if self.admits_outside(value):
+            for where, item, shape in self.parts(value, path):
+                if not shape.test(item):
+                    return shape.fault(item, where)
+        found, remedy = type_name(value), "Convert the value"
+        if found.startswith("numpy."):
+            remedy += " with .tolist()" if found == "numpy.ndarray" else " with .item()"
+        elif any(found == getattr(option.cls, "__name__", None) for option in self.options if type(option) is Shape):
+            found = f"another class of that name, {value.__class__.__module__}.{value.__class__.__qualname__}"
+        return refusal(path, value, f"expected {self.name}, got {found}. {remedy}, or change the annotation.")
+
+    def check(self, value: Any, path: Path) -> Any:
+        if not self.test(value):
+            raise self.fault(value, path)
+        return value
+
+    @property
+    def options(self) -> tuple["Shape", ...]:
+        """The members of a union; any other shape is its own only option."""
+        return (self,)
+
+    @cached_property
+    def maps(self) -> tuple["Shape", ...]:
+        """The options that a mapping could fit."""
+        return tuple(shape for shape in self.options if shape is ANY or isinstance(shape, Pairs | Keys))
+
+    @cached_property
+    def scalars(self) -> frozenset[type]:
+        """The `PRIMITIVES`, and float, of which every instance fits, so that the class is all there is to check."""
+        every = PRIMITIVES | {float}
+        return every if ANY in self.options else every.intersection(shape.cls for shape in self.options)
+
+    def child(self, key: Hashable, value: Any, path: Path) -> "Shape":
+        """The shape under one key of a mapping. Raises for a key that it cannot have; `path` ends in the key."""
+        return ANY
+
+
+ANY = Shape("Any", lambda value: True)
+
+
+class Items(Shape):
+    """A collection whose items all have one shape."""
+
+    def __init__(self, name: str, cls: type, item: Shape) -> None:
+        kinds = (set, FrozenSet) if cls is set else cls
+        test_item = item.test
+
+        def outside(value: Any) -> bool:
+            return isinstance(value, kinds) and not isinstance(value, (str, bytes))
+
+        def test(value: Any) -> bool:
+            # An iterator, possible in an opaque field, would be used up by looking.
+            return outside(value) and (not isinstance(value, Collection) or all(map(test_item, value)))
+
+        super().__init__(name, outside if item is ANY else test, cls)
+        self.item = item
+        self._outside = outside
+
+    def admits_outside(self, value: Any) -> bool:
+        return self._outside(value)
+
+    def parts(self, value: Any, path: Path) -> Iterable[tuple[Path, Any, Shape]]:
+        ordered = hasattr(value, "index")
+        return (((*path, index) if ordered else path, item, self.item) for index, item in enumerate(value))
+
+
+class Row(Shape):
+    """A tuple of fixed length."""
+
+    def __init__(self, name: str, members: list[Shape]) -> None:
+        super().__init__(name, self._test, tuple)
+        self.members = members
+
+    def _test(self, value: Any) -> bool:
+        return self.admits_outside(value) and all(s.test(item) for s, item in zip(self.members, value, strict=True))
+
+    def admits_outside(self, value: Any) -> bool:
+        return isinstance(value, tuple) and len(value) == len(self.members)
+
+    def parts(self, value: Any, path: Path) -> Iterable[tuple[Path, Any, Shape]]:
+        return (((*path, index), item, self.members[index]) for index, item in enumerate(value))
+
+
+class Pairs(Shape):
+    """A mapping whose keys have one shape and whose values have another."""
+
+    def __init__(self, name: str, cls: type, key: Shape, value: Shape) -> None:
+        test_key, test_value = key.test, value.test
+
+        def test(found: Any) -> bool:
+            return (
+                isinstance(found, cls)
+                and (key is ANY or all(map(test_key, found)))  # type: ignore[call-overload]
+                and (value is ANY or all(map(test_value, found.values())))  # type: ignore[attr-defined]
+            )
+
+        super().__init__(name, test, cls)
+        self.key = key
+        self.value = value
+
+    def admits_outside(self, value: Any) -> bool:
+        return isinstance(value, self.cls)
+
+    def parts(self, value: Any, path: Path) -> Iterable[tuple[Path, Any, Shape]]:
+        for key, item in value.items():
+            yield (*path, key), key, self.key
+            yield (*path, key), item, self.value
+
+    def child(self, key: Hashable, value: Any, path: Path) -> Shape:
+        self.key.check(key, path)
+        return self.value
+
+
+class Keys(Shape):
+    """A TypedDict. Its members are filled in afterwards, so that it can contain itself.
+
+    One that describes a model provider's request (`wire`) takes what that provider's client takes: response
+    objects in place of dicts, keys it does not list, and None for an optional key.
+    """
+
+    def __init__(self, name: str, *, wire: bool) -> None:
+        super().__init__(name, self._test, dict)
+        self.wire = wire
+        self.members: dict[str, Shape] = {}
+        self.required: frozenset[str] = frozenset()
+        self.extra: Shape | None = ANY if wire else None
+
+    def _entries(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return value
+        return {**vars(value), **(value.__pydantic_extra__ or {})} if self.wire and is_model(value) else None
+
+    def _excused(self, key: str, item: Any) -> bool:
+        return item is None and self.wire and key not in self.required
+
+    def _test(self, value: Any) -> bool:
+        entries = value if isinstance(value, dict) else self._entries(value)
+        if entries is None or not entries.keys() >= self.required:
+            return False
+        members, extra = self.members, self.extra
+        for key, item in entries.items():
+            shape = members.get(key, extra)
+            if shape is None or not (shape.test(item) or self._excused(key, item)):
+                return False
+        return True
+
+    def admits_outside(self, value: Any) -> bool:
+        return self._entries(value) is not None
+
+    def tag_fits(self, value: Any) -> bool:
+        """Whether each `Literal` member, by which the members of a union tell themselves apart, is right."""
+        entries = self._entries(value)
+        return all(s.test(entries[key]) for key, s in self.members.items() if isinstance(s, Choice) and key in entries)
+
+    def parts(self, value: Any, path: Path) -> Iterable[tuple[Path, Any, Shape]]:
+        for key, item in self._entries(value).items():
+            if not self._excused(key, item):
+                yield (*path, key), item, self.members.get(key) or self.extra or ANY
+
+    def fault(self, value: Any, path: Path) -> ValidationError:
+        entries = self._entries(value)
+        if entries is not None:
+            for key, item in entries.items():
+                if self.extra is None and key not in self.members:
+                    return unknown_name(self.name, self.members, (*path, key), item)
+            if missing := sorted(self.required - entries.keys()):
+                return missing_names(self.name, missing, path, "mark the key NotRequired")
+        return super().fault(value, path)
+
+    def child(self, key: Any, value: Any, path: Path) -> Shape:
+        shape = self.members.get(key, self.extra)
+        if shape is None:
+            raise unknown_name(self.name, self.members, path, value)
+        return shape
+
+
+class Choice(Shape):
+    """A `Literal`. `True` is not `1` here."""
+
+    def __init__(self, name: str, values: tuple[Any, ...]) -> None:
+        kinds = {type(value) for value in values}
+        allowed = {(type(value), value) for value in values}
+        super().__init__(name, lambda value: type(value) in kinds and (type(value), value) in allowed)
+        self.values = values
+
+
+class Either(Shape):
+    """A union. An alias is a union of one, filled in afterwards so that it can contain itself."""
+
+    def __init__(self, name: str, members: list[Shape]) -> None:
+        super().__init__(name, self._test)
+        self.members = members
+
+    def _test(self, value: Any) -> bool:
+        for shape in self.members:  # noqa: SIM110 - twice as quick as any() over a generator
+            if shape.test(value):
+                return True
+        return False
+
+    @property
+    def options(self) -> tuple[Shape, ...]:
+        return tuple(option for member in self.members for option in member.options)
+
+    def fault(self, value: Any, path: Path) -> ValidationError:
+        near = [shape for shape in self.options if shape.admits_outside(value)]
+        near = [shape for shape in near if not isinstance(shape, Keys) or shape.tag_fits(value)] or near
+        return near[0].fault(value, path) if len(near) == 1 else super().fault(value, path)

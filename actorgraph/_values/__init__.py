@@ -1,0 +1,1 @@
+"""Immutable values: containers, freezing, diff, patch and the JSON view."""
