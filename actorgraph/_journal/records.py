@@ -34,12 +34,12 @@ class SnapshotLine:
     resets: bool
 
 
-Line = bytes | SnapshotLine
+StoredLine = bytes | SnapshotLine
 """An entry, or a snapshot."""
 
 
 @attrs.frozen
-class Mark:
+class SnapshotMark:
     """Comes before a snapshot. `back` is the number of records since the previous snapshot began."""
 
     seq: int
@@ -55,29 +55,29 @@ def load_line(line: bytes) -> Any:
     return json.loads(line.decode("utf-8", "surrogatepass"))
 
 
-def size_of(lines: Iterable[Line]) -> int:
+def size_of(lines: Iterable[StoredLine]) -> int:
     return sum(len(line if isinstance(line, bytes) else line.text) for line in lines)
 
 
-def pack(
+def pack_group(
     salt: str, position: int, last_snapshot: int, snapshot: SnapshotLine | None, entries: Sequence[bytes]
 ) -> list[bytes]:
     """The records of one group that starts at `position`. `last_snapshot` is a position too, or -1 for none."""
     if snapshot is not None:
-        mark = Mark(snapshot.seq, position - last_snapshot if last_snapshot >= 0 else None, snapshot.resets)
+        mark = SnapshotMark(snapshot.seq, position - last_snapshot if last_snapshot >= 0 else None, snapshot.resets)
         entries = [dump_line(attrs.asdict(mark)), snapshot.text, *entries]
     body = b"\n".join(entries)
     flags = _FIRST if snapshot is None else _FIRST | _SNAPSHOT
     records: list[bytes] = []
     start = 0
     while len(body) - start > RECORD_BYTES:
-        records.append(seal(flags, salt, position + len(records), body[start : start + RECORD_BYTES]))
+        records.append(pack_record(flags, salt, position + len(records), body[start : start + RECORD_BYTES]))
         flags, start = flags & ~_FIRST, start + RECORD_BYTES
-    records.append(seal(flags | _LAST, salt, position + len(records), body[start:]))
+    records.append(pack_record(flags | _LAST, salt, position + len(records), body[start:]))
     return records
 
 
-class Assembler:
+class GroupReader:
     """Makes lines of consecutive records. A group that its writer never finished is passed over."""
 
     def __init__(self, salt: str, position: int) -> None:
@@ -85,9 +85,9 @@ class Assembler:
         self._salt = salt
         self._parts: list[bytes] = []
 
-    def add(self, record: bytes) -> Sequence[Line]:
+    def add(self, record: bytes) -> Sequence[StoredLine]:
         """The lines of the group that this record completes, if it does."""
-        flags, body = unseal(record, self._salt, self.position)
+        flags, body = unpack_record(record, self._salt, self.position)
         if not (flags & _FIRST or self._parts):
             raise damaged(f"record {self.position} continues nothing")
         self._parts = [body] if flags & _FIRST else [*self._parts, body]
@@ -99,29 +99,29 @@ class Assembler:
         if not flags & _SNAPSHOT:
             return lines
         with reading(f"record {self.position - 1}"):
-            mark = structure(load_line(lines[0]), Mark)
+            mark = structure(load_line(lines[0]), SnapshotMark)
             return [SnapshotLine(mark.seq, lines[1], mark.resets), *lines[2:]]
 
 
-def peek_mark(record: bytes, salt: str, position: int) -> Mark:
+def read_snapshot_mark(record: bytes, salt: str, position: int) -> SnapshotMark:
     """The mark of the group that starts with this record."""
-    flags, body = unseal(record, salt, position)
+    flags, body = unpack_record(record, salt, position)
     if not (flags & _FIRST and flags & _SNAPSHOT):
         raise damaged(f"record {position} should begin a snapshot")
     with reading(f"record {position}"):
-        return structure(load_line(body.partition(b"\n")[0]), Mark)
+        return structure(load_line(body.partition(b"\n")[0]), SnapshotMark)
 
 
-def follows_a_summary(record: bytes) -> bool:
+def implies_summary(record: bytes) -> bool:
     """Whether this record is of a group with no snapshot. Only a thread that already has a summary gets those."""
     return len(record) >= _HEADER.size and 1 <= record[0] <= FORMAT and not record[1] & _SNAPSHOT
 
 
-def seal(flags: int, salt: str, position: int, body: bytes) -> bytes:
+def pack_record(flags: int, salt: str, position: int, body: bytes) -> bytes:
     return _HEADER.pack(FORMAT, flags, _checksum(FORMAT, flags, salt, position, body)) + body
 
 
-def unseal(record: bytes, salt: str, position: int) -> tuple[int, bytes]:
+def unpack_record(record: bytes, salt: str, position: int) -> tuple[int, bytes]:
     what = "the summary" if position < 0 else f"record {position}"
     if len(record) < _HEADER.size:
         raise damaged(f"{what} is cut short")

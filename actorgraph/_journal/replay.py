@@ -25,11 +25,11 @@ from actorgraph._core.memos import Memos
 from actorgraph._errors import MigrationError
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.damage import reading
-from actorgraph._journal.fit import carry_work_over
 from actorgraph._journal.migrations import restore, upgrade
 from actorgraph._journal.pieces import Decode, lenient, load_asked, load_effect, load_path, load_updates, with_values
 from actorgraph._journal.records import load_line
 from actorgraph._journal.snapshot import Load, load_memos
+from actorgraph._journal.unfinished_work import carry_work_over
 from actorgraph._values.compare import Edit
 from actorgraph._values.patch import patch
 from actorgraph._values.records import fields_of, is_record

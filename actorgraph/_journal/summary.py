@@ -10,7 +10,7 @@ import attrs
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Decoder, Encoder
 from actorgraph._journal.damage import reading, structure
-from actorgraph._journal.records import dump_line, load_line, seal, unseal
+from actorgraph._journal.records import dump_line, load_line, pack_record, unpack_record
 
 ThreadStatus = Literal["running", "done", "paused", "cancelled", "failed", "stopped"]
 
@@ -60,10 +60,10 @@ def metadata_of(summary: Summary, *, plain: bool = True) -> Mapping[str, Any]:
 
 
 def pack_summary(summary: Summary) -> bytes:
-    return seal(0, "", -1, dump_line(attrs.asdict(summary, recurse=False)))
+    return pack_record(0, "", -1, dump_line(attrs.asdict(summary, recurse=False)))
 
 
 def unpack_summary(data: bytes) -> Summary:
-    _, body = unseal(data, "", -1)
+    _, body = unpack_record(data, "", -1)
     with reading("the summary"):
         return structure(load_line(body), Summary)

@@ -12,7 +12,7 @@ from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, St
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ValidationError
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.lines import dump_entry
+from actorgraph._journal.entries import dump_entry
 from actorgraph._journal.records import SnapshotLine, dump_line
 from actorgraph._journal.snapshot import dump_snapshot
 from actorgraph._journal.summary import Summary, ThreadStatus

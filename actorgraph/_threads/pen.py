@@ -7,7 +7,7 @@ import attrs
 import trio
 
 from actorgraph._errors import StoreError
-from actorgraph._journal.records import Line, SnapshotLine, pack
+from actorgraph._journal.records import SnapshotLine, StoredLine, pack_group
 from actorgraph._journal.summary import Summary, pack_summary
 from actorgraph._threads.place import Place
 from actorgraph.stores import Lease
@@ -27,7 +27,7 @@ class Pen:
         """Write one group, and with its last record the summary, if that has changed."""
         self.summary = await self._write(entries, summary, snapshot, final=True)
 
-    async def copy(self, lines: Iterable[Line], summary: Summary) -> None:
+    async def copy(self, lines: Iterable[StoredLine], summary: Summary) -> None:
         """Make a thread of another's lines. It exists only once all are written."""
         spans: list[tuple[SnapshotLine, list[bytes]]] = []
         for line in lines:
@@ -43,7 +43,7 @@ class Pen:
         self, entries: Sequence[bytes], summary: Summary, snapshot: SnapshotLine | None, *, final: bool
     ) -> Summary:
         place = self.place
-        *parts, last = pack(summary.salt, self.end, summary.snapshot, snapshot, entries)
+        *parts, last = pack_group(summary.salt, self.end, summary.snapshot, snapshot, entries)
         if snapshot is not None:
             summary = attrs.evolve(summary, snapshot=self.end, base=summary.base if summary.base >= 0 else self.end)
         for record in parts:

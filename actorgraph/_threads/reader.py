@@ -12,9 +12,16 @@ from actorgraph._core.entries import Step
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.cut import Cut
 from actorgraph._journal.damage import damaged
-from actorgraph._journal.records import Assembler, Line, SnapshotLine, follows_a_summary, peek_mark, size_of
+from actorgraph._journal.history_cutoff import HistoryCutoff
+from actorgraph._journal.records import (
+    GroupReader,
+    SnapshotLine,
+    StoredLine,
+    implies_summary,
+    read_snapshot_mark,
+    size_of,
+)
 from actorgraph._journal.replay import Replay
 from actorgraph._journal.summary import Summary, unpack_summary
 from actorgraph._threads.bulk import in_thread_if_big
@@ -54,28 +61,28 @@ class View:
         lines, past = await self.lines(start, at)
         return await _decode(lines, partial(_rebuild, blueprint, past))
 
-    async def lines(self, start: int, at: int | None) -> tuple[list[Line], bool]:
+    async def lines(self, start: int, at: int | None) -> tuple[list[StoredLine], bool]:
         """The lines from the snapshot at `start` to the moment after the commit `at`, and whether commits follow."""
-        assembler = Assembler(self.summary.salt, start)
+        groups = GroupReader(self.summary.salt, start)
         if at is None:
-            lines: list[Line] = []
-            while assembler.position < self.head.end:
-                lines += await self.page(assembler)
+            lines: list[StoredLine] = []
+            while groups.position < self.head.end:
+                lines += await self.page(groups)
             return lines, False
-        cut = Cut(self._require_kept(at))
-        while assembler.position < self.head.end and not cut.reached:
-            await _decode(await self.page(assembler), cut.take)
-        if cut.seq < at:
-            raise BadValue(f"{at} is no seq of this thread, whose last commit is {cut.seq}.")
-        return cut.lines, cut.reached
+        cutoff = HistoryCutoff(self._require_kept(at))
+        while groups.position < self.head.end and not cutoff.reached:
+            await _decode(await self.page(groups), cutoff.take)
+        if cutoff.seq < at:
+            raise BadValue(f"{at} is no seq of this thread, whose last commit is {cutoff.seq}.")
+        return cutoff.lines, cutoff.reached
 
-    async def page(self, assembler: Assembler) -> list[Line]:
+    async def page(self, groups: GroupReader) -> list[StoredLine]:
         """The lines that the next few records complete."""
-        start = assembler.position
+        start = groups.position
         records = await self.place.backend.read(self.place.thread, start, min(_PAGE, self.head.end - start))
         if not records:
             raise damaged(f"record {start} is missing")
-        return [line for record in records for line in assembler.add(record)]
+        return [line for record in records for line in groups.add(record)]
 
     async def find_snapshot(self, seq: int) -> int:
         """The position of the newest snapshot that holds no commit after `seq`, or else of the oldest."""
@@ -83,7 +90,7 @@ class View:
         position = summary.snapshot
         while position > summary.base:
             records = await self.place.backend.read(self.place.thread, position, 1)
-            mark = peek_mark(records[0] if records else b"", summary.salt, position)
+            mark = read_snapshot_mark(records[0] if records else b"", summary.salt, position)
             if mark.seq <= seq:
                 break
             if mark.back is None or not 0 < mark.back <= position - summary.base:
@@ -92,7 +99,7 @@ class View:
         return position
 
     async def changes(self, blueprint: Blueprint | None, since: int, limit: int | None = None) -> "Changes":
-        return Changes(blueprint, Assembler(self.summary.salt, await self.find_snapshot(since)), since, limit)
+        return Changes(blueprint, GroupReader(self.summary.salt, await self.find_snapshot(since)), since, limit)
 
     def has_same_records(self, other: "View") -> bool:
         """Whether the thread was neither pruned nor made anew between the two looks."""
@@ -118,7 +125,7 @@ async def summary_of(place: Place, head: Head) -> Summary | None:
 async def has_lost_summary(place: Place, head: Head) -> bool:
     """Whether a thread with no summary once had one, judging by its last record."""
     last = await place.backend.read(place.thread, head.end - 1, 1) if head.first < head.end else []
-    return any(map(follows_a_summary, last))
+    return any(map(implies_summary, last))
 
 
 async def look(place: Place) -> View:
@@ -143,29 +150,29 @@ async def read_unleased(place: Place, read: Callable[[View], Awaitable[T]]) -> T
 class Changes:
     """The changes after the commit `seq`, which moves on as they are read: at most `limit` of them."""
 
-    def __init__(self, blueprint: Blueprint | None, assembler: Assembler, seq: int, limit: int | None) -> None:
+    def __init__(self, blueprint: Blueprint | None, groups: GroupReader, seq: int, limit: int | None) -> None:
         self.seq = seq
-        self._blueprint, self._assembler = blueprint, assembler
+        self._blueprint, self._groups = blueprint, groups
         self._last = None if limit is None else seq + limit
         self._replay: Replay | None = None
         self._state: Any = None
 
     @property
     def position(self) -> int:
-        return self._assembler.position
+        return self._groups.position
 
     def has_more(self, view: View) -> bool:
         return self.position < view.head.end and self.seq != self._last
 
     async def page(self, view: View) -> list[Change]:
         """Cancellation loses nothing. After an error, read no more."""
-        lines = await view.page(self._assembler)
+        lines = await view.page(self._groups)
         found: list[Change] = []
         with trio.CancelScope(shield=True):
             found += await _decode(lines, self._take)
         return found
 
-    def _take(self, lines: Sequence[Line]) -> list[Change]:
+    def _take(self, lines: Sequence[StoredLine]) -> list[Change]:
         found = []
         for line in lines:
             if self.seq == self._last:
@@ -190,7 +197,7 @@ class Changes:
         return Change(id=seq, node=step.node, seq=seq, before=before, after=after, update=update, effect=effect)
 
 
-def _rebuild(blueprint: Blueprint | None, past: bool, lines: Sequence[Line]) -> Loaded:
+def _rebuild(blueprint: Blueprint | None, past: bool, lines: Sequence[StoredLine]) -> Loaded:
     entries: list[bytes] = []
     for line in reversed(lines):
         if isinstance(line, SnapshotLine):
@@ -202,5 +209,5 @@ def _rebuild(blueprint: Blueprint | None, past: bool, lines: Sequence[Line]) -> 
     raise damaged("it has no snapshot")
 
 
-async def _decode(lines: Sequence[Line], take: Callable[[Sequence[Line]], T]) -> T:
+async def _decode(lines: Sequence[StoredLine], take: Callable[[Sequence[StoredLine]], T]) -> T:
     return await in_thread_if_big(size_of(lines), partial(take, lines))

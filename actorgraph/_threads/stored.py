@@ -10,9 +10,9 @@ from actorgraph._actors.events import Change, S
 from actorgraph._core.entries import Question
 from actorgraph._errors import BadType, BadValue, StoreError, is_count
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.fit import require_fit
-from actorgraph._journal.records import Line
+from actorgraph._journal.records import StoredLine
 from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of, new_summary
+from actorgraph._journal.unfinished_work import require_resumable
 from actorgraph._threads.follower import Follower
 from actorgraph._threads.leases import writing
 from actorgraph._threads.pen import Pen
@@ -105,7 +105,7 @@ class StoredThread(Generic[S]):
         if loaded.past:
             info = attrs.evolve(info, status=ledger.resting_status(), error=None)
         elif self._blueprint is not None:
-            require_fit(ledger, self._blueprint)
+            require_resumable(ledger, self._blueprint)
         return Snapshot(
             **attrs.asdict(info, recurse=False),
             state=ledger.state,
@@ -178,7 +178,7 @@ class StoredThread(Generic[S]):
         return (await (await look(self._place)).load(None)).ledger.seq
 
 
-async def _forked(view: View, at: int | None) -> tuple[list[Line], Summary]:
+async def _forked(view: View, at: int | None) -> tuple[list[StoredLine], Summary]:
     """The lines and the summary of a fork."""
     source, loaded = view.summary, await view.load(None, at)
     status: ThreadStatus = source.status

@@ -16,9 +16,9 @@ from actorgraph._actors.runner import REPLAY, Resume, Runner, RunOptions, first_
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadType, BadValue, Lagged, ThreadUnfinished, ValidationError
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.fit import require_fit, require_known
 from actorgraph._journal.pieces import Lost
 from actorgraph._journal.summary import Summary, ThreadStatus, dump_metadata, metadata_of, new_summary
+from actorgraph._journal.unfinished_work import require_known, require_resumable
 from actorgraph._plan.plan import START
 from actorgraph._threads.journal import Every, Writer
 from actorgraph._threads.leases import renewing, take_pen, writing
@@ -177,7 +177,7 @@ class Thread(StoredThread[S], Runner[S]):
         writer.snapshot_bytes, writer.entry_bytes = loaded.snapshot_bytes, loaded.entry_bytes
         if discard:
             Execution(self._program, ledger, Settings(), writer).discard()
-        require_fit(ledger, self._blueprint)
+        require_resumable(ledger, self._blueprint)
         if needs_value:
             require_known(ledger.value)
         elif isinstance(ledger.value, Lost):

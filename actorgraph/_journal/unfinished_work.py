@@ -17,7 +17,7 @@ from actorgraph._state.schema import Schema
 _REMEDY = "Finish the thread with the graph that it began with, or give it new input with discard=True."
 
 
-def require_fit(ledger: Ledger, blueprint: Blueprint) -> None:
+def require_resumable(ledger: Ledger, blueprint: Blueprint) -> None:
     """Raise `MigrationError` unless the graph can go on with all of the ledger's outstanding work."""
     plan = blueprint.plan
     assert plan is not None
@@ -30,7 +30,7 @@ def require_fit(ledger: Ledger, blueprint: Blueprint) -> None:
         node = ledger.turns[turn].node
         if node not in blueprint.children:
             raise MigrationError(f"The thread has work inside {node!r}, which is no longer a subgraph. {_REMEDY}")
-        require_fit(child, blueprint.children[node])
+        require_resumable(child, blueprint.children[node])
     for value in _pending_values(ledger):
         require_known(value)
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from actorgraph._journal.damage import reading
-from actorgraph._journal.records import Line, SnapshotLine, load_line
+from actorgraph._journal.records import SnapshotLine, StoredLine, load_line
 
 
-class Cut:
+class HistoryCutoff:
     """Collects `lines`, from a snapshot up to the moment after the commit `stop`.
 
     `reached` says that a later commit was met. Until then nothing is left out, so the moment after a thread's last
@@ -15,13 +15,13 @@ class Cut:
     """
 
     def __init__(self, stop: int) -> None:
-        self.lines: list[Line] = []
+        self.lines: list[StoredLine] = []
         self.seq = 0
         self.reached = False
         self._stop = stop
         self._tail: list[Mapping[str, Any]] = []
 
-    def take(self, lines: Iterable[Line]) -> None:
+    def take(self, lines: Iterable[StoredLine]) -> None:
         for line in lines:
             with reading("an entry"):
                 entry = {} if isinstance(line, SnapshotLine) else {**load_line(line)}
