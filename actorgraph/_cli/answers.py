@@ -9,8 +9,8 @@ from typing import Any
 import trio
 
 import actorgraph as ag
+from actorgraph._cli.errors import CommandError
 from actorgraph._cli.inputs import parse
-from actorgraph._cli.problems import Problem
 from actorgraph._cli.render import BREAKPOINT, question_lines
 from actorgraph._cli.screen import Screen
 from actorgraph._cli.text import lines_of
@@ -27,21 +27,21 @@ def match_answers(given: Sequence[str], questions: Sequence[ag.Question]) -> dic
     keys = {key for question in questions for key in (question.id, question.name)}
     for text in given:
         if "=" not in text:
-            raise Problem(f"--answer takes QUESTION=VALUE, not {text!r}. {_offer(questions)}")
+            raise CommandError(f"--answer takes QUESTION=VALUE, not {text!r}. {_list_open(questions)}")
         # A name may hold an = too.
         key = max((key for key in keys if text.startswith(f"{key}=")), key=len, default=text.partition("=")[0])
         found = [q for q in questions if q.id == key] or [q for q in questions if q.name == key]
         if not found:
-            raise Problem(f"{key!r} is not the id or name of an open question. {_offer(questions)}")
+            raise CommandError(f"{key!r} is not the id or name of an open question. {_list_open(questions)}")
         if len(found) > 1:
-            raise Problem(f"{len(found)} open questions are called {key!r}, so answer by id. {_offer(found)}")
+            raise CommandError(f"{len(found)} open questions are called {key!r}, so answer by id. {_list_open(found)}")
         if found[0].id in answers:
-            raise Problem(f"The question {key!r} is given two answers. Keep one.")
+            raise CommandError(f"The question {key!r} is given two answers. Keep one.")
         answers[found[0].id] = value_of(text[len(key) + 1 :], found[0])
     return answers
 
 
-def _offer(questions: Sequence[ag.Question]) -> str:
+def _list_open(questions: Sequence[ag.Question]) -> str:
     listed = ", ".join(f"{question.id} ({question.name})" for question in questions[:10])
     return f"Open: {listed}{', ...' if len(questions) > 10 else ''}." if questions else "No question is open."
 
@@ -56,7 +56,7 @@ def value_of(text: str, question: ag.Question) -> Any:
         return text
     try:
         return parse(text, f"The answer to {question.name!r}")
-    except Problem:
+    except CommandError:
         if word.startswith(("{", "[")):
             raise
         return text
@@ -77,7 +77,7 @@ async def prompt(screen: Screen, run: ag.Run[Any], questions: Sequence[ag.Questi
                 return False
             try:
                 await run.answer(question.id, _typed_value(text, question))
-            except (ag.AnswerError, Problem) as refusal:
+            except (ag.AnswerError, CommandError) as refusal:
                 screen.note(lines_of(str(refusal), "red", "  "))
             else:
                 screen.note([[]])
@@ -91,12 +91,12 @@ def _is_open(question: ag.Question) -> bool:
 
 def _typed_value(text: str, question: ag.Question) -> Any:
     if len(os.fsencode(text)) >= _LINE_LIMIT - 1:
-        raise Problem("The terminal may have cut a line this long. Give it with --answer.")
+        raise CommandError("The terminal may have cut a line this long. Give it with --answer.")
     if (question.name == BREAKPOINT) == bool(text.strip()):
         how = "Press Enter to go on" if question.name == BREAKPOINT else 'Type an answer ("" is empty text)'
-        raise Problem(f"{how}, or press Ctrl-D to leave the question open.")
+        raise CommandError(f"{how}, or press Ctrl-D to leave the question open.")
     if question.expects == "bool" and text.strip().lower() not in _TRUTH:
-        raise Problem("Type y or n.")
+        raise CommandError("Type y or n.")
     return None if question.name == BREAKPOINT else value_of(text, question)
 
 

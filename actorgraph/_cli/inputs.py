@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Any
 
-from actorgraph._cli.problems import Problem
+from actorgraph._cli.errors import CommandError
 
 MAX_BYTES = 64 * 2**20
 # Keeps the parser within Python's stack. A schema has a limit of its own, which is 100 unless it says otherwise.
@@ -31,14 +31,14 @@ def read_object(given: str | None, option: str) -> dict[str, Any] | None:
         source = "standard input" if given == "-" else given[1:]
         text = decode(_read(given, source), source)
     elif not given.lstrip().startswith("{") and os.path.isfile(given):
-        raise Problem(f"{option} takes JSON. To read the file, put an @ before its name: {option} @{given}")
+        raise CommandError(f"{option} takes JSON. To read the file, put an @ before its name: {option} @{given}")
     else:
         source, text = option, given
     if not text.strip():
-        raise Problem(f"{source} is empty. Give a JSON object; {{}} sets nothing.")
+        raise CommandError(f"{source} is empty. Give a JSON object; {{}} sets nothing.")
     value = parse(text, source)
     if not isinstance(value, dict):
-        raise Problem(f'{source} must be a JSON object, as in {{"field": "value"}}, not {json.dumps(value)[:40]}.')
+        raise CommandError(f'{source} must be a JSON object, as in {{"field": "value"}}, not {json.dumps(value)[:40]}.')
     return value
 
 
@@ -47,9 +47,9 @@ def _read(given: str, source: str) -> bytes:
         with open(0 if given == "-" else os.path.expanduser(source), "rb", closefd=given != "-") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise Problem(f"Cannot read {source or 'a file with no name'}: {error.strerror}.") from None
+        raise CommandError(f"Cannot read {source or 'a file with no name'}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
-        raise Problem(f"{source} is over {MAX_BYTES >> 20} MiB. Give the graph a path, and let a node read it.")
+        raise CommandError(f"{source} is over {MAX_BYTES >> 20} MiB. Give the graph a path, and let a node read it.")
     return data
 
 
@@ -66,19 +66,19 @@ def decode(data: bytes, source: str) -> str:
 
 def parse(text: str, source: str) -> Any:
     """Strict JSON: no repeated key, no NaN, and no number that would turn into infinity."""
-    flaw = _first_flaw(text)
+    fault = _first_fault(text)
     try:
-        # What comes before a flaw is safe to parse, and a syntax error there may be its real cause.
-        value = json.loads(text if flaw is None else text[: flaw[0]])
+        # What comes before a fault is safe to parse, and a syntax error there may be its real cause.
+        value = json.loads(text if fault is None else text[: fault[0]])
     except json.JSONDecodeError as error:
-        if flaw is None or error.pos < flaw[0]:
-            flaw = error.pos, _explain(error)
-    if flaw is not None:
-        raise _at(text, flaw[0], source, flaw[1])
+        if fault is None or error.pos < fault[0]:
+            fault = error.pos, _explain(error)
+    if fault is not None:
+        raise _at(text, fault[0], source, fault[1])
     return value
 
 
-def _first_flaw(text: str) -> tuple[int, str] | None:
+def _first_fault(text: str) -> tuple[int, str] | None:
     """The first thing that `json.loads` would take silently, or choke on without saying where."""
     levels: list[set[str]] = []
     for token in _TOKEN.finditer(text):
@@ -128,6 +128,6 @@ def _explain(error: json.JSONDecodeError) -> str:
     return f"{message}, at {error.doc[error.pos : error.pos + 12]!r}. {hint}".rstrip()
 
 
-def _at(text: str, position: int, source: str, problem: str) -> Problem:
+def _at(text: str, position: int, source: str, problem: str) -> CommandError:
     lines = re.split(r"\r\n|\r|\n", text[:position])
-    return Problem(f"{source}, line {len(lines)}, column {len(lines[-1]) + 1}: {problem}")
+    return CommandError(f"{source}, line {len(lines)}, column {len(lines[-1]) + 1}: {problem}")

@@ -12,10 +12,10 @@ import click
 import trio
 
 import actorgraph as ag
-from actorgraph._cli import places, reading, running, serving
-from actorgraph._cli.ending import Job
+from actorgraph._cli import reading, running, serving, store_urls
+from actorgraph._cli.errors import DONE, FAILED, INTERRUPTED, PIPE_CLOSED, USAGE, CommandError, user_traceback
 from actorgraph._cli.inputs import read_object
-from actorgraph._cli.problems import DONE, FAILED, INTERRUPTED, PIPE_CLOSED, USAGE, Problem, user_traceback
+from actorgraph._cli.outcome import RunArguments
 from actorgraph._cli.screen import Screen
 from actorgraph._cli.targets import load_app, load_apps
 from actorgraph._cli.text import lines_of, safe
@@ -38,7 +38,9 @@ def _all(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-_store = click.option("--store", metavar="URL", help=f"Default: ${places.STORE_VARIABLE}, or {places.DEFAULT_STORE}.")
+_store = click.option(
+    "--store", metavar="URL", help=f"Default: ${store_urls.STORE_VARIABLE}, or {store_urls.DEFAULT_STORE}."
+)
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 _full = click.option("--full", is_flag=True, help="Shorten no value and no diff.")
 _thread = _all(
@@ -92,13 +94,13 @@ def run(input: str | None, metadata: str | None, discard: bool, store: str | Non
     """
     if discard and thread is None:
         raise click.UsageError("--discard needs --thread.")
-    if thread is not None or store is not None or os.environ.get(places.STORE_VARIABLE):
+    if thread is not None or store is not None or os.environ.get(store_urls.STORE_VARIABLE):
         store, thread = _store_url(store), f"run-{os.urandom(6).hex()}" if thread is None else thread
-    job = Job(store=store, thread=thread, **o)
+    arguments = RunArguments(store=store, thread=thread, **o)
 
     def act(screen: Screen) -> int:
         given = read_object(input, "--input"), read_object(metadata, "--metadata")
-        return _in_trio(running.run, screen, job, load_app(job.target), *given, discard)
+        return _in_trio(running.run, screen, arguments, load_app(arguments.target), *given, discard)
 
     return _on_screen(act)
 
@@ -115,8 +117,8 @@ def resume(named: str | None, thread: str | None, store: str | None, answer: tup
 
     On a terminal it prompts for the open questions, unless --answer or --json is given.
     """
-    job = Job(store=_store_url(store), thread=_one_thread(named, thread), **options)
-    return _on_screen(lambda screen: _in_trio(running.resume, screen, job, load_app(job.target), answer))
+    arguments = RunArguments(store=_store_url(store), thread=_one_thread(named, thread), **options)
+    return _on_screen(lambda screen: _in_trio(running.resume, screen, arguments, load_app(arguments.target), answer))
 
 
 @command.command()
@@ -210,7 +212,7 @@ def serve(targets: tuple[str, ...], store: str | None, lease: float | None, **op
 
 @command.command()
 @click.option("--temporal", metavar="ADDRESS", required=True, help="The Temporal server, as host:port.")
-@click.option("--store", metavar="URL", envvar=places.STORE_VARIABLE, required=True, help="PostgreSQL or Redis.")
+@click.option("--store", metavar="URL", envvar=store_urls.STORE_VARIABLE, required=True, help="PostgreSQL or Redis.")
 @_fleet
 @click.option("--max-runs", type=_POSITIVE, metavar="N", help="How many runs it hosts at once.")
 @click.option("--heartbeat", type=_SECONDS, metavar="SECONDS", help="How long a silent worker is taken to be alive.")
@@ -233,7 +235,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _store_url(given: str | None) -> str:
-    return places.default_store() if given is None else given
+    return store_urls.default_store() if given is None else given
 
 
 def _one_thread(named: str | None, option: str | None) -> str:
@@ -248,18 +250,18 @@ def _in_trio(action: Callable[..., Awaitable[int | None]], *arguments: Any) -> i
         return trio.run(action, *arguments) or DONE
     except ValueError as error:
         # This is how the library refuses an argument, such as a thread id or a commit's number.
-        raise Problem(str(error)) from None
+        raise CommandError(str(error)) from None
     except ag.Error as error:
         code = USAGE if isinstance(error, ag.ThreadNotFound | ag.AnswerError | ag.GraphError) else FAILED
         cause = error.__cause__ if isinstance(error, ag.RunError) else None
-        raise Problem(str(error), code=code, cause=cause) from None
+        raise CommandError(str(error), code=code, cause=cause) from None
 
 
 def _on_screen(act: Callable[[Screen], int]) -> int:
     screen = Screen()
     try:
         code = act(screen)
-    except Problem as problem:
+    except CommandError as problem:
         if trace := problem.cause and user_traceback(problem.cause):
             screen.note([*lines_of(trace), []])
         first, *rest = lines_of(str(problem))

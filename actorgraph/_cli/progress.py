@@ -34,11 +34,11 @@ class Progress:
     def tally(self) -> str:
         return f"{count(self.changes, 'change')} in {time.monotonic() - self._began:.1f} s"
 
-    def go_on(self) -> None:
+    def show_footer(self) -> None:
         if not self._as_json:
             self._screen.set_footer(self._footer)
 
-    def rest(self) -> None:
+    def hide_footer(self) -> None:
         for turn in list(self._unfinished):
             self._end_tokens(turn)
         self._screen.set_footer(None)

@@ -4,9 +4,9 @@ from collections import Counter
 from typing import Any
 
 import actorgraph as ag
-from actorgraph._cli.places import open_store
 from actorgraph._cli.render import STATUS_STYLES, change_lines, compact, local_time, question_lines, value_lines
 from actorgraph._cli.screen import Screen
+from actorgraph._cli.store_urls import open_store
 from actorgraph._cli.text import Line, pad, widest
 from actorgraph._values.json_view import to_json
 
@@ -73,7 +73,7 @@ async def history(screen: Screen, url: str, id: str, since: int, limit: int | No
                     screen.show_json(change.to_json())
                 else:
                     screen.show(change_lines(change, width, full=full), cut=not full)
-                await screen.room()
+                await screen.wait_for_reader()
             since, shown = page[-1].seq, shown + len(page)
     if not shown and not as_json:
         screen.note([[f"The thread has no changes after {since}." if since else "The thread has no changes to show."]])

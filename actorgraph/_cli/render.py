@@ -85,12 +85,12 @@ def change_lines(change: ag.Change[Any], width: int, *, full: bool) -> list[Line
 
 def _difference(op: str, path: Sequence[Hashable], old: Any, new: Any, limit: int | None) -> Line:
     steps = (f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{compact(step)}]" for step in path)
-    place = "".join(steps).removeprefix(".") or "(all)"
+    location = "".join(steps).removeprefix(".") or "(all)"
     if op == "add":
-        return [(f"+ {place}: {compact(new, limit)}", "green")]
+        return [(f"+ {location}: {compact(new, limit)}", "green")]
     if op == "remove":
-        return [(f"- {place}: {compact(old, limit)}", "red")]
-    return [(f"~ {place}: ", "yellow"), (compact(old, limit and 30), "red"), " → ", (compact(new, limit), "green")]
+        return [(f"- {location}: {compact(old, limit)}", "red")]
+    return [(f"~ {location}: ", "yellow"), (compact(old, limit and 30), "red"), " → ", (compact(new, limit), "green")]
 
 
 def question_lines(question: ag.Question) -> list[Line]:

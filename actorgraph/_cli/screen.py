@@ -21,11 +21,12 @@ _FRAME_SECONDS = 0.08
 
 
 class Screen:
-    """Results go to standard output, and notes to standard error, in the order given. Only `flush` and `room` wait.
+    """Results go to standard output, and notes to standard error, in the order given.
 
     From its creation, whatever else writes to standard output (a node, a logger, a child process) reaches standard
     error instead. On a terminal, the lines of `footer` stay below the rest. `broken` is the error that standard
-    output failed with, upon which `on_broken` is called, from the writing thread.
+    output failed with, upon which `on_broken` is called, from the writing thread. Only `flush` and
+    `wait_for_reader` wait.
     """
 
     def __init__(self) -> None:
@@ -92,7 +93,7 @@ class Screen:
         self.release_prints()
         self.flush()
 
-    async def room(self) -> None:
+    async def wait_for_reader(self) -> None:
         """Wait while the reader is far behind."""
         if self._backlog > _BACKLOG:
             await trio.to_thread.run_sync(self.flush, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))

@@ -11,8 +11,8 @@ import trio
 
 import actorgraph as ag
 from actorgraph._actors.exception_groups import ungrouped
-from actorgraph._cli import places
-from actorgraph._cli.problems import FAILED, Problem
+from actorgraph._cli import store_urls
+from actorgraph._cli.errors import FAILED, CommandError
 from actorgraph._cli.screen import Screen
 from actorgraph._cli.text import Line
 from actorgraph._cli.tls import with_tls
@@ -30,14 +30,14 @@ def require(module: str, user: str) -> Any:
         reason = f" ({error})"
     else:
         reason = ""
-    raise Problem(f"{user} needs the {extra} extra{reason}. Install it with: pip install 'actorgraph[{extra}]'")
+    raise CommandError(f"{user} needs the {extra} extra{reason}. Install it with: pip install 'actorgraph[{extra}]'")
 
 
 def require_shared(url: str) -> None:
-    if places.scheme_of(url) in ("memory", "file", "sqlite"):
-        raise Problem(
+    if store_urls.scheme_of(url) in ("memory", "file", "sqlite"):
+        raise CommandError(
             "Temporal's workers need a store that they can all reach. Give a postgresql:// or redis:// URL, with "
-            f"--store or {places.STORE_VARIABLE}."
+            f"--store or {store_urls.STORE_VARIABLE}."
         )
 
 
@@ -50,9 +50,9 @@ async def serve(
 
     if not (options.get("token") or is_loopback(options["bind"])):
         # The server refuses this too, but in its own terms, and only once the store has been made.
-        raise Problem(f"Other machines could reach {options['bind']!r}. Set --token or ACTORGRAPH_TOKEN.")
+        raise CommandError(f"Other machines could reach {options['bind']!r}. Set --token or ACTORGRAPH_TOKEN.")
     async with AsyncExitStack() as stack:
-        store = await stack.enter_async_context(places.open_store(url, create=True, lease=lease))
+        store = await stack.enter_async_context(store_urls.open_store(url, create=True, lease=lease))
         if distributed:
             client = await stack.enter_async_context(distributed.open_client(store=store, **with_tls(fleet)))
             options = {**options, "host": client}
@@ -61,21 +61,21 @@ async def serve(
 
         def ready(address: Any) -> None:
             screen.show([[f"Serving {', '.join(apps)} at ", (str(address), "bold cyan")]])
-            screen.note([[(f"Threads are kept in {places.without_password(url)}. Ctrl-C stops.", "dim")]])
+            screen.note([[(f"Threads are kept in {store_urls.without_password(url)}. Ctrl-C stops.", "dim")]])
 
         try:
-            await _announced(partial(server.serve, apps, **options), ready)
+            await _run_service(partial(server.serve, apps, **options), ready)
         except OSError as error:
-            raise Problem(f"{error.strerror or error} (--host and --port set them.)", code=FAILED) from None
+            raise CommandError(f"{error.strerror or error} (--host and --port set them.)", code=FAILED) from None
 
 
 async def work(screen: Screen, apps: Mapping[str, ag.App], url: str, options: dict[str, Any]) -> None:
     line: Line = [f"Worker ready: {', '.join(apps)} on the queue {options['queue']} at {options['temporal']}"]
     worker = partial(require("distributed", "worker").run_worker, list(apps.values()), store=url, **with_tls(options))
-    await _announced(worker, lambda _: screen.show([line]))
+    await _run_service(worker, lambda _: screen.show([line]))
 
 
-async def _announced(service: Callable[..., Awaitable[object]], ready: Callable[[Any], None]) -> None:
+async def _run_service(service: Callable[..., Awaitable[object]], ready: Callable[[Any], None]) -> None:
     """Run a service to its end. Its one error comes out as itself."""
     with ungrouped():
         async with trio.open_nursery() as nursery:

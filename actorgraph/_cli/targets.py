@@ -11,31 +11,31 @@ from types import ModuleType
 from typing import Any
 
 import actorgraph as ag
-from actorgraph._cli.problems import Problem
+from actorgraph._cli.errors import CommandError
 
 _FORMS = "Name a graph as FILE.py:app or module:app."
 
 
 def load_app(target: str) -> ag.App[Any]:
     """Import the target. With no `:name`, it is the one called `app`, or the only one there is."""
-    place, colon, name = target.rpartition(":")
+    source, colon, name = target.rpartition(":")
     if not colon or os.path.isfile(target) or "/" in name or "\\" in name:
-        place, name = target, ""
-    module = _import(place)
+        source, name = target, ""
+    module = _import(source)
     apps = {key: value for key, value in vars(module).items() if isinstance(value, ag.App)}
     offer = f"It has: {', '.join(apps)}." if apps else "It has no compiled graph: add `app = graph.compile()`."
     if not name and len(apps) != 1 and "app" not in apps:
-        raise Problem(f"Say which graph of {place} to use, as {place}:NAME. {offer}")
+        raise CommandError(f"Say which graph of {source} to use, as {source}:NAME. {offer}")
     name = name or ("app" if "app" in apps else next(iter(apps)))
     found: Any = module
     for step in name.split("."):
         if not hasattr(found, step):
-            raise Problem(f"{place} has no {name!r}. {offer}")
+            raise CommandError(f"{source} has no {name!r}. {offer}")
         found = getattr(found, step)
     if isinstance(found, ag.Graph):
-        raise Problem(f"{name!r} in {place} is a Graph. Name what `{name}.compile()` returns. {offer}")
+        raise CommandError(f"{name!r} in {source} is a Graph. Name what `{name}.compile()` returns. {offer}")
     if not isinstance(found, ag.App):
-        raise Problem(f"{name!r} in {place} is of type {type(found).__name__}, not a compiled graph. {offer}")
+        raise CommandError(f"{name!r} in {source} is of type {type(found).__name__}, not a compiled graph. {offer}")
     return found
 
 
@@ -45,24 +45,26 @@ def load_apps(targets: Iterable[str]) -> dict[str, ag.App[Any]]:
     for target in targets:
         app = load_app(target)
         if apps.setdefault(app.name, app) is not app:
-            raise Problem(f"Two graphs are called {app.name!r}. Give {target} another name, with compile(name=...).")
+            raise CommandError(
+                f"Two graphs are called {app.name!r}. Give {target} another name, with compile(name=...)."
+            )
     return apps
 
 
-def _import(place: str) -> ModuleType:
-    is_name = all(part.replace("-", "_").isidentifier() for part in place.split("."))
-    is_file = place.endswith(".py") or not is_name
+def _import(source: str) -> ModuleType:
+    is_name = all(part.replace("-", "_").isidentifier() for part in source.split("."))
+    is_file = source.endswith(".py") or not is_name
     # As with `python FILE.py`, no __pycache__ appears beside the user's file.
     writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        return _import_file(place) if is_file else _import_module(place)
-    except Problem:
+        return _import_file(source) if is_file else _import_module(source)
+    except CommandError:
         raise
     except SystemExit as error:
         remedy = 'Put what it does as a script under `if __name__ == "__main__":`.'
-        raise Problem(f"{place} exited while it was being imported. {remedy}", cause=error) from None
+        raise CommandError(f"{source} exited while it was being imported. {remedy}", cause=error) from None
     except Exception as error:
-        raise Problem(f"Cannot import {place}: {type(error).__name__}: {error}", cause=error) from None
+        raise CommandError(f"Cannot import {source}: {type(error).__name__}: {error}", cause=error) from None
     finally:
         sys.dont_write_bytecode = writes_none
 
@@ -74,13 +76,13 @@ def _import_module(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise Problem(f"There is no module {name!r}, installed or in the current folder. {_FORMS}") from None
+        raise CommandError(f"There is no module {name!r}, installed or in the current folder. {_FORMS}") from None
 
 
-def _import_file(place: str) -> ModuleType:
-    path = Path(os.path.realpath(os.path.expanduser(place)))
-    if not place or not path.is_file():
-        raise Problem(f"{place!r} is a folder. {_FORMS}" if place and path.is_dir() else _missing(place))
+def _import_file(source: str) -> ModuleType:
+    path = Path(os.path.realpath(os.path.expanduser(source)))
+    if not source or not path.is_file():
+        raise CommandError(f"{source!r} is a folder. {_FORMS}" if source and path.is_dir() else _missing(source))
     for module in list(sys.modules.values()):
         if isinstance(module, ModuleType) and module.__dict__.get("__file__") == str(path):
             return module
@@ -100,9 +102,9 @@ def _import_file(place: str) -> ModuleType:
     return module
 
 
-def _missing(place: str) -> str:
-    near = f" Did you mean {place}.py?" if os.path.isfile(f"{place}.py") else ""
-    return f"There is no file {place!r}.{near} {_FORMS}"
+def _missing(source: str) -> str:
+    near = f" Did you mean {source}.py?" if os.path.isfile(f"{source}.py") else ""
+    return f"There is no file {source!r}.{near} {_FORMS}"
 
 
 def _name_in_package(path: Path) -> str | None:

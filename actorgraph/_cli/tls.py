@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from actorgraph._cli.problems import Problem
+from actorgraph._cli.errors import CommandError
 
 # option: (Temporal's name for it, the label of the PEM block that it must hold)
 _FILES = {
@@ -20,7 +20,7 @@ def with_tls(options: Mapping[str, Any]) -> dict[str, Any]:
     from temporalio.service import TLSConfig
 
     if ("tls_cert" in options) != ("tls_key" in options):
-        raise Problem("A client certificate needs both --tls-cert and --tls-key. They may name the same file.")
+        raise CommandError("A client certificate needs both --tls-cert and --tls-key. They may name the same file.")
     files: dict[str, Any] = {_FILES[name][0]: _read(name, path) for name, path in options.items() if name in _FILES}
     others = {name: value for name, value in options.items() if name not in _FILES}
     return {**others, "tls": TLSConfig(**files)} if files else others
@@ -32,9 +32,9 @@ def _read(name: str, path: str) -> bytes:
     try:
         data = Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf")
     except OSError as error:
-        raise Problem(f"{option}: Cannot read {path}: {error.strerror}.") from None
+        raise CommandError(f"{option}: Cannot read {path}: {error.strerror}.") from None
     if name == "tls_key" and re.search(rb"BEGIN ENCRYPTED |Proc-Type: 4,ENCRYPTED", data):
-        raise Problem(f"{option}: The key in {path} has a passphrase. Take it off with `openssl pkey`.")
+        raise CommandError(f"{option}: The key in {path} has a passphrase. Take it off with `openssl pkey`.")
     if not re.search(rb"-----BEGIN (\w+ )?%b-----" % label.encode(), data):
-        raise Problem(f"{option}: {path} holds no {label.lower()}. Give a PEM file, with a line BEGIN {label}.")
+        raise CommandError(f"{option}: {path} holds no {label.lower()}. Give a PEM file, with a line BEGIN {label}.")
     return data

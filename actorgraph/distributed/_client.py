@@ -11,19 +11,29 @@ import trio
 from temporalio.service import TLSConfig
 
 import actorgraph as ag
-from actorgraph.distributed import _runtime as runtime
+from actorgraph.distributed import _internals as internals
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._events import Events
-from actorgraph.distributed._logs import Inbox, Note, Notes, NoteWriter, Request, dump, first_of, give_up, take
-from actorgraph.distributed._runtime import admission
-from actorgraph.distributed._temporal import FleetError, Link
+from actorgraph.distributed._internals import admission
+from actorgraph.distributed._logs import (
+    Inbox,
+    Note,
+    Notes,
+    NoteWriter,
+    Request,
+    acquire_lease,
+    dump,
+    first_of,
+    release_lease,
+)
+from actorgraph.distributed._temporal import FleetError, TemporalQueue
 from actorgraph.stores import Lease
 
 S = TypeVar("S")
 
 # After this much silence, a waiter asks Temporal whether anybody will ever speak.
 _SILENCE_SECONDS = 2.0
-_WORKER_PATIENCE_SECONDS = 5.0
+_WORKER_WAIT_SECONDS = 5.0
 _DELETE_LEASE_SECONDS = 10.0
 
 
@@ -34,9 +44,9 @@ class Client:
     call is cancelled or this process dies.
     """
 
-    def __init__(self, link: Link, store: ag.Store, nursery: trio.Nursery) -> None:
+    def __init__(self, task_queue: TemporalQueue, store: ag.Store, nursery: trio.Nursery) -> None:
         self.store = store
-        self._link, self._nursery, self._backend = link, nursery, runtime.backend_of(store)
+        self._temporal, self._nursery, self._backend = task_queue, nursery, internals.backend_of(store)
         self._closed = trio.Event()
 
     async def start(
@@ -58,12 +68,12 @@ class Client:
         if isinstance(input, ag.Resume):
             request = attrs.evolve(request, kind="resume", body=_encode_answers(app, input.answers))
         else:
-            request = attrs.evolve(request, body=runtime.encode_input(app, input))
+            request = attrs.evolve(request, body=internals.encode_input(app, input))
         with suppress(ag.ThreadNotFound):
             stored, is_input = self.store.thread(thread), request.kind == "input"
             info = await stored.info()
             is_busy = on_busy == "reject" and (info.status, info.graph) == ("running", app.name)
-            if is_busy and (is_input or not runtime.has_expired_question(await stored.load())):
+            if is_busy and (is_input or not internals.has_expired_question(await stored.load())):
                 raise admission.busy(thread, is_input=is_input)
         return await self._send(app, thread, request)
 
@@ -89,7 +99,7 @@ class Client:
                 waits = snapshot.status in ("paused", "stopped")  # and so does its queue
                 if snapshot.status != "running" and (abandoned or waits or not cursor.queue):
                     return snapshot
-            abandoned = not await self._listen(thread, notes)
+            abandoned = not await self._wait_for_notes(thread, notes)
             notes.unread.clear()
 
     def events(self, thread: str) -> Events:
@@ -101,7 +111,7 @@ class Client:
 
         One that does not exist is no error. Raises `ThreadBusy`, and drops nothing, while it runs.
         """
-        lease = await self._take_idle(self.store.thread(thread))
+        lease = await self._lease_idle(self.store.thread(thread))
         try:
             notes = NoteWriter(self._backend, thread)
             await notes.erase(wire.dump_error(admission.deleted_while_queued(thread)))
@@ -109,39 +119,39 @@ class Client:
             # Last, so that a delete that breaks off leaves a thread to delete again.
             await self._backend.delete(thread, lease)
         finally:
-            await give_up(self._backend, thread, lease)
+            await release_lease(self._backend, thread, lease)
 
-    async def _take_idle(self, thread: ag.StoredThread[Any]) -> Lease:
+    async def _lease_idle(self, thread: ag.StoredThread[Any]) -> Lease:
         """A worker also holds an idle thread for a moment, to serve a request that starts no run."""
         with trio.move_on_after(_SILENCE_SECONDS):
             with suppress(ag.ThreadNotFound, ag.StoreError):  # a damaged thread can be deleted too
                 if (await thread.info()).status == "running":
                     raise admission.busy(thread.id)
-            return await take(self._backend, thread.id, _DELETE_LEASE_SECONDS)
+            return await acquire_lease(self._backend, thread.id, _DELETE_LEASE_SECONDS)
         raise admission.busy(thread.id)
 
     async def _send(self, app: ag.App[S], thread: str, request: Request) -> "RemoteRun[S]":
         stored, record = app.thread(thread, self.store), dump(attrs.asdict(request, recurse=False))
-        if len(record) > (limit := runtime.update_limit(self.store)):
+        if len(record) > (limit := internals.update_limit(self.store)):
             raise ag.ValidationError(
                 f"This takes {len(record):,} bytes to store, and the limit is {limit:,}. Keep large data elsewhere "
                 "and send a reference, or raise max_update_bytes."
             )
         self._require_open()
-        await self._link.require_workers(_WORKER_PATIENCE_SECONDS)
+        await self._temporal.require_workers(_WORKER_WAIT_SECONDS)
         notes = Notes(self._backend, thread)
         notes.position = await notes.end()
-        await Inbox(self._backend, thread).post(record, partial(self._link.wake, thread))
+        await Inbox(self._backend, thread).post(record, partial(self._temporal.wake, thread))
         run = RemoteRun(self, app, stored, request.id, notes)
         if not await run._read_until(lambda: run._replied):
             raise FleetError(
-                f"The workflow of the thread {thread!r} ended with no reply: the workers of {self._link.queue!r} use "
-                "another store, or it was terminated. The request is stored, and is served with the thread's next."
+                f"The workflow of the thread {thread!r} ended with no reply: the workers of {self._temporal.queue!r} "
+                "use another store, or it was terminated. The request is stored, and is served with the thread's next."
             )
         run._raise_refusal()
         return run
 
-    async def _listen(self, thread: str, notes: Notes) -> bool:
+    async def _wait_for_notes(self, thread: str, notes: Notes) -> bool:
         """Wait a while for notes. Returns False if there are none, and no workflow that could write any."""
         silent_until = trio.current_time() + _SILENCE_SECONDS
         while (left := silent_until - trio.current_time()) > 0:
@@ -149,7 +159,7 @@ class Client:
             self._require_open()
             if await notes.read():
                 return True
-        return not await self._link.has_ended(thread) or await notes.read()
+        return not await self._temporal.has_ended(thread) or await notes.read()
 
     def _require_open(self) -> None:
         if self._closed.is_set():
@@ -206,7 +216,7 @@ class RemoteRun(Generic[S]):
                 error.state, error.report = state, report
             raise error
         interrupts = tuple(wire.load_question(self._app, question) for question in end["questions"])
-        value = runtime.decode(self._app, end.get("value"))
+        value = internals.decode(self._app, end.get("value"))
         return ag.Result(state=state, status=end["status"], value=value, interrupts=interrupts, report=report)
 
     async def _read_until(self, reached: Callable[[], bool]) -> bool:
@@ -215,13 +225,13 @@ class RemoteRun(Generic[S]):
                 if (error := self._not_cancelled) is not None:
                     self._not_cancelled = None
                     raise error
-                if not (reached() or await self._client._listen(self.thread_id, self._notes)):
+                if not (reached() or await self._client._wait_for_notes(self.thread_id, self._notes)):
                     return False
                 while self._notes.unread:
-                    self._hear(self._notes.unread.popleft())
+                    self._apply_note(self._notes.unread.popleft())
         return True
 
-    def _hear(self, note: Note) -> None:
+    def _apply_note(self, note: Note) -> None:
         if note.get("request") == self.id and self.queued:
             self._replied, self.queued = True, note["type"] == "queued"
             self._refusal = note if note["type"] == "refused" else None
@@ -240,9 +250,9 @@ def _request(app: ag.App[Any], kind: Any, **details: Any) -> Request:
 
 
 def _encode_answers(app: ag.App[Any], answers: Mapping[str, Any] | None) -> Any:
-    runtime.checked_answers(answers)
+    internals.checked_answers(answers)
     try:
-        return runtime.encode(app, None if answers is None else dict(answers), "answers")
+        return internals.encode(app, None if answers is None else dict(answers), "answers")
     except ag.ValidationError as error:
         raise ag.AnswerError(f"The answer cannot be sent, so the question is still open. {error}") from None
 
@@ -262,15 +272,15 @@ async def open_client(
     Raises `StoreError` for a store that cannot be opened or shared, and `FleetError` if Temporal cannot be reached.
     Leaving the block stops no run.
     """
-    runtime.require_shared(store)
-    link = Link(temporal, namespace, queue)
+    internals.require_shared(store)
+    task_queue = TemporalQueue(temporal, namespace, queue)
     async with AsyncExitStack() as stack:
         opened = store if isinstance(store, ag.Store) else await stack.enter_async_context(ag.open_store(store))
-        await link.connect(tls, api_key)
-        with runtime.ungrouped():
+        await task_queue.connect(tls, api_key)
+        with internals.ungrouped():
             async with trio.open_nursery() as nursery:
-                client = Client(link, opened, nursery)
+                client = Client(task_queue, opened, nursery)
                 stack.callback(client._closed.set)
                 yield client
                 # A cancel that has been asked for gets the time to be stored.
-                nursery.cancel_scope.deadline = trio.current_time() + _WORKER_PATIENCE_SECONDS
+                nursery.cancel_scope.deadline = trio.current_time() + _WORKER_WAIT_SECONDS

@@ -23,7 +23,7 @@ class Events:
     def __init__(self, thread: ag.StoredThread[Any], notes: Notes, closed: trio.Event) -> None:
         self._thread, self._notes, self._closed = thread, notes, closed
         self._change: ag.Change[Any] | None = None
-        self._cleared = False
+        self._notes_read = False
         self._id = self._seq = 0
 
     async def __aenter__(self) -> Self:
@@ -51,18 +51,18 @@ class Events:
             if (event := self._take()) is not None:
                 self._id += 1
                 return attrs.evolve(event, id=self._id)
-            if self._change is not None and not self._cleared:
+            if self._change is not None and not self._notes_read:
                 # The notes that come before a change were written before it, or there is an intent.
-                self._cleared = not await notes.read()
+                self._notes_read = not await notes.read()
                 continue
             waits = [self._closed.wait] if self._change is not None else [self._closed.wait, self._pull]
             await first_of(*waits, partial(notes.wait, notes.position, _WAIT_SECONDS))
-            if self._change is None or self._cleared:
+            if self._change is None or self._notes_read:
                 await notes.read()
         raise StopAsyncIteration
 
     async def _pull(self) -> None:
-        self._change, self._cleared = await anext(self._changes), False
+        self._change, self._notes_read = await anext(self._changes), False
 
     def _take(self) -> ag.Event | None:
         unread, change = self._notes.unread, self._change
@@ -71,7 +71,7 @@ class Events:
                 return event
         intent = self._notes.cursor.intent
         known_until = math.inf if intent is None else intent["seq"] or 0
-        if change is None or not (unread or (self._cleared and change.seq <= known_until)):
+        if change is None or not (unread or (self._notes_read and change.seq <= known_until)):
             return None
         self._change, self._seq = None, change.seq
         return change

@@ -26,7 +26,7 @@ import attrs
 import trio
 
 import actorgraph as ag
-from actorgraph.distributed._runtime import ungrouped
+from actorgraph.distributed._internals import ungrouped
 from actorgraph.stores import Backend, Lease
 
 Note = dict[str, Any]
@@ -82,7 +82,7 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:40]
 
 
-async def take(backend: Backend, key: str, seconds: float) -> Lease:
+async def acquire_lease(backend: Backend, key: str, seconds: float) -> Lease:
     """Wait for a lease."""
     pause = 0.004
     while True:
@@ -92,7 +92,7 @@ async def take(backend: Backend, key: str, seconds: float) -> Lease:
         pause = min(2 * pause, 0.2)
 
 
-async def give_up(backend: Backend, key: str, lease: Lease) -> None:
+async def release_lease(backend: Backend, key: str, lease: Lease) -> None:
     """Never fails: a lease that cannot be released lapses."""
     with trio.CancelScope(shield=True), suppress(ag.StoreError):
         await backend.release(key, lease)
@@ -155,11 +155,11 @@ class Inbox(_Log):
 
     @asynccontextmanager
     async def _locked(self) -> AsyncIterator[Lease]:
-        lease = await take(self._backend, self._key, _INBOX_LEASE_SECONDS)
+        lease = await acquire_lease(self._backend, self._key, _INBOX_LEASE_SECONDS)
         try:
             yield lease
         finally:
-            await give_up(self._backend, self._key, lease)
+            await release_lease(self._backend, self._key, lease)
 
 
 class Notes(_Log):
@@ -198,7 +198,7 @@ class NoteWriter(Notes):
     """Collects notes, and writes them in one record with the cursor as it then is."""
 
     async def open(self) -> None:
-        self._lease = await take(self._backend, self._key, _NOTES_LEASE_SECONDS)
+        self._lease = await acquire_lease(self._backend, self._key, _NOTES_LEASE_SECONDS)
         await self.rewind()
 
     async def rewind(self) -> None:

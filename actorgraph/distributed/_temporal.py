@@ -22,7 +22,7 @@ from actorgraph.distributed._logs import digest
 T = TypeVar("T")
 
 ACTIVITY = "actorgraph.host"
-_PATIENCE_SECONDS = 10.0
+_CALL_SECONDS = 10.0
 # A workflow task takes milliseconds. This is how long one that went to a dead worker holds its thread up.
 _TASK_TIMEOUT = timedelta(seconds=3)
 _SHORT_HISTORY = 200
@@ -69,7 +69,7 @@ class ThreadWorkflow:
         await hosting
 
 
-class Link:
+class TemporalQueue:
     """A connection to one queue, for trio. Every call raises `FleetError` if Temporal fails."""
 
     client: Client
@@ -95,8 +95,8 @@ class Link:
         await self.call(connect)
 
     async def call(self, fn: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
-        reason = f"no reply in {_PATIENCE_SECONDS:g} s"
-        with trio.move_on_after(_PATIENCE_SECONDS):
+        reason = f"no reply in {_CALL_SECONDS:g} s"
+        with trio.move_on_after(_CALL_SECONDS):
             try:
                 return await aio.to_asyncio(fn, *args, **kwargs)
             except (RPCError, RuntimeError, ValueError) as error:
@@ -134,14 +134,14 @@ class Link:
         except FleetError:
             return False
 
-    async def require_workers(self, patience: float) -> None:
+    async def require_workers(self, seconds: float) -> None:
         """A mistyped queue would make every call wait for ever. Once a worker was seen, calls wait for the next."""
         request = DescribeTaskQueueRequest(
             namespace=self.namespace,
             task_queue=TaskQueue(name=self.queue),
             task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
         )
-        deadline = trio.current_time() + patience
+        deadline = trio.current_time() + seconds
         while not self._has_workers:
             if (await self.call(self.client.workflow_service.describe_task_queue, request)).pollers:
                 self._has_workers = True

@@ -8,7 +8,7 @@ import attrs
 
 import actorgraph as ag
 from actorgraph._errors import BadType
-from actorgraph.distributed._runtime import LIMITS, check_options, decode, encode, freeze, to_json
+from actorgraph.distributed._internals import LIMITS, check_options, decode, encode, freeze, to_json
 
 _BUILT_IN = {"TypeError": TypeError, "ValueError": ValueError}
 _DETAILS = ("node", "within", "path", "value", "field", "nodes", "problems", "retry_after")
@@ -65,7 +65,7 @@ def stored_error(text: str | None) -> dict[str, Any]:
 
 
 def load_error(data: Mapping[str, Any]) -> Exception:
-    cls = _joined(tuple(data["classes"]))
+    cls = _class_of(tuple(data["classes"]))
     error = cls.__new__(cls, data["message"])
     if isinstance(error, ag.RunError):
         ag.RunError.__init__(error, data["message"])
@@ -82,7 +82,7 @@ def _class_named(name: str) -> type[Exception] | None:
 
 
 @cache
-def _joined(names: tuple[str, ...]) -> type[Exception]:
+def _class_of(names: tuple[str, ...]) -> type[Exception]:
     """To a host, a paused thread is both busy and unfinished."""
     bases = tuple(filter(None, map(_class_named, names))) or (ag.Error,)
     return bases[0] if len(bases) == 1 else type(bases[0].__name__, bases, {})

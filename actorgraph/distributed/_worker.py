@@ -18,12 +18,12 @@ from temporalio.worker import Worker
 import actorgraph as ag
 from actorgraph import aio
 from actorgraph._errors import BadType, BadValue
-from actorgraph.distributed._holding import Site, host_thread
-from actorgraph.distributed._runtime import backend_of, first_error, require_shared, ungrouped, warn
-from actorgraph.distributed._steward import Handover
-from actorgraph.distributed._temporal import ACTIVITY, FleetError, Link, ThreadWorkflow, heartbeats
+from actorgraph.distributed._activity import WorkerContext, host_thread
+from actorgraph.distributed._internals import backend_of, first_error, require_shared, ungrouped, warn
+from actorgraph.distributed._processor import Handover
+from actorgraph.distributed._temporal import ACTIVITY, FleetError, TemporalQueue, ThreadWorkflow, heartbeats
 
-_BEATS = 4
+_BEATS_PER_TIMEOUT = 4
 
 
 async def run_worker(
@@ -53,16 +53,16 @@ async def run_worker(
     named, lease = _by_name(apps), heartbeat if lease is None else lease
     _check_numbers(max_runs, drain, heartbeat=heartbeat, lease=lease)
     require_shared(store)
-    link = Link(temporal, namespace, queue)
+    task_queue = TemporalQueue(temporal, namespace, queue)
     stop = trio.Event()
 
     async def serve(task_status: trio.TaskStatus[None]) -> None:
         with trio.CancelScope() as scope:
             async with ag.open_store(store, max_update_bytes=max_update_bytes) as opened:
-                await link.connect(tls, api_key)
-                site = Site(named, backend_of(opened), deps, lease, max_update_bytes, stop)
+                await task_queue.connect(tls, api_key)
+                context = WorkerContext(named, backend_of(opened), deps, lease, max_update_bytes, stop)
                 scope.shield = True
-                await _Shift(site, heartbeat).work(link, max_runs, drain, task_status)
+                await _RunningWorker(context, heartbeat).work(task_queue, max_runs, drain, task_status)
         nursery.cancel_scope.cancel()
 
     with ungrouped():
@@ -75,33 +75,37 @@ async def run_worker(
                 stop.set()
 
 
-class _Shift:
+class _RunningWorker:
     """A worker from its first poll to the end of its drain."""
 
-    def __init__(self, site: Site, heartbeat: float) -> None:
-        self._site, self._heartbeat = site, heartbeat
+    def __init__(self, context: WorkerContext, heartbeat: float) -> None:
+        self._context, self._heartbeat = context, heartbeat
         self._hosting: set[trio.CancelScope] = set()
-        self._hurried = False
+        self._stop_now = False
 
-    async def work(self, link: Link, max_runs: int, drain: float, task_status: trio.TaskStatus[None]) -> None:
-        heartbeats[link.queue] = self._heartbeat
-        worker = await aio.to_asyncio(self._make_worker, link, max_runs, drain)
+    async def work(
+        self, task_queue: TemporalQueue, max_runs: int, drain: float, task_status: trio.TaskStatus[None]
+    ) -> None:
+        heartbeats[task_queue.queue] = self._heartbeat
+        worker = await aio.to_asyncio(self._make_worker, task_queue, max_runs, drain)
         with ExitStack() as stack, ungrouped():
             async with trio.open_nursery() as nursery:
                 if threading.current_thread() is threading.main_thread():
                     signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
-                    nursery.start_soon(self._heed, signals)
+                    nursery.start_soon(self._handle_signals, signals)
                 nursery.start_soon(self._shut_down_when_told, worker)
                 try:
                     await aio.to_asyncio(self._run, worker, task_status.started)
                 except RuntimeError as error:
-                    raise FleetError(f"Temporal at {link.address} stopped serving this worker: {error}") from error
+                    raise FleetError(
+                        f"Temporal at {task_queue.address} stopped serving this worker: {error}"
+                    ) from error
                 nursery.cancel_scope.cancel()
 
-    async def _make_worker(self, link: Link, max_runs: int, drain: float) -> Worker:
+    async def _make_worker(self, task_queue: TemporalQueue, max_runs: int, drain: float) -> Worker:
         return Worker(
-            link.client,
-            task_queue=link.queue,
+            task_queue.client,
+            task_queue=task_queue.queue,
             # By default the SDK hashes the code of every module, and first compiles each that has no .pyc file.
             build_id="actorgraph",
             workflows=[ThreadWorkflow],
@@ -110,7 +114,7 @@ class _Shift:
             # How long a workflow waits for the worker that has it cached, which may be dead.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
             disable_eager_activity_execution=True,
-            max_heartbeat_throttle_interval=timedelta(seconds=self._heartbeat / _BEATS),
+            max_heartbeat_throttle_interval=timedelta(seconds=self._heartbeat / _BEATS_PER_TIMEOUT),
             graceful_shutdown_timeout=timedelta(seconds=min(drain, 10**7)),
         )
 
@@ -122,21 +126,21 @@ class _Shift:
             await aio.call(started)
         await running
 
-    async def _heed(self, signals: Any) -> None:
+    async def _handle_signals(self, signals: Any) -> None:
         async for _ in signals:
-            if self._site.draining.is_set():
-                self._hurried = True
+            if self._context.draining.is_set():
+                self._stop_now = True
                 for scope in self._hosting:
                     scope.cancel()
-            self._site.draining.set()
+            self._context.draining.set()
 
     async def _shut_down_when_told(self, worker: Worker) -> None:
-        await self._site.draining.wait()
+        await self._context.draining.wait()
         await aio.to_asyncio(worker.shutdown)
 
     @activity.defn(name=ACTIVITY)
     async def _activity(self, thread: str) -> None:
-        beating = asyncio.ensure_future(self._beat())
+        beating = asyncio.ensure_future(self._send_heartbeats())
         try:
             await aio.call(self._host, thread)
         except asyncio.CancelledError:
@@ -155,17 +159,17 @@ class _Shift:
         finally:
             beating.cancel()
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
             activity.heartbeat()
-            await asyncio.sleep(self._heartbeat / _BEATS)
+            await asyncio.sleep(self._heartbeat / _BEATS_PER_TIMEOUT)
 
     async def _host(self, thread: str) -> None:
-        if not self._hurried:
+        if not self._stop_now:
             with trio.CancelScope() as scope:
                 self._hosting.add(scope)
                 try:
-                    return await host_thread(self._site, thread)
+                    return await host_thread(self._context, thread)
                 finally:
                     self._hosting.remove(scope)
         raise Handover("The worker was told to stop at once.")

@@ -94,7 +94,7 @@ class Server:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._live(receive, send)
+            await self._run_lifespan(receive, send)
         elif scope["type"] != "http":
             await send({"type": "websocket.close"})
         elif not trio.lowlevel.in_trio_task():
@@ -109,7 +109,7 @@ class Server:
                 response = refusal_for(error).reply()
             await response(scope, exchange.receive, exchange.send)
 
-    async def _live(self, receive: Receive, send: Send) -> None:
+    async def _run_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
         stage = "startup"
         try:

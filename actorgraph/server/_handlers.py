@@ -19,7 +19,7 @@ from actorgraph.server._page import page_reply
 from actorgraph.server._replies import Refusal, info_json, refusal_for, reply, snapshot_json
 from actorgraph.server._requests import bad_request, checked, from_text
 from actorgraph.server._schemas import input_schema
-from actorgraph.server._served import Served
+from actorgraph.server._served import ServedGraph
 from actorgraph.server._stream import DELETED, Stream
 
 SEQ = {"type": "integer", "minimum": 0}
@@ -29,7 +29,7 @@ SEQ = {"type": "integer", "minimum": 0}
 class Service:
     """What all requests share. `options` go to each run."""
 
-    graphs: Mapping[str, Served]
+    graphs: Mapping[str, ServedGraph]
     guard: Guard
     options: Mapping[str, Any]
     host: RunHost | None
@@ -61,7 +61,7 @@ class Call:
         return self.service.host
 
     @property
-    def graph(self) -> Served:
+    def graph(self) -> ServedGraph:
         name = self.names["graph"]
         if name not in self.service.graphs:
             raise Refusal(404, "graph_not_found", f"There is no graph {name[:100]!r}. GET /graphs lists them.")

@@ -12,7 +12,7 @@ _FULL_BYTES = 2**18
 
 
 class Outbox:
-    """Putting never waits, so whoever puts must first wait for `room`. Iteration takes all that there is at once."""
+    """`put` never waits, so call `wait_until_not_full` first. Each step of iteration takes all waiting frames."""
 
     def __init__(self) -> None:
         # A comment, so that proxies pass the headers on while there is nothing else to send.
@@ -24,7 +24,7 @@ class Outbox:
     def is_full(self) -> bool:
         return len(self._data) >= _FULL_BYTES
 
-    async def room(self) -> None:
+    async def wait_until_not_full(self) -> None:
         while self.is_full:
             await self._changed.park()
 

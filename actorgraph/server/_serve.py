@@ -28,7 +28,7 @@ from actorgraph.server._hosts import RunHost
 from actorgraph.server._served import Apps
 
 _STALLED_SECONDS = 30.0
-_PARTING_SECONDS = 2.0
+_CLOSE_SECONDS = 2.0
 _PIECE_BYTES = 2**16
 _ACCEPTED_AT_ONCE = 128
 _YOUNG_OBJECTS = 20_000
@@ -119,7 +119,7 @@ async def _run(
                 outer.start_soon(_cancel_when_signalled, signals, outer.cancel_scope)
                 accepting.cancel_scope.cancel()
             await context.terminated.set()
-            connections.cancel_scope.deadline = trio.current_time() + _PARTING_SECONDS
+            connections.cancel_scope.deadline = trio.current_time() + _CLOSE_SECONDS
         outer.cancel_scope.cancel()
 
 
@@ -152,7 +152,7 @@ async def _connect(app: ASGIWrapper, config: Config, context: WorkerContext, str
     async with trio.open_nursery() as nursery:
         nursery.start_soon(_close_when_cancelled, stream)
         try:
-            await TCPServer(app, config, context, {}, _Impatient(stream))  # type: ignore[arg-type]
+            await TCPServer(app, config, context, {}, _StreamWithSendTimeout(stream))  # type: ignore[arg-type]
         except Exception as error:
             # One connection must not take the server down.
             if not isinstance(error, ExceptionGroup) or error.split(OSError)[1] is not None:
@@ -167,7 +167,7 @@ async def _close_when_cancelled(stream: trio.SocketStream) -> None:
         stream.socket.close()
 
 
-class _Impatient:
+class _StreamWithSendTimeout:
     """A connection that breaks when its peer takes nothing for too long."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
@@ -177,8 +177,8 @@ class _Impatient:
 
     async def send_all(self, data: bytes) -> None:
         for start in range(0, len(data), _PIECE_BYTES):
-            with trio.move_on_after(_STALLED_SECONDS) as patience:
+            with trio.move_on_after(_STALLED_SECONDS) as timeout:
                 await self._stream.send_all(data[start : start + _PIECE_BYTES])
-            if patience.cancelled_caught:
+            if timeout.cancelled_caught:
                 self.socket.close()
                 raise trio.BrokenResourceError("The client has stopped reading.")

@@ -12,7 +12,7 @@ Apps = Mapping[str, ag.App[Any]] | Iterable[ag.App[Any]]
 
 
 @attrs.frozen
-class Served:
+class ServedGraph:
     name: str
     app: ag.App[Any]
 
@@ -34,7 +34,7 @@ class Served:
         return ag.ThreadNotFound(f"The graph {self.name!r} has no thread {thread.id!r}. Check the id, or start a run.")
 
 
-def by_name(apps: Apps) -> dict[str, Served]:
+def by_name(apps: Apps) -> dict[str, ServedGraph]:
     if not isinstance(apps, Iterable):
         raise BadType(f"Give a list of compiled graphs or a mapping of them by name, not a {type(apps).__name__}.")
     pairs = list(apps.items()) if isinstance(apps, Mapping) else [(getattr(app, "name", ""), app) for app in apps]
@@ -52,4 +52,4 @@ def by_name(apps: Apps) -> dict[str, Served]:
         compiled.add(app.name)
     if not pairs:
         raise BadValue("There is no graph to serve. Give at least one.")
-    return {name: Served(name, app) for name, app in pairs}
+    return {name: ServedGraph(name, app) for name, app in pairs}

@@ -5,7 +5,7 @@ where no such change can be had, a new snapshot is. The host's events are the qu
 they leave out, and is watched whenever they fall silent, as another process may be writing.
 
 The task that reads the host and the task that watches the journal never work at once: the first cancels the second,
-and each changes the client's position only straight after `_room`, which is where that cancellation lands.
+and each changes the client's position only straight after `_wait_for_client`, which is where that cancellation lands.
 """
 
 import math
@@ -23,14 +23,14 @@ from actorgraph._values.json_view import to_json
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._outbox import Outbox
 from actorgraph.server._replies import refusal_for, snapshot_json, status_json
-from actorgraph.server._served import Served
+from actorgraph.server._served import ServedGraph
 
 _STALL_SECONDS = 1.0
 _POLL_SECONDS = 1.0
 _TIMED_EVENTS = 256
 _SOON_SECONDS = 0.1
 # How long the host's events may be silent in the middle of a run before the journal is asked.
-_TRUST_SECONDS = 2.0
+_SILENCE_SECONDS = 2.0
 
 CLOSING = {"type": "closing"}
 DELETED = {"type": "deleted"}
@@ -44,7 +44,7 @@ class _Rewritten(Exception):
     """The thread's changes do not lead on from what the client has."""
 
 
-class _Arrivals:
+class _TimedEvents:
     """Events with the time when each came, which reading the store for an earlier one must not put off."""
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ class _Arrivals:
 class Stream:
     """`run` fills `outbox`, and closes it with an event that says why."""
 
-    def __init__(self, host: RunHost, graph: Served, thread: ag.Thread[Any], since: int | None) -> None:
+    def __init__(self, host: RunHost, graph: ServedGraph, thread: ag.Thread[Any], since: int | None) -> None:
         self.outbox = Outbox()
         self.thread = thread
         self.ended = trio.Event()
@@ -82,9 +82,9 @@ class Stream:
         self._seq: int | None = None
         self._state: Any = None
         self._status: dict[str, Any] | None = None
-        self._mark: tuple[str, float] | None = None
+        self._last_polled: tuple[str, float] | None = None
         self._quiet_at = 0.0
-        self._running, self._resting, self._watching = trio.CancelScope(), trio.CancelScope(), trio.CancelScope()
+        self._running, self._waiting, self._watching = trio.CancelScope(), trio.CancelScope(), trio.CancelScope()
 
     def end(self, last: dict[str, Any]) -> None:
         self.outbox.close(last)
@@ -96,7 +96,7 @@ class Stream:
         try:
             with self._running:
                 while not await self._listen():
-                    await self.outbox.room()
+                    await self.outbox.wait_until_not_full()
                     self.outbox.put({"type": "gap"})
                     self._status = None
                 self.end(CLOSING)
@@ -118,7 +118,7 @@ class Stream:
         closed = False
         try:
             async with self._host.events(self.thread.id) as live, trio.open_nursery() as nursery:
-                arrivals = _Arrivals()
+                arrivals = _TimedEvents()
                 nursery.start_soon(arrivals.fill, live)
                 await self._sync()
                 await self._relay(arrivals)
@@ -127,26 +127,26 @@ class Stream:
             pass
         return closed
 
-    async def _relay(self, live: _Arrivals) -> None:
+    async def _relay(self, live: _TimedEvents) -> None:
         async with trio.open_nursery() as nursery:
-            self._rest_for(_SOON_SECONDS)
+            self._watch_after(_SOON_SECONDS)
             nursery.start_soon(self._watch_when_quiet)
             async for event, at in live:
                 self._watching.cancel()
-                self._rest_for(math.inf)
+                self._watch_after(math.inf)
                 await self._take(event, at)
-                self._rest_for(_SOON_SECONDS if isinstance(event, ag.RunFinished) else _TRUST_SECONDS)
+                self._watch_after(_SOON_SECONDS if isinstance(event, ag.RunFinished) else _SILENCE_SECONDS)
             nursery.cancel_scope.cancel()
 
     async def _take(self, event: ag.Event, at: float) -> None:
         if self._seq is None:
             await self._begin()
         elif isinstance(event, ag.RunStarted):
-            await self._look()
+            await self._info()
         if self._seq is None:
             return
         if not isinstance(event, ag.Change) or event.path:
-            await self._room()
+            await self._wait_for_client()
             data = event.to_json()
             data.pop("id", None)
             self.outbox.put({**data, "type": "subgraph_change"} if isinstance(event, ag.Change) else data, at=at)
@@ -157,8 +157,8 @@ class Stream:
         except _Rewritten:
             await self._sync(reset=True)
 
-    def _rest_for(self, seconds: float) -> None:
-        self._resting.deadline = self._quiet_at = trio.current_time() + seconds
+    def _watch_after(self, seconds: float) -> None:
+        self._waiting.deadline = self._quiet_at = trio.current_time() + seconds
 
     async def _quiet(self) -> None:
         while True:
@@ -166,8 +166,8 @@ class Stream:
                 # While a run in this host holds the thread, nobody else can write.
                 if not (isinstance(self._host, ag.Host) and self._host.get(self.thread.id) and self._seq is not None):
                     return
-                self._rest_for(_TRUST_SECONDS)
-            with trio.CancelScope(deadline=self._quiet_at) as self._resting:
+                self._watch_after(_SILENCE_SECONDS)
+            with trio.CancelScope(deadline=self._quiet_at) as self._waiting:
                 await trio.sleep_forever()
 
     async def _watch_when_quiet(self) -> None:
@@ -194,7 +194,7 @@ class Stream:
                     await self._send_change(change)
                     poll_at = min(poll_at, trio.current_time() + _SOON_SECONDS)
                     continue
-                if (info := await self._look()) is not None and (info.status, info.updated) != self._mark:
+                if (info := await self._info()) is not None and (info.status, info.updated) != self._last_polled:
                     await self._sync()
                 poll_at = trio.current_time() + _POLL_SECONDS
 
@@ -212,7 +212,7 @@ class Stream:
         except (ag.Lagged, ag.ThreadNotFound):
             raise _Rewritten from None
 
-    async def _look(self) -> ag.ThreadInfo | None:
+    async def _info(self) -> ag.ThreadInfo | None:
         """The thread, if it exists. Raises if it is another graph's, and ends the stream if it has gone."""
         info = await self._graph.find(self.thread)
         if info is None and self._seq is not None:
@@ -221,7 +221,7 @@ class Stream:
         return info
 
     async def _load(self) -> ag.Snapshot[Any] | None:
-        while await self._look() is not None:
+        while await self._info() is not None:
             with suppress(ag.ThreadNotFound):
                 return await self.thread.load()
         self._was_missing = True
@@ -254,8 +254,8 @@ class Stream:
             await self._catch_up(now.seq)
         except _Rewritten:
             await self._send_snapshot(now, reset=True)
-        await self._room()
-        self._mark = (now.status, now.updated)
+        await self._wait_for_client()
+        self._last_polled = (now.status, now.updated)
         if (status := status_json(now)) != self._status:
             self._status = status
             self.outbox.put({"type": "status", **status})
@@ -267,14 +267,14 @@ class Stream:
                     await self._send_change(await anext(changes))
 
     async def _send_snapshot(self, snapshot: ag.Snapshot[Any], *, reset: bool = False) -> None:
-        await self._room()
+        await self._wait_for_client()
         self._seq, self._state, self._status = snapshot.seq, snapshot.state, status_json(snapshot)
         # An EventSource comes back with the last id that it saw, even if no change has followed the snapshot.
         seq = snapshot.seq if reset or self._since is None else None
         self.outbox.put({"type": "snapshot", **snapshot_json(self._graph.name, snapshot), "reset": reset}, seq=seq)
 
     async def _send_change(self, change: ag.Change[Any], at: float | None = None) -> None:
-        await self._room()
+        await self._wait_for_client()
         if self._seq is None or change.seq <= self._seq:
             return
         if change.seq != self._seq + 1 or not self._has(change.before):
@@ -288,10 +288,10 @@ class Stream:
         """Whether the client has this state. Only a switch between sources costs a comparison."""
         return state is self._state or bool(to_json(state) == to_json(self._state))
 
-    async def _room(self) -> None:
+    async def _wait_for_client(self) -> None:
         if self.outbox.is_full:
             with trio.move_on_after(_STALL_SECONDS):
-                await self.outbox.room()
+                await self.outbox.wait_until_not_full()
         await trio.lowlevel.checkpoint_if_cancelled()
         if self.outbox.is_full:
             raise _Stalled

@@ -16,9 +16,9 @@ from actorgraph._errors import StoreError
 from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head
 from actorgraph.stores._driver import Driver, T, Work
+from actorgraph.stores._file_logs import ThreadLogs, put, sync_folder
 from actorgraph.stores._frames import Damage, Extent
-from actorgraph.stores._holders import Holders, try_lock, unlock_and_close
-from actorgraph.stores._logs import Logs, put, sync_folder
+from actorgraph.stores._liveness import HolderLiveness, try_lock, unlock_and_close
 from actorgraph.stores._threaded import Setup
 
 _MARKER = "actorgraph-store"
@@ -26,7 +26,7 @@ _LEASE = struct.Struct("<Qd16s")
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class _Claim(NamedTuple):
+class _LeaseRecord(NamedTuple):
     """A lease file's content. It is never flushed: no holder outlives a power cut."""
 
     token: int | None = None
@@ -45,14 +45,14 @@ class _Shared:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.holders = Holders(root / "holders")
+        self.holders = HolderLiveness(root / "holders")
         self.writing: dict[str, _Writing] = {}  # An entry is used only under its thread's lock.
         self.ids: dict[str, str] = {}  # by key
 
 
 def setup(root: Path) -> Setup:
     shared = _Shared(root)
-    return Setup(f"file://{root}", lambda: _Files(shared), 8, 4, cleanup=shared.holders.close)
+    return Setup(f"file://{root}", lambda: _FileDriver(shared), 8, 4, cleanup=shared.holders.close)
 
 
 def _key(thread: str) -> str:
@@ -63,23 +63,23 @@ def _damaged(error: Exception) -> StoreError:
     return StoreError(f"A thread is damaged: {error}. Restore its folder from a backup.")
 
 
-def _read_claim(fd: int) -> _Claim:
+def _read_lease(fd: int) -> _LeaseRecord:
     data = os.pread(fd, _LEASE.size, 0)
     if len(data) < _LEASE.size:
-        return _Claim()
+        return _LeaseRecord()
     token, expires, holder = _LEASE.unpack(data)
-    return _Claim(token, expires, holder.hex())
+    return _LeaseRecord(token, expires, holder.hex())
 
 
-def _write_claim(fd: int, token: int, seconds: float, holder: str) -> None:
+def _write_lease(fd: int, token: int, seconds: float, holder: str) -> None:
     if os.pwrite(fd, _LEASE.pack(token, time.time() + seconds, bytes.fromhex(holder)), 0) < _LEASE.size:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-class _Files(Driver):
+class _FileDriver(Driver):
     def __init__(self, shared: _Shared) -> None:
         self._shared, self._root = shared, str(shared.root)
-        self._place = f"The folder {self._root!r}"
+        self._label = f"The folder {self._root!r}"
         self._polled: dict[str, tuple[object, int]] = {}
 
     def close(self) -> None:
@@ -90,16 +90,16 @@ class _Files(Driver):
             return work(self)
         except OSError as error:
             if _rules.is_out_of_descriptors(error):
-                raise _rules.out_of_descriptors(self._place) from error
+                raise _rules.out_of_descriptors(self._label) from error
             remedy = "Free some space on its disk." if error.errno in _FULL else "Check the path and its permissions."
-            raise StoreError(f"{self._place} failed: {error}. {remedy}") from error
+            raise StoreError(f"{self._label} failed: {error}. {remedy}") from error
         except Damage as error:
             raise _damaged(error) from None
 
     def prepare(self) -> None:
         root = self._shared.root
         if root.exists() and not root.is_dir():
-            raise _rules.foreign(f"The path {self._root!r}")
+            raise _rules.not_a_store(f"The path {self._root!r}")
         created = [folder for folder in (root, *root.parents) if not folder.exists()]
         root.mkdir(parents=True, exist_ok=True)
         # The marker comes before all else, so another process that is creating the store shows only drafts of it.
@@ -108,8 +108,8 @@ class _Files(Driver):
             put(root / _MARKER, b"actorgraph files %d\n" % _rules.LAYOUT)
         marker = (root / _MARKER).read_bytes() if (root / _MARKER).is_file() else b""
         if not (layout := re.fullmatch(rb"actorgraph files (\d{1,9})\s*", marker)):
-            raise _rules.foreign(self._place)
-        _rules.check_layout(self._place, int(layout[1]))
+            raise _rules.not_a_store(self._label)
+        _rules.check_layout(self._label, int(layout[1]))
         for folder in (root / "leases", root / "threads"):
             if not folder.is_dir():
                 folder.mkdir(exist_ok=True)
@@ -117,15 +117,15 @@ class _Files(Driver):
         for parent in {folder.parent for folder in created}:
             sync_folder(parent)
 
-    def _logs(self, key: str) -> Logs:
-        return Logs(f"{self._root}/threads/{key}")
+    def _logs(self, key: str) -> ThreadLogs:
+        return ThreadLogs(f"{self._root}/threads/{key}")
 
     def _lease_path(self, thread: str) -> str:
         return f"{self._root}/leases/{_key(thread)}"
 
     @contextmanager
     def _locked(self, thread: str, flags: int = 0) -> Iterator[int]:
-        deadline = time.monotonic() + _rules.LOCK_PATIENCE
+        deadline = time.monotonic() + _rules.LOCK_SECONDS
         while time.monotonic() < deadline:
             try:
                 fd = os.open(self._lease_path(thread), os.O_RDWR | flags, 0o666)
@@ -146,19 +146,19 @@ class _Files(Driver):
     @contextmanager
     def _held(self, thread: str, token: int) -> Iterator[int]:
         with self._locked(thread) as fd:
-            if _read_claim(fd).token != token:
+            if _read_lease(fd).token != token:
                 raise _rules.lease_lost(thread)
             yield fd
 
-    def _peek(self, thread: str) -> _Claim:
+    def _current_lease(self, thread: str) -> _LeaseRecord:
         try:
             with open(self._lease_path(thread), "rb", buffering=0) as file:
-                return _read_claim(file.fileno())
+                return _read_lease(file.fileno())
         except FileNotFoundError:
-            return _Claim()
+            return _LeaseRecord()
 
     def _leased_for(self, thread: str) -> float:
-        claim = self._peek(thread)
+        claim = self._current_lease(thread)
         return self._shared.holders.leased_for(claim.holder, claim.expires)
 
     def _next_token(self) -> int:
@@ -173,24 +173,24 @@ class _Files(Driver):
             with self._locked(thread, os.O_CREAT) as fd:
                 if not (left := self._leased_for(thread)):
                     token = self._next_token()
-                    _write_claim(fd, token, seconds, self._shared.holders.me())
+                    _write_lease(fd, token, seconds, self._shared.holders.own_name())
                     return token
         raise _rules.busy(thread, left)
 
     def renew(self, thread: str, token: int, seconds: float) -> None:
         with self._held(thread, token) as fd:
-            _write_claim(fd, token, seconds, self._shared.holders.me())
+            _write_lease(fd, token, seconds, self._shared.holders.own_name())
 
-    def _let_go(self, thread: str) -> None:
+    def _drop_lease(self, thread: str) -> None:
         self._shared.writing.pop(thread, None)
         os.unlink(self._lease_path(thread))
 
     def release(self, thread: str, token: int) -> None:
         try:
             with self._held(thread, token):
-                self._let_go(thread)
+                self._drop_lease(thread)
         except StoreError:
-            if self._peek(thread).token == token:
+            if self._current_lease(thread).token == token:
                 raise
 
     def append(self, thread: str, token: int, position: int, record: bytes, summary: bytes | None) -> None:
@@ -209,7 +209,7 @@ class _Files(Driver):
             writing[thread] = _Writing(token, since, None)  # After a failure, only the disk knows the tail.
             writing[thread] = _Writing(token, since, logs.append(tail or logs.create(thread), record, summary))
 
-    def _look(self, key: str, look: Callable[[Logs], T]) -> T | None:
+    def _read_unlocked(self, key: str, look: Callable[[ThreadLogs], T]) -> T | None:
         """Read without a lock. A writer's trim, delete or repair can look like damage, but only for a moment."""
         logs = self._logs(key)
         for pause in (0.0, 0.001, 0.005, 0.02):
@@ -227,7 +227,7 @@ class _Files(Driver):
                 raise Damage(f"the folder {key!r} in {self._root!r} cannot be read ({error})") from None
             raise
 
-    def _bounds(self, thread: str, logs: Logs) -> tuple[int, Extent]:
+    def _bounds(self, thread: str, logs: ThreadLogs) -> tuple[int, Extent]:
         (labelled, first), tail = logs.label(), logs.tail()
         if labelled != thread:
             raise Damage(f"the folder of {thread!r} in {self._root!r} holds the thread {labelled!r}")
@@ -236,17 +236,19 @@ class _Files(Driver):
         return first, tail
 
     def read(self, thread: str, start: int, limit: int) -> list[bytes]:
-        def look(logs: Logs) -> list[bytes]:
+        def look(logs: ThreadLogs) -> list[bytes]:
             first, tail = self._bounds(thread, logs)
             if start < first and tail.end:
                 raise _rules.trimmed(thread, start, first)
             stop = min(tail.end, start + limit)
-            return _rules.gather(thread, start, stop, logs.rows(start, stop)) if max(start, 0) < stop else []
+            return (
+                _rules.consecutive_records(thread, start, stop, logs.rows(start, stop)) if max(start, 0) < stop else []
+            )
 
-        return self._look(_key(thread), look) or []
+        return self._read_unlocked(_key(thread), look) or []
 
     def head(self, thread: str) -> Head | None:
-        bounds = self._look(_key(thread), lambda logs: self._bounds(thread, logs))
+        bounds = self._read_unlocked(_key(thread), lambda logs: self._bounds(thread, logs))
         if bounds is None or not bounds[1].end:
             return None
         first, tail = bounds
@@ -255,7 +257,7 @@ class _Files(Driver):
     def _identify(self, key: str) -> str | None:
         """The id of the thread in a folder, or None if it has just been deleted. A lost id gives the folder's name."""
         try:
-            return self._look(key, lambda logs: logs.label()[0])
+            return self._read_unlocked(key, lambda logs: logs.label()[0])
         except Damage:
             guesses = (guess.decode(errors="replace") for guess in self._logs(key).label_guesses())
             return next((guess for guess in guesses if _key(guess) == key), ascii(key)[1:-1])
@@ -288,10 +290,10 @@ class _Files(Driver):
     def ends(self, threads: Sequence[str]) -> dict[str, int]:
         polled = {}
         for thread in threads:
-            if stamp := self._look(key := _key(thread), Logs.stamp):
+            if stamp := self._read_unlocked(key := _key(thread), ThreadLogs.stamp):
                 if (seen := self._polled.get(thread)) and seen[0] == stamp:
                     polled[thread] = seen
-                elif tail := self._look(key, Logs.tail):
+                elif tail := self._read_unlocked(key, ThreadLogs.tail):
                     polled[thread] = stamp, tail.end
         self._polled = polled
         return {thread: end for thread, (_, end) in polled.items()}
@@ -310,4 +312,4 @@ class _Files(Driver):
     def delete(self, thread: str, token: int) -> None:
         with self._held(thread, token):
             self._logs(_key(thread)).delete()
-            self._let_go(thread)
+            self._drop_lease(thread)

@@ -14,7 +14,7 @@ from actorgraph.stores import _rules
 from actorgraph.stores._backend import Backend
 from actorgraph.stores._memory import MemoryBackend
 from actorgraph.stores._threaded import Setup, open_threaded
-from actorgraph.stores._workers import outside
+from actorgraph.stores._workers import run_blocking
 
 _FORMS = (
     "Use memory://, file:///folder, sqlite:///relative.db, sqlite:////absolute.db, redis://host:port/0 or "
@@ -48,7 +48,7 @@ async def open_backend(url: str) -> AsyncIterator[Backend]:
         return
     try:
         # Importing a driver and resolving a path both touch the disk.
-        setup = await outside(lambda: _setup(scheme, rest))
+        setup = await run_blocking(lambda: _setup(scheme, rest))
     except (OSError, ImportError) as error:
         if _rules.is_out_of_descriptors(error):
             raise _rules.out_of_descriptors(f"A {scheme}:// store") from error

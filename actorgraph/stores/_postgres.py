@@ -102,7 +102,7 @@ def setup(url: str) -> Setup:
     defaults = {"connect_timeout": _remote.CONNECT_SECONDS, "fallback_application_name": "actorgraph"}
     settings = {**defaults, **options, "client_encoding": "utf8"}
     pool = Pool(lambda: _connect(settings), _Connection.close, server.max_connections)
-    return _remote.setup(server, pool, _Postgres)
+    return _remote.setup(server, pool, _PostgresDriver)
 
 
 class _Connection(psycopg.Connection[tuple[Any, ...]]):
@@ -116,13 +116,13 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
         if self.pooled:
             self.prepare_threshold = None
         else:
-            self.execute(_SESSION.format(patience=_rules.LOCK_PATIENCE * 1000, local="false"))
+            self.execute(_SESSION.format(patience=_rules.LOCK_SECONDS * 1000, local="false"))
 
     def request(self, query: str, values: dict[str, object] | None = None) -> psycopg.Cursor[tuple[Any, ...]]:
         """Run and commit one statement under our settings. After an error, the connection is only fit to be closed."""
         if not self.pooled:
             return self._cursor.execute(query, values)
-        self.execute(_BEGIN.format(patience=_rules.LOCK_PATIENCE * 1000, local="true"))
+        self.execute(_BEGIN.format(patience=_rules.LOCK_SECONDS * 1000, local="true"))
         self._cursor.execute(query, values)
         self.execute("COMMIT")  # Unlike `commit`, this reports a session that the server has ended as such.
         return self._cursor
@@ -142,7 +142,7 @@ def _connect(options: dict[str, Any]) -> _Connection:
     return connection
 
 
-class _Postgres(_remote.RemoteDriver[_Connection]):
+class _PostgresDriver(_remote.RemoteDriver[_Connection]):
     def _is_dropped(self, error: Exception) -> bool:
         if not isinstance(error, psycopg.Error):
             return isinstance(error, OSError)
@@ -161,15 +161,15 @@ class _Postgres(_remote.RemoteDriver[_Connection]):
         return self._connection.request(query, {"name": thread.encode(), **values}).rowcount
 
     def prepare(self) -> None:
-        place = f"The database {self._server.place}, in its actorgraph_ tables,"
+        label = f"The database {self._server.label}, in its actorgraph_ tables,"
         layouts = []
         with suppress(psycopg.errors.DuplicateTable, psycopg.errors.UndefinedColumn):
             if self._rows("SELECT to_regclass('actorgraph_store') IS NULL")[0][0]:
                 self._connection.request(_CREATE)
             layouts = self._rows("SELECT layout FROM actorgraph_store")
         if len(layouts) != 1:
-            raise _rules.foreign(place)
-        _rules.check_layout(place, layouts[0][0])
+            raise _rules.not_a_store(label)
+        _rules.check_layout(label, layouts[0][0])
 
     def acquire(self, thread: str, seconds: float, attempt: str) -> int:
         while not (rows := self._rows(_ACQUIRE, thread, seconds=seconds, attempt=attempt)):
@@ -203,7 +203,7 @@ class _Postgres(_remote.RemoteDriver[_Connection]):
         first, end = rows[0][:2]
         if start < first:
             raise _rules.trimmed(thread, start, first)
-        return _rules.gather(thread, start, min(end, start + limit), (row[2:] for row in rows))
+        return _rules.consecutive_records(thread, start, min(end, start + limit), (row[2:] for row in rows))
 
     def _heads(self, condition: str, thread: str, **values: object) -> list[Head]:
         return [Head(name.decode(), *rest) for name, *rest in self._rows(_HEADS + condition, thread, **values)]

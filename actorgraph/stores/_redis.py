@@ -152,7 +152,7 @@ def setup(url: str) -> Setup:
             options = parse_url(server.url)  # type: ignore[no-untyped-call]
     if options is None:
         raise StoreError(f"The store's URL is malformed. Write it as {_FORM}.")
-    return _remote.setup(server, Pool(lambda: _connect(options), _disconnect, server.max_connections), _Redis)
+    return _remote.setup(server, Pool(lambda: _connect(options), _disconnect, server.max_connections), _RedisDriver)
 
 
 def _connect(given: dict[str, Any]) -> Any:
@@ -199,7 +199,7 @@ def _milliseconds(seconds: float) -> int:
     return round(min(seconds, 1e10) * 1000)
 
 
-class _Redis(_remote.RemoteDriver[Any]):
+class _RedisDriver(_remote.RemoteDriver[Any]):
     def _is_dropped(self, error: Exception) -> bool:
         dropped = isinstance(error, redis.ConnectionError | redis.TimeoutError | redis.ReadOnlyError | OSError)
         return dropped and not isinstance(error, redis.AuthenticationError)
@@ -224,11 +224,11 @@ class _Redis(_remote.RemoteDriver[Any]):
             raise _rules.lease_lost(thread) if refusal < 0 else _rules.misplaced(thread, number, refusal)
 
     def prepare(self) -> None:
-        place = f"The key space 'actorgraph:' of {self._server.place}"
+        label = f"The key space 'actorgraph:' of {self._server.label}"
         layout = self._call(_PREPARE, "", _rules.LAYOUT)
         if layout is None or not layout.isdigit():
-            raise _rules.foreign(place)
-        _rules.check_layout(place, int(layout))
+            raise _rules.not_a_store(label)
+        _rules.check_layout(label, int(layout))
 
     def acquire(self, thread: str, seconds: float, attempt: str) -> int:
         token, left = self._call(_ACQUIRE, thread, attempt, _milliseconds(seconds), _rules.LAYOUT)
@@ -253,7 +253,7 @@ class _Redis(_remote.RemoteDriver[Any]):
             return []
         if start < first:
             raise _rules.trimmed(thread, start, first)
-        return _rules.gather(thread, start, min(end, start + limit), enumerate(records, start))
+        return _rules.consecutive_records(thread, start, min(end, start + limit), enumerate(records, start))
 
     def head(self, thread: str) -> Head | None:
         if (found := self._call(_HEAD, thread)) is None:

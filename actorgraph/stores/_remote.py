@@ -30,7 +30,7 @@ class Server:
 
     url: str = attrs.field(repr=False)
     secrets: list[str] = attrs.field(repr=False)
-    place: str
+    label: str
     max_connections: int
     reached: bool = False
 
@@ -50,9 +50,9 @@ def parse(url: str, form: str) -> Server:
         )
     written = [user.partition(":")[2], *re.findall(r"password=([^&]*)", query, re.IGNORECASE)]
     secrets = {spelling for text in written for spelling in (text, unquote(text), unquote_plus(text)) if spelling}
-    place = f"{url.partition(':')[0]}://{hosts}{path.partition('&')[0]}"
+    label = f"{url.partition(':')[0]}://{hosts}{path.partition('&')[0]}"
     url, max_connections = _take_max_connections(url)
-    return Server(url, sorted(secrets, key=len, reverse=True), place, max_connections)
+    return Server(url, sorted(secrets, key=len, reverse=True), label, max_connections)
 
 
 def _take_max_connections(url: str) -> tuple[str, int]:
@@ -70,7 +70,7 @@ def _take_max_connections(url: str) -> tuple[str, int]:
 def setup(server: Server, pool: Pool[C], driver: Callable[[Server, Pool[C]], Driver]) -> Setup:
     os_threads = max(server.max_connections, _CONNECTIONS)
     readers = os_threads // 3
-    return Setup(server.place, lambda: driver(server, pool), os_threads - readers - 1, readers, cleanup=pool.close_idle)
+    return Setup(server.label, lambda: driver(server, pool), os_threads - readers - 1, readers, cleanup=pool.close_idle)
 
 
 def _is_address(text: str) -> bool:
@@ -136,7 +136,7 @@ class RemoteDriver(Driver, Generic[C]):
             finish(self._connection)
 
     def _explain(self, error: Exception) -> StoreError:
-        store, cause = f"The store {self._server.place}", self._server.scrub(str(error))
+        store, cause = f"The store {self._server.label}", self._server.scrub(str(error))
         if _rules.is_out_of_descriptors(error) or (self._is_dropped(error) and _rules.lacks_descriptors(2)):
             return Unreachable(*_rules.out_of_descriptors(store).args)
         if not self._is_dropped(error):

@@ -12,7 +12,7 @@ LAYOUT = 1
 # A read stops after the record that takes it past this many bytes.
 READ_BYTES = 8 << 20
 # Seconds to wait for a lock that another process holds. It may be frozen, and never let go.
-LOCK_PATIENCE = 5.0
+LOCK_SECONDS = 5.0
 
 
 def busy(thread: str, seconds: float) -> ThreadBusy:
@@ -66,43 +66,43 @@ def lacks_descriptors(needed: int) -> bool:
     return False
 
 
-def out_of_descriptors(place: str) -> StoreError:
+def out_of_descriptors(label: str) -> StoreError:
     return StoreError(
-        f"{place} cannot be used: there are no file descriptors left. Close some files or connections, or raise the "
+        f"{label} cannot be used: there are no file descriptors left. Close some files or connections, or raise the "
         "limit (ulimit -n)."
     )
 
 
-def out_of_os_threads(place: str) -> StoreError:
+def out_of_os_threads(label: str) -> StoreError:
     return StoreError(
-        f"{place} cannot be used: no OS thread can be started. End some, or raise the limit on processes (ulimit -u) "
+        f"{label} cannot be used: no OS thread can be started. End some, or raise the limit on processes (ulimit -u) "
         "or on memory."
     )
 
 
-def foreign(place: str) -> StoreError:
+def not_a_store(label: str) -> StoreError:
     return StoreError(
-        f"{place} holds something other than an actorgraph store, and was left untouched. "
+        f"{label} holds something other than an actorgraph store, and was left untouched. "
         "Name an existing store, or a new or empty place."
     )
 
 
-def check_layout(place: str, layout: object) -> None:
+def check_layout(label: str, layout: object) -> None:
     if layout != LAYOUT:
         raise StoreError(
-            f"{place} has layout version {layout}, and this actorgraph reads version {LAYOUT}. "
+            f"{label} has layout version {layout}, and this actorgraph reads version {LAYOUT}. "
             "It was left untouched. Upgrade actorgraph."
         )
 
 
-def locked(place: str) -> StoreError:
+def locked(label: str) -> StoreError:
     return StoreError(
-        f"{place} has been locked for {LOCK_PATIENCE:g} s by another process, which may be frozen in the middle of "
+        f"{label} has been locked for {LOCK_SECONDS:g} s by another process, which may be frozen in the middle of "
         "a write. Nothing was written. Let that process go on, or end it, and try again."
     )
 
 
-def gather(thread: str, start: int, stop: int, rows: Iterable[tuple[int, bytes]]) -> list[bytes]:
+def consecutive_records(thread: str, start: int, stop: int, rows: Iterable[tuple[int, bytes]]) -> list[bytes]:
     """Take records from `(position, record)` rows that must run from `start` to `stop` without a gap."""
     records: list[bytes] = []
     size = 0

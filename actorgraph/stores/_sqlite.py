@@ -12,7 +12,7 @@ from actorgraph._errors import Error, StoreError
 from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head
 from actorgraph.stores._driver import Driver, Job, T, Work
-from actorgraph.stores._holders import Holders
+from actorgraph.stores._liveness import HolderLiveness
 from actorgraph.stores._sqlite_rows import Row, Rows
 from actorgraph.stores._threaded import Setup
 
@@ -49,7 +49,7 @@ class _Shared:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.holders = Holders(path.with_name(f"{path.name}-holders"))
+        self.holders = HolderLiveness(path.with_name(f"{path.name}-holders"))
         self.closing = threading.Lock()
         self.prepared = False  # Whether the file is known to be a store of ours.
 
@@ -63,29 +63,31 @@ def setup(path: Path) -> Setup:
             "process writes. Start it with multiprocessing.get_context('spawn'), or fork before opening the store."
         )
     shared = _Shared(path)
-    return Setup(f"sqlite:///{path}", lambda: _Sqlite(shared), 1, 2, group_commit=True, cleanup=shared.holders.close)
+    return Setup(
+        f"sqlite:///{path}", lambda: _SqliteDriver(shared), 1, 2, group_commit=True, cleanup=shared.holders.close
+    )
 
 
 def _code(error: BaseException) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-class _Sqlite(Driver):
+class _SqliteDriver(Driver):
     """A write raises its refusals before it changes anything, so those that share its transaction are unharmed."""
 
     _db: sqlite3.Connection
 
     def __init__(self, shared: _Shared) -> None:
         self._shared, self._path, self._holders = shared, shared.path, shared.holders
-        self._place = f"The SQLite file {str(shared.path)!r}"
+        self._label = f"The SQLite file {str(shared.path)!r}"
         self._connected = False
 
     def _connect(self) -> None:
         # SQLite takes a file of one byte for an empty one.
         if self._path.is_file() and self._path.stat().st_size == 1:
-            raise _rules.foreign(self._place)
+            raise _rules.not_a_store(self._label)
         _connections[self] = os.getpid(), self._path
-        self._db = sqlite3.connect(self._path, timeout=_rules.LOCK_PATIENCE, isolation_level=None)
+        self._db = sqlite3.connect(self._path, timeout=_rules.LOCK_SECONDS, isolation_level=None)
         try:
             self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute("PRAGMA cell_size_check = ON")
@@ -154,15 +156,15 @@ class _Sqlite(Driver):
 
     def _explain(self, error: Exception) -> StoreError:
         if _code(error) == sqlite3.SQLITE_BUSY:
-            return _rules.locked(self._place)
+            return _rules.locked(self._label)
         if _code(error) == sqlite3.SQLITE_NOTADB:
-            return _rules.foreign(self._place)
+            return _rules.not_a_store(self._label)
         code = sqlite3.SQLITE_CANTOPEN if isinstance(error, OSError) else _code(error)
         # A connection opens three files: the database, its log and the log's index.
         if _rules.is_out_of_descriptors(error) or (code == sqlite3.SQLITE_CANTOPEN and _rules.lacks_descriptors(3)):
-            return _rules.out_of_descriptors(self._place)
+            return _rules.out_of_descriptors(self._label)
         remedy = _REMEDIES.get(code, "If it is damaged, restore it from a backup.")
-        return StoreError(f"{self._place} failed: {error}. {remedy}")
+        return StoreError(f"{self._label} failed: {error}. {remedy}")
 
     def _is_empty(self) -> bool:
         application, layout, tables = self._db.execute(
@@ -171,8 +173,8 @@ class _Sqlite(Driver):
         if not (application or layout or tables):
             return True
         if application != _APPLICATION_ID:
-            raise _rules.foreign(self._place)
-        _rules.check_layout(self._place, layout)
+            raise _rules.not_a_store(self._label)
+        _rules.check_layout(self._label, layout)
         return False
 
     def prepare(self) -> None:
@@ -191,11 +193,11 @@ class _Sqlite(Driver):
         """A table's definition is stored as text, and with a flipped bit it may be valid and mean something else."""
         found = {text for (text,) in self._db.execute("SELECT sql FROM sqlite_master")}
         if any(statement.startswith("CREATE") and statement not in found for statement in _SCHEMA):
-            raise StoreError(f"{self._place} is damaged: a table is missing or altered. Restore it from a backup.")
+            raise StoreError(f"{self._label} is damaged: a table is missing or altered. Restore it from a backup.")
 
     def _enter_wal(self) -> None:
         # When two processes switch at once, SQLite fails one of them without waiting.
-        deadline = time.monotonic() + _rules.LOCK_PATIENCE
+        deadline = time.monotonic() + _rules.LOCK_SECONDS
         while True:
             try:
                 self._db.execute("PRAGMA journal_mode = WAL").fetchall()
@@ -223,13 +225,13 @@ class _Sqlite(Driver):
             # The first look needs no write lock, for which a busy holder would make us queue.
             self._check_free(thread)
             self._db.rollback()
-        holder, db = self._holders.me(), self._write()
+        holder, db = self._holders.own_name(), self._write()
         row = self._check_free(thread)
         match db.execute("SELECT last + 1 FROM tokens").fetchall():
             case [(int(token),)]:
                 db.execute("UPDATE tokens SET last = ?", (token,))
             case _:
-                raise StoreError(f"{self._place} is damaged: it has lost its lease counter. Restore it from a backup.")
+                raise StoreError(f"{self._label} is damaged: it has lost its lease counter. Restore it from a backup.")
         self._rows.add_second_index()
         if row is None:
             db.execute("INSERT INTO threads (name) VALUES (?)", (thread,))
@@ -279,7 +281,7 @@ class _Sqlite(Driver):
         )
         with closing(self._db.execute(query, (key, start, stop))) as rows:
             # Damage can leave a NULL in any column, and SQLite skips a test for one that the schema forbids.
-            return _rules.gather(thread, start, stop, (found for found in rows if found[1] is not None))
+            return _rules.consecutive_records(thread, start, stop, (found for found in rows if found[1] is not None))
 
     def _head(self, row: Row) -> Head:
         return Head(row.name, row.first, row.end, row.summary, self._holders.leased_for(row.holder, row.expires))

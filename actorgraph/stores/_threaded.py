@@ -15,19 +15,19 @@ from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head, Lease
 from actorgraph.stores._driver import Driver
 from actorgraph.stores._waiters import Waiters
-from actorgraph.stores._workers import Workers, outside
+from actorgraph.stores._workers import Workers, run_blocking
 
 # Seconds between two looks for the records of other processes: short while they keep coming, longer when not.
 _POLL_FAST, _POLL_SLOW = 0.005, 0.1
 # Keeps a caller's "no limit" within what every store can count.
-_MOST = 1 << 30
+_MAX_LIMIT = 1 << 30
 
 
 @attrs.frozen
 class Setup:
-    """How to run one store. `place` names it in messages, and holds no password."""
+    """How to run one store. `label` names it in messages, and holds no password."""
 
-    place: str
+    label: str
     connect: Callable[[], Driver]
     writers: int
     readers: int
@@ -62,7 +62,7 @@ class _Poller:
                 self._wanted.clear()
                 if threads := self._waiters.threads():
                     began = time.monotonic()
-                    ends = self._look(driver, threads)
+                    ends = self._read_ends(driver, threads)
                     moving = ends != seen and math.inf not in ends.values()
                     pause, seen = _POLL_FAST if moving else min(pause * 1.5, _POLL_SLOW), ends
                     # However many threads are awaited, looking takes at most about a tenth of the time.
@@ -75,7 +75,7 @@ class _Poller:
             driver.close()
 
     @staticmethod
-    def _look(driver: Driver, threads: list[str]) -> dict[str, float]:
+    def _read_ends(driver: Driver, threads: list[str]) -> dict[str, float]:
         try:
             return dict(driver.run(lambda driver: driver.ends(threads)))
         except Exception:
@@ -97,13 +97,13 @@ class ThreadedBackend:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._writers = Workers(setup.place, setup.connect, setup.writers, write=True, batch=setup.group_commit)
-        self._readers = Workers(setup.place, setup.connect, setup.readers, write=False, batch=False)
+        self._writers = Workers(setup.label, setup.connect, setup.writers, write=True, batch=setup.group_commit)
+        self._readers = Workers(setup.label, setup.connect, setup.readers, write=False, batch=False)
         self._waiters = Waiters()
         self._poller = _Poller(setup.connect, self._waiters)
 
     def __repr__(self) -> str:
-        return f"<Backend {self._setup.place}>"
+        return f"<Backend {self._setup.label}>"
 
     async def acquire(self, thread: str, seconds: float) -> Lease:
         attempt = os.urandom(16).hex()
@@ -121,13 +121,13 @@ class ThreadedBackend:
         self._waiters.wake(thread, position + 1)
 
     async def read(self, thread: str, start: int, limit: int) -> list[bytes]:
-        return await self._readers.call(lambda driver: driver.read(thread, start, min(limit, _MOST)))
+        return await self._readers.call(lambda driver: driver.read(thread, start, min(limit, _MAX_LIMIT)))
 
     async def head(self, thread: str) -> Head | None:
         return await self._readers.call(lambda driver: driver.head(thread))
 
     async def heads(self, after: str | None, limit: int) -> list[Head]:
-        return await self._readers.call(lambda driver: driver.heads(after or "", min(limit, _MOST)))
+        return await self._readers.call(lambda driver: driver.heads(after or "", min(limit, _MAX_LIMIT)))
 
     async def wait(self, thread: str, position: int, seconds: float) -> None:
         with trio.move_on_after(max(seconds, 0)), self._waiters.watch(thread, position) as written:
@@ -156,7 +156,7 @@ class ThreadedBackend:
 
         with trio.CancelScope(shield=True):
             try:
-                await outside(finish)
+                await run_blocking(finish)
             finally:
                 await self._writers.close()
 
@@ -167,8 +167,8 @@ async def open_threaded(setup: Setup) -> AsyncIterator[ThreadedBackend]:
         backend = ThreadedBackend(setup)
     except OSError as error:
         if _rules.is_out_of_descriptors(error):
-            raise _rules.out_of_descriptors(f"The store {setup.place}") from error
-        raise StoreError(f"The store {setup.place} needs a pair of local sockets: {error}. Allow them.") from error
+            raise _rules.out_of_descriptors(f"The store {setup.label}") from error
+        raise StoreError(f"The store {setup.label} needs a pair of local sockets: {error}. Allow them.") from error
     try:
         await backend._writers.call(lambda driver: driver.prepare())
         yield backend

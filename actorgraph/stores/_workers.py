@@ -31,11 +31,11 @@ class _Call(Job):
         return Abort.SUCCEEDED
 
 
-def _see_through(_: object) -> Abort:
+def _never_abort(_: object) -> Abort:
     return Abort.FAILED
 
 
-async def outside(fn: Callable[[], T]) -> T:
+async def run_blocking(fn: Callable[[], T]) -> T:
     """Run something blocking that needs no driver."""
     started = False
 
@@ -61,8 +61,8 @@ class Workers:
     queued calls at a time.
     """
 
-    def __init__(self, place: str, connect: Callable[[], Driver], size: int, *, write: bool, batch: bool) -> None:
-        self._place, self._connect, self._size, self._write, self._batch = place, connect, size, write, batch
+    def __init__(self, label: str, connect: Callable[[], Driver], size: int, *, write: bool, batch: bool) -> None:
+        self._label, self._connect, self._size, self._write, self._batch = label, connect, size, write, batch
         self._trio = trio.lowlevel.current_trio_token()
         self._queue: SimpleQueue[_Call | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
@@ -82,11 +82,11 @@ class Workers:
         await trio.lowlevel.checkpoint_if_cancelled()
         if self.inherited:
             raise StoreError(
-                f"The store {self._place} was opened before this process was forked, and belongs to the parent. "
+                f"The store {self._label} was opened before this process was forked, and belongs to the parent. "
                 "Open the store again in this process."
             )
         if self._closed:
-            raise StoreError(f"The store {self._place} is closed. Use it inside the `async with` block that opens it.")
+            raise StoreError(f"The store {self._label} is closed. Use it inside the `async with` block that opens it.")
         busy = self._hold.calls
         if len(self._threads) <= busy and len(self._threads) < self._size:
             self._add_thread()
@@ -98,7 +98,7 @@ class Workers:
             await call.bell.wait()
             self._end(self._rung_for)
         else:
-            await trio.lowlevel.wait_task_rescheduled(_see_through if self._write else call.abandon)
+            await trio.lowlevel.wait_task_rescheduled(_never_abort if self._write else call.abandon)
         if call.error is not None:
             raise call.error
         value: T = call.value
@@ -111,7 +111,7 @@ class Workers:
             thread.start()
         except RuntimeError as error:
             if not self._threads:
-                raise _rules.out_of_os_threads(f"The store {self._place}") from error
+                raise _rules.out_of_os_threads(f"The store {self._label}") from error
         else:
             self._threads.append(thread)
 

@@ -13,7 +13,7 @@ from actorgraph._actors.exception_groups import first_error
 from actorgraph.stores import Backend, Head, Lease
 
 _LONG, _BRIEF = 120.0, 0.05  # leases, in seconds
-_PATIENCE = 20.0
+_WAIT_SECONDS = 20.0
 _IDS = ["../x", "a/b", "A", "a", "a_b", "a ", "a:b", "线程", "\U0001f600", "\uffff", "é", "e\u0301", ".", "\n", "\\"]
 _IDS += ["%", "%25", "*", "?", "'", '"', "{}", "[a]", "1", "01", "1.0"]
 
@@ -71,7 +71,7 @@ class _Trial:
             _require(len(set(threads)) == len(threads), "heads listed a thread twice")
         return [thread for thread in threads if thread in self.leases]
 
-    async def shut_out(self, lease: Lease, end: int) -> None:
+    async def check_refused(self, lease: Lease, end: int) -> None:
         backend, thread = self.backend, self.thread
         await _refused(backend.append(thread, lease, end, b"late", b"late"), "append with an old lease")
         await _refused(backend.renew(thread, lease, _LONG), "renew with an old lease")
@@ -173,7 +173,7 @@ async def _release(t: _Trial) -> None:
     """A released lease can do nothing, and the next one has a greater token."""
     old = await t.fill(2)
     await t.backend.release(t.thread, old)
-    await t.shut_out(old, 2)
+    await t.check_refused(old, 2)
     _require((await t.acquire()).token > old.token, "the token did not grow")
     await t.backend.release(t.thread, old)
     await _refused(t.backend.acquire(t.thread, _LONG), "acquire after an old lease's release", ThreadBusy)
@@ -185,7 +185,7 @@ async def _fencing(t: _Trial) -> None:
     old = await t.fill(2, seconds=_BRIEF)
     new = await t.take_over()
     _require(new.token > old.token, "the token did not grow")
-    await t.shut_out(old, 2)
+    await t.check_refused(old, 2)
     await t.backend.append(t.thread, new, 2, _records(3)[2], None)
     await t.holds(_records(3))
 
@@ -279,7 +279,7 @@ async def _deletion(t: _Trial) -> None:
     await _refused(t.backend.append(t.thread, old, 0, b"late", None), "append with the lease that deleted")
     new = await t.acquire()
     _require(new.token > old.token, "the token did not grow")
-    await t.shut_out(old, 0)
+    await t.check_refused(old, 0)
     await t.backend.append(t.thread, new, 0, b"anew", None)
     await t.holds([b"anew"], b"")
 
@@ -287,17 +287,17 @@ async def _deletion(t: _Trial) -> None:
 async def _waiting(t: _Trial) -> None:
     """Wait returns once its record exists or its time is up, and can be cancelled."""
     lease = await t.fill(1)
-    with trio.move_on_after(_PATIENCE) as patience:
-        await t.backend.wait(t.thread, 0, 10 * _PATIENCE)
+    with trio.move_on_after(_WAIT_SECONDS) as timeout:
+        await t.backend.wait(t.thread, 0, 10 * _WAIT_SECONDS)
         await t.backend.wait(t.thread, 1, 0.01)
         with trio.move_on_after(0.01):
-            await t.backend.wait(t.thread, 1, 10 * _PATIENCE)
+            await t.backend.wait(t.thread, 1, 10 * _WAIT_SECONDS)
         async with trio.open_nursery() as nursery:
             for _ in range(3):
-                nursery.start_soon(t.backend.wait, t.thread, 1, 10 * _PATIENCE)
+                nursery.start_soon(t.backend.wait, t.thread, 1, 10 * _WAIT_SECONDS)
             await trio.sleep(0.01)
             await t.backend.append(t.thread, lease, 1, b"x", None)
-    _require(not patience.cancel_called, f"it was still blocked after {_PATIENCE} s")
+    _require(not timeout.cancel_called, f"it was still blocked after {_WAIT_SECONDS} s")
 
 
 _CHECKS = (

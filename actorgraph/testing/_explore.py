@@ -18,7 +18,7 @@ _MOST_PAUSES = 100
 
 
 @attrs.frozen
-class _Ending:
+class _Outcome:
     """How one run ended, and the questions that it asked on the way, answered or not."""
 
     result: ag.Result[Any]
@@ -88,14 +88,14 @@ async def explore(
     if not isinstance(app, ag.App):
         raise BadType(f"explore takes a compiled graph, not {app!r}. Give what compile() returns.")
     answers = _checked_answers({} if answers is None else answers)
-    endings, failures = {}, {}
+    outcomes, failures = {}, {}
     for seed in _checked_seeds(seeds):
         try:
-            endings[seed] = await _run(app, input, seed, answers, options)
+            outcomes[seed] = await _run(app, input, seed, answers, options)
         except ag.RunError as error:
             failures[seed] = error
-    results = {seed: ending.result for seed, ending in endings.items()}
-    return Exploration(_dependent_fields(endings, failures), results, failures)
+    results = {seed: outcome.result for seed, outcome in outcomes.items()}
+    return Exploration(_dependent_fields(outcomes, failures), results, failures)
 
 
 def _checked_answers(answers: Any) -> Mapping[str, Any]:
@@ -118,10 +118,10 @@ def _checked_seeds(seeds: Any) -> list[int]:
 
 async def _run(
     app: ag.App[Any], input: Any, seed: int, answers: Mapping[str, Any], options: Mapping[str, Any]
-) -> _Ending:
+) -> _Outcome:
     schedule = Schedule(seed)
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(schedule.conduct, trio.lowlevel.current_task(), name="actorgraph explore")
+        nursery.start_soon(schedule.open_gates, trio.lowlevel.current_task(), name="actorgraph explore")
         try:
             async with app.using(schedule).start(input, **options) as run:
                 return await _answer_to_the_end(run, answers)
@@ -133,7 +133,7 @@ async def _run(
     raise failure
 
 
-async def _answer_to_the_end(run: ag.Run[Any], answers: Mapping[str, Any]) -> _Ending:
+async def _answer_to_the_end(run: ag.Run[Any], answers: Mapping[str, Any]) -> _Outcome:
     asked: dict[str, ag.Question] = {}
     pauses = 0
     while True:
@@ -141,7 +141,7 @@ async def _answer_to_the_end(run: ag.Run[Any], answers: Mapping[str, Any]) -> _E
         asked.update((question.id, question) for question in result.interrupts)
         answerable = [question for question in result.interrupts if question.name in answers]
         if not answerable:
-            return _Ending(result, list(asked.values()))
+            return _Outcome(result, list(asked.values()))
         if pauses == _MOST_PAUSES:
             raise BadValue(
                 f"The question {answerable[0].name!r} is still asked after {pauses} pauses, the most that explore "
@@ -155,13 +155,13 @@ async def _answer_to_the_end(run: ag.Run[Any], answers: Mapping[str, Any]) -> _E
 
 
 def _dependent_fields(
-    endings: Mapping[int, _Ending], failures: Mapping[int, ag.RunError]
+    outcomes: Mapping[int, _Outcome], failures: Mapping[int, ag.RunError]
 ) -> dict[str, tuple[Variant, ...]]:
-    results = {seed: ending.result for seed, ending in endings.items()}
+    results = {seed: outcome.result for seed, outcome in outcomes.items()}
     columns = _columns({seed: _values(result.state) for seed, result in results.items()}, ag.DELETE)
     columns["result.value"] = {seed: result.value for seed, result in results.items()}
     columns["result.status"] = {seed: r.status for seed, r in results.items()} | dict.fromkeys(failures, "failed")
-    columns |= _columns({seed: _payloads(ending.questions) for seed, ending in endings.items()}, [])
+    columns |= _columns({seed: _payloads(outcome.questions) for seed, outcome in outcomes.items()}, [])
     return {name: found for name, column in columns.items() if len(found := variants(column)) > 1}
 
 

@@ -55,7 +55,7 @@ async def run_node(
     graph = ag.Graph(declared).add_node(name, fn)
     graph.add_conditional_edges(ag.START, lambda _: ag.Send(name, input), [name])
     async with graph.compile(middleware=[capture]).start(state, deps=deps, metadata=metadata) as run:
-        emitted, question = await _converse(run, dict(answers or {}))
+        emitted, question = await _answer_questions(run, dict(answers or {}))
     command = capture.command
     try:
         # A state that came from a TypedDict's run knows its reducers, which the graph here does not.
@@ -73,7 +73,7 @@ async def run_node(
     )
 
 
-async def _converse(run: ag.Run[Any], answers: dict[str, Any]) -> tuple[list[ag.Emitted], ag.Question | None]:
+async def _answer_questions(run: ag.Run[Any], answers: dict[str, Any]) -> tuple[list[ag.Emitted], ag.Question | None]:
     emitted: list[ag.Emitted] = []
     async with run.events(overflow="block") as events:
         while True:

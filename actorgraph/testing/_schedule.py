@@ -36,25 +36,25 @@ _ENDS_BY_ITSELF = frozenset(
 )
 
 # How often a gate may be passed over. A loop that runs until another branch writes must get to see that write.
-_PATIENCE = 200
+_MOST_SKIPS = 200
 
 
 @attrs.frozen
 class _Gate:
     since: int
-    lot: float
+    draw: float
     opened: trio.Event = attrs.Factory(trio.Event)
 
 
 class Schedule(ag.Middleware):
-    """Holds the turns of one run, for `conduct` to let through."""
+    """Holds the turns of one run, for `open_gates` to let through."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._step = 0
         self._started: Counter[tuple[_Key, str]] = Counter()
         self._gates: dict[Task, _Gate] = {}
-        self._stirred = trio.Event()
+        self._changed = trio.Event()
 
     async def around_turn(self, state: Any, ctx: ag.Context, call: Callable[[], Awaitable[ag.Command]]) -> Any:
         outer = _enclosing.get()
@@ -73,19 +73,19 @@ class Schedule(ag.Middleware):
     async def _wait_at(self, key: _Key, name: str) -> None:
         task = trio.lowlevel.current_task()
         gate = self._gates[task] = _Gate(self._step, random.Random(ascii((self._seed, key, name))).random())
-        self._stirred.set()
+        self._changed.set()
         try:
             await gate.opened.wait()
         finally:
             del self._gates[task]
 
-    async def conduct(self, runner: Task) -> None:
+    async def open_gates(self, runner: Task) -> None:
         """Open gates until cancelled. `runner` is the task that awaits the run."""
         from trio.testing import wait_all_tasks_blocked
 
         while True:
             await wait_all_tasks_blocked()
-            moving = {task for task in _family(runner) if task not in self._gates and _moves_by_itself(task)}
+            moving = {task for task in _with_descendants(runner) if task not in self._gates and _moves_by_itself(task)}
             if self._gates and not moving:
                 min(self._gates.values(), key=self._rank).opened.set()
                 self._step += 1
@@ -93,34 +93,34 @@ class Schedule(ag.Middleware):
                 await self._wait_for_a_step(moving)
 
     def _rank(self, gate: _Gate) -> tuple[int, int, float]:
-        if self._step - gate.since > _PATIENCE + 2 * len(self._gates):
-            return 0, gate.since, gate.lot
-        # By lot alone, a long branch would seldom run to its end before a short one begins. So odd seeds go deep.
-        return 1, -gate.since if self._seed % 2 else 0, gate.lot
+        if self._step - gate.since > _MOST_SKIPS + 2 * len(self._gates):
+            return 0, gate.since, gate.draw
+        # By chance alone, a long branch would seldom run to its end before a short one begins. So odd seeds go deep.
+        return 1, -gate.since if self._seed % 2 else 0, gate.draw
 
     async def _wait_for_a_step(self, tasks: set[Task]) -> None:
-        self._stirred = trio.Event()
-        watch = _Watch(tasks, self._stirred)
+        self._changed = trio.Event()
+        watch = _StepWatcher(tasks, self._changed)
         trio.lowlevel.add_instrument(watch)
         try:
-            await self._stirred.wait()
+            await self._changed.wait()
         finally:
             trio.lowlevel.remove_instrument(watch)
 
 
 @attrs.frozen(eq=False)
-class _Watch(trio.abc.Instrument):
+class _StepWatcher(trio.abc.Instrument):
     """A task that wakes may go on to wait for another, and so never reach a gate to say that it has moved."""
 
     tasks: set[Task]
-    stirred: trio.Event
+    changed: trio.Event
 
     def before_task_step(self, task: Task) -> None:
         if task in self.tasks:
-            self.stirred.set()
+            self.changed.set()
 
 
-def _family(task: Task) -> Iterator[Task]:
+def _with_descendants(task: Task) -> Iterator[Task]:
     stack = [task]
     while stack:
         yield (task := stack.pop())

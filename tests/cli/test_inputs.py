@@ -6,9 +6,9 @@ import pytest
 
 import actorgraph as ag
 from actorgraph._cli.answers import value_of
+from actorgraph._cli.errors import CommandError
 from actorgraph._cli.inputs import read_object
-from actorgraph._cli.places import without_password
-from actorgraph._cli.problems import Problem
+from actorgraph._cli.store_urls import without_password
 from tests.cli.support import cli, records
 
 
@@ -43,13 +43,13 @@ def test_a_file_reads_the_same_however_it_was_saved(bom, newline, encoding):
 )
 def test_a_broken_file_is_refused_with_its_place(data, message):
     Path("in.json").write_bytes(data)
-    with pytest.raises(Problem, match=f"in.json.*{message}"):
+    with pytest.raises(CommandError, match=f"in.json.*{message}"):
         read_object("@in.json", "--input")
 
 
 @pytest.mark.parametrize(("given", "message"), [("@gone.json", "Cannot read gone.json"), ("flows.py", "@flows.py")])
 def test_a_misnamed_file_is_explained(given, message):
-    with pytest.raises(Problem, match=message):
+    with pytest.raises(CommandError, match=message):
         read_object(given, "--input")
 
 

@@ -54,7 +54,7 @@ async def test_two_clients_share_pgbouncer_and_leave_no_session_state(pgbouncer,
 async def test_a_lock_in_postgres_is_waited_for_only_so_long(kind, lock, postgres_server, request, monkeypatch):
     url = request.getfixturevalue(f"{kind}_url")
     await create(url, [b"x"])
-    monkeypatch.setattr(_rules, "LOCK_PATIENCE", 0.05)
+    monkeypatch.setattr(_rules, "LOCK_SECONDS", 0.05)
     async with open_backend(url) as backend:
         with postgres_server.client(url) as client, client.transaction():
             client.execute(lock)

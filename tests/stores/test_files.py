@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from actorgraph import StoreError
-from actorgraph.stores import _logs, _rules, open_backend
+from actorgraph.stores import _file_logs, _rules, open_backend
 from tests.stores.support import create, fill, read_all
 
 RECORDS = [b"record %d" % position for position in range(10)]
@@ -13,7 +13,7 @@ RECORDS = [b"record %d" % position for position in range(10)]
 
 @pytest.fixture(autouse=True)
 def short_logs(monkeypatch):
-    monkeypatch.setattr(_logs, "_LOG_RECORDS", 4)
+    monkeypatch.setattr(_file_logs, "_LOG_RECORDS", 4)
 
 
 @pytest.fixture
@@ -132,7 +132,7 @@ async def test_a_reader_is_not_confused_by_a_writer_that_trims_and_deletes(file_
 
 
 async def test_a_stuck_lock_stops_only_the_writers_of_its_thread(file_url, tmp_path, monkeypatch):
-    monkeypatch.setattr(_rules, "LOCK_PATIENCE", 0.05)
+    monkeypatch.setattr(_rules, "LOCK_SECONDS", 0.05)
     async with open_backend(file_url) as backend:
         await backend.append("t", await backend.acquire("t", 0), 0, b"x", None)
         with next(tmp_path.glob("store/leases/*")).open() as stuck:

@@ -85,7 +85,7 @@ async def test_a_frozen_holder_that_wakes_cannot_write(persistent_url):
 async def test_a_holder_frozen_in_mid_write_causes_an_error_or_is_fenced(local_url, monkeypatch):
     async with open_backend(local_url) as backend:
         await fill(backend, [writer.record(0)])
-    monkeypatch.setattr(_rules, "LOCK_PATIENCE", 0.05)
+    monkeypatch.setattr(_rules, "LOCK_SECONDS", 0.05)
     async with open_backend(local_url) as backend:
         with writing(local_url, 0) as process:
             for _ in range(1000):
@@ -108,7 +108,7 @@ async def test_a_stuck_sqlite_write_lock_fails_writers_and_spares_readers(sqlite
         with pytest.raises(StoreError, match="may be frozen"):
             await backend.acquire(thread, 60)
 
-    monkeypatch.setattr(_rules, "LOCK_PATIENCE", 0.05)
+    monkeypatch.setattr(_rules, "LOCK_SECONDS", 0.05)
     async with open_backend(sqlite_url) as backend:
         await fill(backend, [b"x"])
         with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as stuck:

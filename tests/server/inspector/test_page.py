@@ -8,7 +8,7 @@ import pytest
 import trio
 
 import actorgraph as ag
-from tests.inspector.graphs import MARKUP, counter
+from tests.server.inspector.graphs import MARKUP, counter
 
 expect = pytest.importorskip("playwright.sync_api").expect
 

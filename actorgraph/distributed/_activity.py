@@ -7,15 +7,15 @@ import attrs
 import trio
 
 import actorgraph as ag
-from actorgraph.distributed._giving_up import gives_up
-from actorgraph.distributed._logs import Inbox, Notes, NoteWriter, give_up, take
-from actorgraph.distributed._runtime import first_error, ungrouped, warn
-from actorgraph.distributed._steward import Steward
+from actorgraph.distributed._giving_up import count_failure
+from actorgraph.distributed._internals import first_error, ungrouped, warn
+from actorgraph.distributed._logs import Inbox, Notes, NoteWriter, acquire_lease, release_lease
+from actorgraph.distributed._processor import RequestProcessor
 from actorgraph.stores import Backend, Lease
 
 
 @attrs.frozen
-class Site:
+class WorkerContext:
     """What one worker gives to all its threads."""
 
     apps: Mapping[str, ag.App[Any]]
@@ -26,7 +26,7 @@ class Site:
     draining: trio.Event
 
 
-class _Leased:
+class _SharedLeaseBackend:
     """A backend on which every run gets the one lease that the worker holds."""
 
     def __init__(self, backend: Backend, lease: Lease) -> None:
@@ -45,26 +45,26 @@ class _Leased:
         pass
 
 
-async def host_thread(site: Site, thread: str) -> None:
+async def host_thread(context: WorkerContext, thread: str) -> None:
     """Return once the thread has no work and no request. After any error, another attempt can take over."""
-    inbox = Inbox(site.backend, thread)
-    if await _is_served(Notes(site.backend, thread), inbox):
+    inbox = Inbox(context.backend, thread)
+    if await _is_served(Notes(context.backend, thread), inbox):
         return
     while True:
-        notes = NoteWriter(site.backend, thread)
-        lease = await take(site.backend, thread, site.lease)
+        notes = NoteWriter(context.backend, thread)
+        lease = await acquire_lease(context.backend, thread, context.lease)
         try:
             await notes.open()
             # Fails if this process slept since it took the lease, and the cursor is somebody else's.
-            await site.backend.renew(thread, lease, site.lease)
+            await context.backend.renew(thread, lease, context.lease)
             try:
-                await _serve(site, thread, lease, inbox, notes)
+                await _serve(context, thread, lease, inbox, notes)
             except Exception as error:
-                if site.draining.is_set() or not await gives_up(thread, first_error(error), inbox, notes):
+                if context.draining.is_set() or not await count_failure(thread, first_error(error), inbox, notes):
                     raise
                 warn("thread given up", thread_id=thread, error=type(first_error(error)).__name__)
         finally:
-            await give_up(site.backend, thread, lease)
+            await release_lease(context.backend, thread, lease)
         # Only now, so that whoever hears that the run is over finds the thread free.
         await notes.flush()
         if await inbox.close(notes.cursor):
@@ -78,19 +78,21 @@ async def _is_served(notes: Notes, inbox: Inbox) -> bool:
     return not (cursor.run or cursor.queue) and await inbox.end() <= cursor.seen and await inbox.close(cursor)
 
 
-async def _serve(site: Site, thread: str, lease: Lease, inbox: Inbox, notes: NoteWriter) -> None:
+async def _serve(context: WorkerContext, thread: str, lease: Lease, inbox: Inbox, notes: NoteWriter) -> None:
     async def keep_lease() -> None:
         while True:
-            await trio.sleep(site.lease / 3)
-            await site.backend.renew(thread, lease, site.lease)
+            await trio.sleep(context.lease / 3)
+            await context.backend.renew(thread, lease, context.lease)
 
-    leased = cast(Backend, _Leased(site.backend, lease))
+    leased = cast(Backend, _SharedLeaseBackend(context.backend, lease))
     with ungrouped():
         async with (
-            ag.open_store(leased, max_update_bytes=site.max_update_bytes) as store,
+            ag.open_store(leased, max_update_bytes=context.max_update_bytes) as store,
             ag.open_host(store, replay=0) as host,
             trio.open_nursery() as nursery,
         ):
             nursery.start_soon(keep_lease)
-            await Steward(site.apps, site.deps, host, thread, inbox, notes).serve(nursery, site.draining)
+            await RequestProcessor(context.apps, context.deps, host, thread, inbox, notes).serve(
+                nursery, context.draining
+            )
             nursery.cancel_scope.cancel()

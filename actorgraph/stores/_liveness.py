@@ -30,23 +30,23 @@ def unlock_and_close(fd: int) -> None:
     os.close(fd)
 
 
-class Holders:
+class HolderLiveness:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._guard = threading.Lock()
         self._name = ""
         self._fd: int | None = None
 
-    def me(self) -> str:
+    def own_name(self) -> str:
         """The name to store with a lease. It is empty where there are no file locks, so leases lapse by time."""
         with self._guard:
             if self._fd is None and sys.platform != "win32":
-                while not self._enrol():
+                while not self._register():
                     pass
-                self._sweep()
+                self._remove_dead_files()
             return self._name
 
-    def _enrol(self) -> bool:
+    def _register(self) -> bool:
         name = os.urandom(16).hex()
         self._folder.mkdir(exist_ok=True)
         try:
@@ -60,7 +60,7 @@ class Holders:
         os.close(fd)
         return False
 
-    def _sweep(self) -> None:
+    def _remove_dead_files(self) -> None:
         for name in os.listdir(self._folder):
             if len(name) == len(self._name):
                 self._alive(name, sweep=True)

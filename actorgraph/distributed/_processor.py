@@ -9,8 +9,8 @@ import trio
 
 import actorgraph as ag
 from actorgraph.distributed import _wire as wire
+from actorgraph.distributed._internals import Takeover, admission, decode, encode, has_expired_question, try_input
 from actorgraph.distributed._logs import Inbox, NoteWriter, Request, first_of
-from actorgraph.distributed._runtime import Takeover, admission, decode, encode, has_expired_question, try_input
 
 _EVENT_BUFFER = 100_000
 _WAIT_SECONDS = 30.0
@@ -33,7 +33,7 @@ class _Unreadable(Exception):
     """Its cause is a `StoreError` from before anything was tried, so a refusal is true."""
 
 
-class Steward:
+class RequestProcessor:
     """`cursor.run` is the run in hand. It is `_live` here, except between a takeover and its resumption."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Steward:
         self._live: ag.HostedRun[Any] | None = None
         self._ended: ag.HostedRun[Any] | None = None
         self._questions: list[tuple[ag.Question, int]] = []
-        self._stirred = trio.Event()
+        self._changed = trio.Event()
 
     async def serve(self, nursery: trio.Nursery, draining: trio.Event) -> None:
         """Return once there is nothing to do. The last notes are left for the caller to write."""
@@ -52,7 +52,7 @@ class Steward:
         nursery.start_soon(self._collect, self._host.events(self._thread, overflow="latest", buffer=_EVENT_BUFFER))
         await self._take_over()
         while True:
-            self._stirred = trio.Event()
+            self._changed = trio.Event()
             self._announce()
             if self._live is not None and self._live is self._ended:
                 await self._finish_live()
@@ -70,7 +70,7 @@ class Steward:
             elif self._live is None:
                 await self._resume()
             else:
-                await first_of(self._stirred.wait, partial(self._inbox.wait, cursor.seen, _WAIT_SECONDS))
+                await first_of(self._changed.wait, partial(self._inbox.wait, cursor.seen, _WAIT_SECONDS))
 
     # After another attempt.
 
@@ -92,7 +92,7 @@ class Steward:
         elif now.status == "failed":
             self._finish("failed", now.seq, error=wire.stored_error(now.error))
         elif now.status == "paused":
-            self._finish("paused", now.seq, questions=(await self._typed(self._app_in_hand()).load()).interrupts)
+            self._finish("paused", now.seq, questions=(await self._typed(self._current_app()).load()).interrupts)
         elif now.status in ("done", "cancelled"):
             await self._resume()  # which runs nothing, and gives the result as it stands
             await self._finish_live()
@@ -109,11 +109,11 @@ class Steward:
         return now.updated != intent["updated"] or before != after
 
     async def _resume(self) -> None:
-        app = self._app_in_hand()
+        app = self._current_app()
         options = wire.load_options(app, self._cursor.options)
         self._watch(await self._host.start(app, Takeover(), thread=self._thread, deps=self._deps, **options))
 
-    def _app_in_hand(self) -> ag.App[Any]:
+    def _current_app(self) -> ag.App[Any]:
         if self._cursor.graph not in self._apps:
             raise _LacksGraph(f"The worker lacks the graph {self._cursor.graph!r}.")
         return self._apps[self._cursor.graph]
@@ -242,7 +242,7 @@ class Steward:
                 await run.wait()
             if run is self._live:
                 self._ended = run
-                self._stirred.set()
+                self._changed.set()
 
         self._live, self._cursor.failures = run, 0
         self._nursery.start_soon(watch)
@@ -255,14 +255,14 @@ class Steward:
                     seq = event.seq
                 elif isinstance(event, ag.Interrupted):
                     self._questions.append((event.question, seq))
-                    self._stirred.set()
+                    self._changed.set()
 
     def _announce(self) -> None:
         questions, self._questions = self._questions, []
         for question, seq in questions:
             if self._cursor.run is not None and question.id not in self._cursor.asked:
                 self._cursor.asked.append(question.id)
-                self._notes.add("question", question=wire.dump_question(self._app_in_hand(), question), seq=seq)
+                self._notes.add("question", question=wire.dump_question(self._current_app(), question), seq=seq)
 
     async def _finish_live(self) -> None:
         if (run := self._live) is None:
@@ -272,7 +272,7 @@ class Steward:
         except ag.RunError as error:
             self._finish("failed", run.statistics().seq, error=wire.dump_error(error))
         else:
-            value = encode(self._app_in_hand(), result.value, "value")
+            value = encode(self._current_app(), result.value, "value")
             self._finish(result.status, run.statistics().seq, value=value, questions=result.interrupts)
 
     def _finish(self, status: str, seq: int, questions: tuple[ag.Question, ...] = (), **details: Any) -> None:
@@ -280,7 +280,7 @@ class Steward:
         # A question may have been stored by a worker that died before it could announce it.
         self._questions += [(question, seq) for question in questions]
         self._announce()
-        dumped = [wire.dump_question(self._app_in_hand(), question) for question in questions]
+        dumped = [wire.dump_question(self._current_app(), question) for question in questions]
         self._notes.add("finished", run=cursor.run, status=status, seq=seq, questions=dumped, **details)
         self._live = cursor.run = None
         cursor.asked = [question.id for question in questions]

@@ -50,7 +50,7 @@ def put(path: Path, data: bytes) -> None:
     sync_folder(path.parent)
 
 
-class Logs:
+class ThreadLogs:
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
@@ -116,7 +116,7 @@ class Logs:
                             return
 
     def create(self, thread: str) -> Extent:
-        draft = Logs(f"{self._folder}.new")
+        draft = ThreadLogs(f"{self._folder}.new")
         shutil.rmtree(draft._folder, ignore_errors=True)
         os.mkdir(draft._folder)
         draft._write_label(thread, 0)
@@ -181,9 +181,9 @@ class Logs:
             os.unlink(self._path(start))
 
     def delete(self) -> None:
-        doomed = f"{self._folder}.old"
-        shutil.rmtree(doomed, ignore_errors=True)
+        deleted = f"{self._folder}.old"
+        shutil.rmtree(deleted, ignore_errors=True)
         if self.exists():
-            os.rename(self._folder, doomed)
+            os.rename(self._folder, deleted)
             sync_folder(Path(self._folder).parent)
-            shutil.rmtree(doomed)
+            shutil.rmtree(deleted)

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from urllib.parse import unquote
 
 import actorgraph as ag
-from actorgraph._cli.problems import Problem
+from actorgraph._cli.errors import CommandError
 
 DEFAULT_STORE = "sqlite:///actorgraph.db"
 STORE_VARIABLE = "ACTORGRAPH_STORE"
@@ -26,15 +26,17 @@ def scheme_of(url: str) -> str:
     if not separator or scheme.lower() not in _SCHEMES:
         # Anything but a plain path may hold a password.
         name = url if re.fullmatch(r"[\w./~-]+", url) else "runs.db"
-        raise Problem(f"--store takes a URL: sqlite:///{name}, file:///folder, redis://... or postgresql://...")
+        raise CommandError(f"--store takes a URL: sqlite:///{name}, file:///folder, redis://... or postgresql://...")
     return scheme.lower()
 
 
 @asynccontextmanager
 async def open_store(url: str, *, create: bool, lease: float = 10) -> AsyncIterator[ag.Store]:
     """Without `create`, a local store that does not exist is an error, and is not made."""
-    if (path := _local_path(url)) and not create and _is_vacant(path):
-        raise Problem(f"There is no store at {path}. Name the one that the run used, with --store or {STORE_VARIABLE}.")
+    if (path := _local_path(url)) and not create and _is_missing_or_empty(path):
+        raise CommandError(
+            f"There is no store at {path}. Name the one that the run used, with --store or {STORE_VARIABLE}."
+        )
     async with ag.open_store(url, lease=lease) as store:
         yield store
 
@@ -50,7 +52,7 @@ def _local_path(url: str) -> str | None:
     return None if "?" in rest else os.path.expanduser(unquote(rest, errors="surrogateescape"))
 
 
-def _is_vacant(path: str) -> bool:
+def _is_missing_or_empty(path: str) -> bool:
     """Opening would make a store of an empty file or folder too."""
     try:
         return not (set(os.listdir(path)) - {"lost+found"} if os.path.isdir(path) else os.path.getsize(path))

@@ -13,7 +13,7 @@ _MACHINERY = (_PACKAGE, contextlib.__file__, "<frozen importlib", "<attrs genera
 _LIBRARIES = tuple(os.sep + name for name in (f"trio{os.sep}_", f"outcome{os.sep}_", f"importlib{os.sep}__init__"))
 
 
-class Problem(Exception):
+class CommandError(Exception):
     """Ends the command with a message and an exit code. The traceback of `cause` is shown before the message."""
 
     def __init__(self, message: str, *, code: int = USAGE, cause: BaseException | None = None) -> None:
