@@ -10,7 +10,7 @@ from tests.server.support import APP, T, Work, run, serving, stalled, watching
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
-    for name in ("_POLL_SECONDS", "_STALL_SECONDS", "_TRUST_SECONDS"):
+    for name in ("_POLL_SECONDS", "_STALL_SECONDS", "_SILENCE_SECONDS"):
         monkeypatch.setattr(_stream, name, 0.15)
 
 
