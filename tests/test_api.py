@@ -27,6 +27,7 @@ the manual gives. This page is generated from the code.
 # Any other class is handed to users, or subclassed by them, so its constructor is not public.
 BUILT_BY_USERS = {"Command", "Every", "Graph", "Resume", "Retry", "Send", "ThreadBusy", "Head", "Lease"}
 BUILT_BY_USERS |= {"AuditLog", "Metrics", "OpenTelemetry", "UpdateSizeLimit", "AnthropicModel", "OpenAIModel"}
+BUILT_BY_USERS |= {"OpenAIResponsesModel"}
 # These have no public name, though what they hold is public.
 UNNAMED = {
     "Diff[i]": "_values.diff.Difference",

@@ -6,6 +6,7 @@ from actorgraph.agents._loop import create_agent
 from actorgraph.agents._mcp import mcp_tools
 from actorgraph.agents._model import IncompleteReply, Model, Reply
 from actorgraph.agents._openai import OpenAIModel
+from actorgraph.agents._responses import OpenAIResponsesModel
 from actorgraph.agents._state import AgentState, Usage
 from actorgraph.agents._tools import Tool, ToolCall
 
@@ -15,6 +16,7 @@ __all__ = [
     "IncompleteReply",
     "Model",
     "OpenAIModel",
+    "OpenAIResponsesModel",
     "Reply",
     "Tool",
     "ToolCall",

@@ -6,7 +6,8 @@ from typing import Any
 
 import actorgraph as ag
 from actorgraph.agents._history import NO_RESULT, Message, paired
-from actorgraph.agents._model import Model, Reader, Reply, Stop, usage_of
+from actorgraph.agents._model import Model, Reader, Reply, Stop, ended_early, ended_for, usage_of
+from actorgraph.agents._schemas import accepted_schema
 from actorgraph.agents._tools import Tool, read_call
 
 _TEXT_FIELDS = {
@@ -23,10 +24,14 @@ _STOPS: dict[str, Stop] = {
     "pause_turn": "pause",
 }
 _ENDS = {"end_turn", "stop_sequence", "tool_use", *_STOPS}
+# The client has no argument for these, but the models that take them read them from the body.
+_SAMPLING = ("temperature", "top_p", "top_k")
+_MAX_TOKENS = 4096
+_BLANK = "(empty)"
 
 
 class AnthropicModel(Model):
-    """A `Model` behind an `anthropic.AsyncAnthropic`. `max_tokens` is 4096 unless given."""
+    """A `Model` behind an `anthropic.AsyncAnthropic`. `max_tokens` is 4096 plus any thinking budget, unless given."""
 
     _client_name = "anthropic.AsyncAnthropic"
     _resource = ("messages",)
@@ -35,21 +40,25 @@ class AnthropicModel(Model):
     def _request(self, history: list[Message], system: str | None, tools: list[Tool], params: Message) -> Message:
         pieces = (piece for message in history for piece in _apart(message))
         messages = _together(paired(pieces, _calls_of, _answers, lambda id: self._result(id, NO_RESULT, True)))
-        request = {"max_tokens": 4096, **params, "messages": messages}
-        if system:
+        _trim_end(messages)
+        budget = (params.get("thinking") or {}).get("budget_tokens") or 0
+        request = {"max_tokens": _MAX_TOKENS + budget, **params, "messages": messages}
+        if sampling := {name: request.pop(name) for name in _SAMPLING if name in request}:
+            request["extra_body"] = {**sampling, **(request.get("extra_body") or {})}
+        if system and not _is_blank(system):
             request["system"] = system
-        if tools:
-            request["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters} for tool in tools
-            ]
-        return request
+        return {**request, "tools": [_offer(tool) for tool in tools]} if tools else request
 
-    def _reader(self, ctx: ag.Context) -> Reader:
+    def _reader(self, ctx: ag.Context, stream: Any) -> Reader:
         return _Events()
 
     def _result(self, id: str, text: str, failed: bool) -> Message:
         block: Message = {"type": "tool_result", "tool_use_id": id, "content": text}
         return {"role": "user", "content": [{**block, "is_error": True} if failed else block]}
+
+
+def _offer(tool: Tool) -> Message:
+    return {"name": tool.name, "description": tool.description, "input_schema": accepted_schema(tool.parameters)}
 
 
 def _blocks(message: Message, kind: str) -> list[Message]:
@@ -58,14 +67,38 @@ def _blocks(message: Message, kind: str) -> list[Message]:
 
 
 def _apart(message: Message) -> Iterator[Message]:
-    """Each result as a message of its own, then the rest, unless it is empty, as a refusal may be."""
-    for block in _blocks(message, "tool_result"):
-        yield {"role": "user", "content": [block]}
-    rest = message.get("content")
+    """Each result as a message of its own, then the rest. Anthropic refuses blank text and empty messages."""
+    results = _blocks(message, "tool_result")
+    for block in results:
+        content = _without_blanks(block.get("content")) or (_BLANK if block.get("is_error") else "")
+        yield {"role": "user", "content": [{**block, "content": content}]}
+    rest = _without_blanks(message.get("content"))
     if isinstance(rest, list):
-        rest = [block for block in rest if block.get("type") != "tool_result" and block.get("text") != ""]
+        rest = [block for block in rest if block.get("type") != "tool_result"]
+        while rest and rest[-1].get("type") in ("thinking", "redacted_thinking"):  # The reply was cut off there.
+            rest.pop()
     if rest:
         yield {**message, "content": rest}
+    elif message.get("role") == "user" and not results:  # Without it, the model would go on with its last reply.
+        yield {**message, "content": _BLANK}
+
+
+def _is_blank(text: Any) -> bool:
+    return isinstance(text, str) and not text.strip()
+
+
+def _without_blanks(content: Any) -> Any:
+    if isinstance(content, list):
+        return [block for block in content if not _is_blank(block.get("text"))]
+    return None if _is_blank(content) else content
+
+
+def _trim_end(messages: list[Message]) -> None:
+    """A reply that the model is to go on with, as after a pause, may not end with whitespace."""
+    if messages and (last := messages[-1]).get("role") == "assistant":
+        holder, key = (last, "content") if isinstance(last["content"], str) else (last["content"][-1], "text")
+        if key in holder:
+            holder[key] = holder[key].rstrip()
 
 
 def _together(messages: list[Message]) -> list[Message]:
@@ -103,6 +136,8 @@ class _Events:
         delta = event.get("delta") or {}
         if event["type"] == "message_delta":
             self._stop = delta.get("stop_reason") or self._stop
+        elif event["type"] == "message_stop":
+            self._stop = self._stop or "end_turn"
         elif event["type"] == "content_block_start":
             self._content[event["index"]] = {k: v for k, v in event["content_block"].items() if v is not None}
         elif delta.get("type") == "citations_delta":
@@ -112,9 +147,9 @@ class _Events:
             if field in _KINDS:
                 yield _KINDS[field], delta[field]
 
-    def reply(self) -> Reply | None:
+    def reply(self) -> Reply:
         if self._stop not in _ENDS:
-            return None
+            raise ended_early() if self._stop is None else ended_for(self._stop)
         for (index, field), parts in self._parts.items():
             self._content[index][field] = self._content[index].get(field, "") + "".join(parts)
         calls = []

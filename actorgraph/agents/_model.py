@@ -46,8 +46,8 @@ class Reader(Protocol):
     def feed(self, event: Message) -> Iterator[tuple[str, str]]:
         """Take an event in, and give the kind and text of what there is to emit."""
 
-    def reply(self) -> Reply | None:
-        """The reply, unless its end is missing."""
+    def reply(self) -> Reply:
+        """The reply. Raises `IncompleteReply` unless it came to a proper end."""
 
 
 class Model(ABC):
@@ -60,6 +60,7 @@ class Model(ABC):
     _client_name: ClassVar[str]
     _resource: ClassVar[tuple[str, ...]]
     _pauses: ClassVar[bool] = False
+    _reserved: ClassVar[tuple[str, ...]] = ("messages", "stream", "tools")
 
     def __init__(self, client: Any, model: str, *, system: str | None = None, **params: Any) -> None:
         if not isinstance(model, str) or not model:
@@ -68,7 +69,7 @@ class Model(ABC):
             self._endpoint(client)
         self._client = client
         self._system = system
-        self._params = {"model": model, **_checked(params)}
+        self._params = {"model": model, **_checked(params, self._reserved)}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._params['model']!r}>"
@@ -98,10 +99,11 @@ class Model(ABC):
             history,
             self._system if system is None else system,
             list(toolbox(tools).values()),
-            {**self._params, **_checked(params)},
+            {**self._params, **_checked(params, self._reserved)},
         )
         create = self._endpoint(self._client(ctx.deps) if callable(self._client) else self._client)
-        return await _read(await create(**request, stream=True), self._reader(ctx), ctx)
+        stream = await create(**request, stream=True)
+        return await _read(stream, self._reader(ctx, stream), ctx)
 
     def _endpoint(self, client: Any) -> Callable[..., Any]:
         found = client
@@ -119,7 +121,7 @@ class Model(ABC):
         """The arguments of a request, with a history that the provider accepts."""
 
     @abstractmethod
-    def _reader(self, ctx: ag.Context) -> Reader: ...
+    def _reader(self, ctx: ag.Context, stream: Any) -> Reader: ...
 
     @abstractmethod
     def _result(self, id: str, text: str, failed: bool) -> Message:
@@ -134,6 +136,17 @@ def usage_of(input: int | None, cached: int | None, output: int | None) -> dict[
     return {"requests": 1, "input_tokens": input or 0, "cached_tokens": cached or 0, "output_tokens": output or 0}
 
 
+def ended_early() -> IncompleteReply:
+    return IncompleteReply("The model's stream ended before its reply did. Ask again, as with retry= on the node.")
+
+
+def ended_for(reason: str) -> IncompleteReply:
+    return IncompleteReply(
+        f"The model stopped for the reason {reason!r}, which is not known to mean a whole reply, so the reply was "
+        "dropped. Look the reason up in the provider's documentation, or ask again."
+    )
+
+
 async def _read(stream: Any, reader: Reader, ctx: ag.Context) -> Reply:
     try:
         while (event := await _next(stream)) is not None:
@@ -141,9 +154,7 @@ async def _read(stream: Any, reader: Reader, ctx: ag.Context) -> Reply:
                 await ctx.emit(text, kind=kind)
     finally:
         await _close(stream)
-    if (reply := reader.reply()) is None:
-        raise IncompleteReply("The model's stream ended before its reply did. Ask again, as with retry= on the node.")
-    return reply
+    return reader.reply()
 
 
 async def _next(stream: Any) -> Any:
@@ -162,9 +173,12 @@ async def _close(stream: Any) -> None:
             pass
 
 
-def _checked(params: Message) -> Message:
-    for name in params.keys() & {"messages", "stream", "tools"}:
-        raise ag.GraphError(f"{name}= is set for each request. Leave it out; tools go to create_agent or ask.")
+def _checked(params: Message, reserved: Sequence[str]) -> Message:
+    for name in params.keys() & reserved:
+        raise ag.GraphError(
+            f"{name}= cannot be given, since each request streams and carries its own history and tools. Leave it "
+            "out; tools go to create_agent or ask."
+        )
     if params.get("n") not in (None, 1):
         raise ag.GraphError("A node takes one reply, so n= must be 1. For several, fan out with Send.")
     return params

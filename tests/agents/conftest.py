@@ -10,7 +10,7 @@ def server():
         yield server
 
 
-@pytest.fixture(params=["openai", "anthropic"])
+@pytest.fixture(params=["openai", "anthropic", "responses"])
 def provider(request, server):
     return Provider(request.param, server)
 
@@ -18,6 +18,11 @@ def provider(request, server):
 @pytest.fixture
 def gpt(server):
     return Provider("openai", server)
+
+
+@pytest.fixture
+def responses(server):
+    return Provider("responses", server)
 
 
 @pytest.fixture

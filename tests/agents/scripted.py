@@ -1,12 +1,14 @@
-"""A model server on loopback that plays a script, in the wire format of either provider.
+"""A model server on loopback that plays a script, as Chat Completions, Responses or Anthropic's Messages.
 
-As the providers do, it answers 400 to a history whose tool calls and results do not pair up.
+It answers 400 to a request that breaks one of the providers' rules in `rules.py`.
 """
 
 import json
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.agents import rules
 
 
 @dataclass
@@ -25,13 +27,15 @@ class Say:
 @dataclass
 class Status:
     code: int
+    reason: str = "as scripted"
 
 
 @dataclass
 class Raw:
-    """The events of a stream, exactly."""
+    """The events of a stream, exactly. Unless it is `whole`, the body ends with no `[DONE]`."""
 
     events: list
+    whole: bool = True
 
 
 def fragments(text):
@@ -87,37 +91,44 @@ def anthropic_events(say, number):
     return message_events(blocks, stops.get(say.end, "tool_use" if say.calls else "end_turn"))
 
 
-def openai_fault(messages):
-    owed = []
-    for message in [*messages, {"role": "user", "content": "end"}]:
-        if message["role"] == "tool":
-            if message["tool_call_id"] not in owed:
-                return "a result has no call"
-            owed.remove(message["tool_call_id"])
-            continue
-        if owed:
-            return f"no result follows {owed}"
-        calls = message.get("tool_calls", [])
-        if message.get("content") is None and not calls:
-            return "a message has no content"
-        try:
-            owed = [call["id"] for call in calls if json.loads(call["function"]["arguments"]) is not None]
-        except ValueError:
-            return "a call's arguments are not JSON"
-    return None
+def response_events(items, deltas=(), incomplete=None):
+    yield {"type": "response.created", "response": {"id": "resp", "status": "in_progress", "output": []}}
+    for kind, text in deltas:
+        yield {"type": f"response.{kind}.delta", "delta": text}
+    for index, item in enumerate(items):
+        yield {"type": "response.output_item.done", "output_index": index, "item": item}
+    status = "incomplete" if incomplete else "completed"
+    usage = {"input_tokens": 10, "output_tokens": 5, "input_tokens_details": {"cached_tokens": 4}}
+    details = {"reason": incomplete} if incomplete else None
+    response = {"id": "resp", "status": status, "output": items, "usage": usage, "incomplete_details": details}
+    yield {"type": f"response.{status}", "response": {**response, "error": None}}
 
 
-def anthropic_fault(messages):
-    owed = []
-    for message in [*messages, {"role": "user", "content": "end"}]:
-        if not message["content"]:
-            return "a message has no content"
-        blocks = message["content"] if isinstance(message["content"], list) else []
-        results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
-        if sorted(results) != sorted(owed) or any(block["type"] != "tool_result" for block in blocks[: len(owed)]):
-            return f"the message after the calls {owed} must begin with their results, not {results}"
-        owed = [block["id"] for block in blocks if block["type"] == "tool_use"]
-    return None
+def reasoning_item(number):
+    return {"type": "reasoning", "id": f"rs_{number}", "summary": [], "encrypted_content": f"sealed rs_{number}"}
+
+
+def message_item(number, text, refusal=False):
+    part = {"type": "refusal", "refusal": text} if refusal else {"type": "output_text", "text": text, "annotations": []}
+    return {"type": "message", "id": f"msg_{number}", "role": "assistant", "status": "completed", "content": [part]}
+
+
+def responses_events(say, number):
+    """A reasoning model's reply."""
+    refusal = say.end == "refusal"
+    items = [reasoning_item(number), *([message_item(number, say.text, refusal)] if say.text or refusal else [])]
+    for index, (name, arguments) in enumerate(say.calls):
+        ids = {"id": f"fc_{number}_{index}", "call_id": f"call_{number}_{index}"}
+        items.append({"type": "function_call", **ids, "name": name, "arguments": as_json(arguments)})
+    deltas = [("refusal" if refusal else "output_text", text) for text in fragments(say.text)]
+    return response_events(items, deltas, "max_output_tokens" if say.end == "length" else None)
+
+
+FORMATS = {
+    "completions": (rules.chat_fault, openai_events),
+    "messages": (rules.anthropic_fault, anthropic_events),
+    "responses": (rules.responses_fault, responses_events),
+}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -129,16 +140,16 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        anthropic = self.path.endswith("/messages")
+        fault_of, events_of = FORMATS[self.path.rpartition("/")[2]]
         step, number = self.server.take(request)
-        if fault := (anthropic_fault if anthropic else openai_fault)(request["messages"]):
+        if fault := fault_of(request):
             self.refuse(400, fault)
         elif isinstance(step, Status):
-            self.refuse(step.code, "as scripted")
+            self.refuse(step.code, step.reason)
         elif isinstance(step, Raw):
-            self.stream(step.events, "done", anthropic)
+            self.stream(step.events, "done" if step.whole else "no end")
         else:
-            self.stream(list((anthropic_events if anthropic else openai_events)(step, number)), step.end, anthropic)
+            self.stream(list(events_of(step, number)), step.end)
 
     def begin(self, code, headers):
         self.send_response(code)
@@ -151,15 +162,16 @@ class Handler(BaseHTTPRequestHandler):
         self.begin(code, {"Content-Type": "application/json", "Content-Length": len(body), "retry-after-ms": "1"})
         self.wfile.write(body)
 
-    def stream(self, events, end, anthropic):
+    def stream(self, events, end):
+        chat = self.path.endswith("/completions")
         self.begin(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
         whole = end not in ("cut", "early", "error", "hang")
         events = events if whole else events[: len(events) // 2]
         if end == "error":
             events.append({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})
         for event in events:
-            self.send((f"event: {event['type']}\n" if anthropic else "") + f"data: {json.dumps(event)}\n\n")
-        if whole and not anthropic:
+            self.send((f"event: {event['type']}\n" if not chat else "") + f"data: {json.dumps(event)}\n\n")
+        if whole and chat and end != "no end":
             self.send("data: [DONE]\n\n")
         if end == "hang":
             self.server.hanging.set()

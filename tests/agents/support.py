@@ -1,4 +1,4 @@
-"""Real clients aimed at the scripted server, and ways to read either format."""
+"""Real clients aimed at the scripted server, and ways to read any format."""
 
 import anthropic
 import openai
@@ -7,15 +7,17 @@ import trio
 import actorgraph as ag
 from actorgraph import agents
 
+KINDS = {"openai": agents.OpenAIModel, "anthropic": agents.AnthropicModel, "responses": agents.OpenAIResponsesModel}
+
 
 class Provider:
     def __init__(self, name, server):
         self.name, self.server = name, server
-        self.sdk = {"openai": openai, "anthropic": anthropic}[name]
-        self.kind = {"openai": agents.OpenAIModel, "anthropic": agents.AnthropicModel}[name]
+        self.sdk = anthropic if name == "anthropic" else openai
+        self.kind = KINDS[name]
 
     def client(self):
-        kind = openai.AsyncOpenAI if self.name == "openai" else anthropic.AsyncAnthropic
+        kind = openai.AsyncOpenAI if self.sdk is openai else anthropic.AsyncAnthropic
         return kind(base_url=self.server.url, api_key="none")
 
     def model(self, *script, **options):
@@ -23,7 +25,15 @@ class Provider:
         return self.kind(self.client(), "scripted", **options)
 
     def sent(self, number=-1):
-        return self.server.requests[number]["messages"]
+        return history(self.server.requests[number])
+
+
+def history(request):
+    return request.get("input") or request["messages"]
+
+
+def system_of(request):
+    return request.get("system") or request.get("instructions") or request["messages"][0]["content"]
 
 
 def user(text):
@@ -34,9 +44,11 @@ def results(messages):
     """The text of each tool result. That of a failure begins with "Error: "."""
     found = []
     for message in messages:
-        if message["role"] == "tool":
+        if message.get("type") == "function_call_output":
+            found.append(message["output"])
+        elif message.get("role") == "tool":
             found.append(message["content"])
-        elif isinstance(message["content"], list):
+        elif isinstance(message.get("content"), list):
             blocks = [block for block in message["content"] if block["type"] == "tool_result"]
             found += ["Error: " * block.get("is_error", False) + block["content"] for block in blocks]
     return found

@@ -8,7 +8,7 @@ import trio
 import actorgraph as ag
 from actorgraph import agents
 from tests.agents.scripted import Say
-from tests.agents.support import add, emitted, results, user, watch
+from tests.agents.support import add, emitted, history, results, system_of, user, watch
 
 ADD = Say(calls=[("add", {"a": 1})])
 INTERRUPTED = "Error: This call was interrupted and has no result. It may or may not have taken effect."
@@ -24,7 +24,7 @@ async def keep(state, ctx):
 
 
 def one_call_then_text(request):
-    return Say("sum") if results(request["messages"][-1:]) else ADD
+    return Say("sum") if results(history(request)[-1:]) else ADD
 
 
 async def test_the_iteration_limit_counts_per_run_and_leaves_every_call_answered(provider, sqlite_url):
@@ -63,8 +63,8 @@ async def test_the_prompt_and_the_history_can_follow_from_a_state_of_ones_own(pr
     )
     result = await app.run({**user("go"), "answers": ["x"]})
     request = provider.server.requests[-1]
-    assert request.get("system", request["messages"][0]["content"]) == "Known: x"
-    assert (results(request["messages"]), len(result.state.messages)) == (["1"], 6)
+    assert system_of(request) == "Known: x"
+    assert (results(history(request)), len(result.state.messages)) == (["1"], 6)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ async def test_parallel_agents_pause_resume_and_keep_their_messages_together_ove
 
 
 async def test_one_agent_serves_many_sends_each_with_its_own_conversation(gpt):
-    agent = agents.create_agent(gpt.model(lambda request: Say(request["messages"][-1]["content"].upper())))
+    agent = agents.create_agent(gpt.model(lambda request: Say(history(request)[-1]["content"].upper())))
     graph = ag.Graph(Team).add_node("agent", agent).add_node("keep", keep).add_edge("agent", "keep")
     graph.add_conditional_edges(ag.START, lambda state: [ag.Send("agent", user(text)) for text in "abc"], ["agent"])
     state = (await graph.compile().run()).state

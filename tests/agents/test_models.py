@@ -6,8 +6,8 @@ import pytest
 
 import actorgraph as ag
 from actorgraph import agents
-from tests.agents.scripted import Raw, Say, Status, chunk, message_events
-from tests.agents.support import add, emitted, happened, results, user, watch
+from tests.agents.scripted import Raw, Say, Status, chunk, message_events, message_item, reasoning_item
+from tests.agents.support import add, emitted, happened, results, system_of, user, watch
 
 AT_ONCE = ag.Retry(attempts=2, delay=0, on=agents.IncompleteReply)
 
@@ -24,17 +24,18 @@ def test_importing_the_package_loads_no_sdk():
 async def test_a_model_node_streams_tokens_and_adds_a_message_and_usage(provider):
     result, events = await watch(alone(provider.model(Say("Hello, wörld"))), user("hi"))
     assert [event.data for event in emitted(events, "token")] == ["Hel", "lo,", " wö", "rld"]
-    content = "Hello, wörld" if provider.name == "openai" else [{"type": "text", "text": "Hello, wörld"}]
-    assert result.state.messages[1:] == [{"role": "assistant", "content": content}]
+    content = "Hello, wörld" if provider.sdk is openai else [{"type": "text", "text": "Hello, wörld"}]
+    items = {"output": [reasoning_item(0), message_item(0, content)]} if provider.name == "responses" else {}
+    assert result.state.messages[1:] == [{"role": "assistant", "content": content, **items}]
     assert result.state.usage == agents.Usage(requests=1, input_tokens=10, cached_tokens=4, output_tokens=5)
     assert result.value == {"text": "Hello, wörld", "stop": "done"}
 
 
 async def test_the_system_prompt_and_parameters_are_sent_and_not_stored(provider):
-    result = await alone(provider.model(Say("ok"), system="Be brief.", max_tokens=7)).run(user("hi"))
+    result = await alone(provider.model(Say("ok"), system="Be brief.", service_tier="auto")).run(user("hi"))
     [request] = provider.server.requests
-    assert (request["model"], request["max_tokens"], "tools" in request) == ("scripted", 7, False)
-    assert request.get("system", request["messages"][0]["content"]) == "Be brief."
+    assert (request["model"], request["service_tier"], "tools" in request) == ("scripted", "auto", False)
+    assert system_of(request) == "Be brief."
     assert [message["role"] for message in result.state.messages] == ["user", "assistant"]
 
 
