@@ -46,8 +46,8 @@ from actorgraph._errors import (
     ValidationError,
 )
 from actorgraph._plan.plan import END, START
+from actorgraph._state.compile import apply
 from actorgraph._state.declare import channel, field, in_range, state
-from actorgraph._state.lookup import apply
 from actorgraph._state.reducers import (
     add,
     append,

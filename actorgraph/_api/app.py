@@ -18,7 +18,7 @@ from actorgraph._errors import BadType, GraphError
 from actorgraph._plan import draw
 from actorgraph._plan.loops import Loops
 from actorgraph._plan.plan import START, Plan, Vertex
-from actorgraph._state.lookup import schema_of
+from actorgraph._state.compile import schema_of
 
 if TYPE_CHECKING:
     from actorgraph._journal.blueprint import Blueprint

@@ -10,7 +10,7 @@ from actorgraph._actors.context import Context
 from actorgraph._actors.program import Function
 from actorgraph._api.annotations import named_types
 from actorgraph._core.commands import Command
-from actorgraph._state.fields import takes
+from actorgraph._state.options import takes
 
 
 def read_function(fn: Any, second: tuple[str, ...] = ("ctx", "context")) -> Function | None:

@@ -14,7 +14,7 @@ from actorgraph._api.options import Defaults, NodeOptions, is_names, sound_optio
 from actorgraph._errors import suggest
 from actorgraph._plan.check import make_plan
 from actorgraph._plan.plan import END, START, Child, Router, Vertex
-from actorgraph._state.lookup import schema_for
+from actorgraph._state.compile import schema_for
 
 OnConflict = Literal["error", "last"]
 NodeCode = Callable[..., Any] | App[Any]

@@ -7,8 +7,8 @@ from actorgraph._actors.actor import Actor
 from actorgraph._actors.program import ActorFactory, Function, Node, Program, Subgraph
 from actorgraph._api.app import App
 from actorgraph._api.callables import actor_fault, is_async, makes_actors, read_function
-from actorgraph._state.fields import Field, takes
-from actorgraph._state.schema import Schema
+from actorgraph._state.options import takes
+from actorgraph._state.schema import Field, Schema
 from actorgraph._state.subgraphs import same_reducer
 
 

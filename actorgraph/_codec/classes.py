@@ -10,7 +10,7 @@ import attrs
 
 from actorgraph._codec.reachable import SDKS, Annotation, Reach, default_name, kind_of, package_of
 from actorgraph._errors import GraphError, MigrationError
-from actorgraph._state.fields import takes
+from actorgraph._state.options import takes
 from actorgraph._state.schema import Schema
 from actorgraph._types.hints import is_typed_dict, local_names
 from actorgraph._values.records import ReadOnly

@@ -9,9 +9,10 @@ from typing import Any
 import attrs
 
 from actorgraph._codec.classes import Classes, Unstorable
-from actorgraph._codec.reachable import SDKS, kind_of, package_of, schema_of_class
+from actorgraph._codec.reachable import SDKS, kind_of, package_of
 from actorgraph._codec.standins import Custom, Fields, Member
 from actorgraph._errors import MigrationError, ValidationError
+from actorgraph._state.compile import schema_of_class
 from actorgraph._state.schema import Schema
 from actorgraph._values.freeze import freeze, thaw
 from actorgraph._values.readonly import FrozenDict, FrozenSet
@@ -87,7 +88,7 @@ def build_state(schema: Schema, stored: Mapping[str, Any], version: int) -> Any:
                 values[name] = default
         except ValidationError as error:
             raise MigrationError(f"The stored {schema.name} lacks the field {name!r}: {error}") from error
-    return schema._make(values, None)
+    return schema.assemble(values)
 
 
 def build_record(cls: Any, stored: Fields) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ForwardRef, NamedTuple, TypeVar, get_args, get_origin
 
 from actorgraph._errors import GraphError
-from actorgraph._state.lookup import MappingState
+from actorgraph._state.compile import MappingState, schema_of_class
 from actorgraph._state.reducers import Reducer
 from actorgraph._state.schema import Schema
 from actorgraph._types.hints import (
@@ -62,11 +62,6 @@ def kind_of(cls: Any) -> str | None:
     return None if layout_of(cls) is None else "record"
 
 
-def schema_of_class(cls: Any) -> Schema | None:
-    declaration = cls.declaration if issubclass(cls, MappingState) else getattr(cls, "__ag_state__", None)
-    return None if declaration is None else declaration.schema()
-
-
 def annotations(cls: Any, names: Mapping[str, Any]) -> dict[str, Any]:
     """The annotations of a class's fields. One that cannot be resolved stays as it was written."""
     layout = layout_of(cls)
@@ -106,8 +101,7 @@ class Reach:
         if schema.cls is None or schema.fields is None:
             return "schemaless"
         self.classes[schema.state_type] = None
-        declaration = vars(schema.cls).get("__ag_mapping__") or vars(schema.cls)["__ag_state__"]
-        names, lines = declaration._resolved[1], []
+        names, lines = schema.names, []
         for name, field in sorted(schema.fields.items()):
             text = self.schema(field.channel) if field.channel else self.hint(field.type, schema.cls.__module__, names)
             # The reducer decides the family of the container.

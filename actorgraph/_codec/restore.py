@@ -6,23 +6,24 @@ from typing import Any
 
 from actorgraph._codec import instances
 from actorgraph._codec.classes import Classes
-from actorgraph._codec.reachable import SDKS, annotations, kind_of, package_of, schema_of_class
+from actorgraph._codec.reachable import SDKS, annotations, kind_of, package_of
 from actorgraph._codec.reshape import reshape, steps_since
 from actorgraph._codec.standins import Custom, Fields, Member, Named
 from actorgraph._errors import GraphError, MigrationError, ValidationError, show_path
+from actorgraph._state.compile import schema_of_class
 from actorgraph._state.schema import Schema
 from actorgraph._types.compile import shape_of
 from actorgraph._types.hints import local_names
 from actorgraph._types.shapes import ANY, Items, Keys, Pairs, Row, Shape
 from actorgraph._types.structure import build
-from actorgraph._values.freeze import ATOMS, CONTAINERS, freeze, thaw
+from actorgraph._values.freeze import ATOMS, freeze, thaw
 from actorgraph._values.maps import PMap
 from actorgraph._values.paths import Path
-from actorgraph._values.readonly import FrozenDict
+from actorgraph._values.readonly import CONTAINERS, FrozenDict
 from actorgraph._values.updates import Marker, Sentinel, Update
 
 _EXACT = (bool, int, float, str, bytes, type(None))
-_COLLECTIONS = CONTAINERS | {list, tuple, set, frozenset, dict, Update}
+_COLLECTIONS = {*CONTAINERS, list, tuple, set, frozenset, dict, Update}
 
 
 class _Located(MigrationError):
@@ -46,7 +47,7 @@ class Restorer:
         state = instances.build_state(schema, values, schema.version)
         written = {step.names[-1].partition(".")[0] for _, step in steps_since(schema, version)}
         if written or (isinstance(stored, Fields) and stored.notes.get("loose")):
-            schema._validate(state, [item for item in values.items() if item[0] in written or not written], path)
+            schema.validate(state, [item for item in values.items() if item[0] in written or not written], path)
         return state
 
     def _field(self, schema: Schema, name: str, value: Any, path: Path) -> Any:

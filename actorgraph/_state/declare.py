@@ -9,9 +9,9 @@ from typing import Any, Literal, TypeVar, dataclass_transform, overload
 import attrs
 
 from actorgraph._errors import GraphError
-from actorgraph._state.fields import Spec, Validator, check_on_conflict, takes
-from actorgraph._state.lookup import Declaration, check_nesting
+from actorgraph._state.compile import Declaration
 from actorgraph._state.migrations import checked_migrations
+from actorgraph._state.options import Spec, StateOptions, Validator, check_nesting, check_on_conflict, takes
 from actorgraph._types.hints import Unresolved, defining_frames, own_annotations
 from actorgraph._values.display import name_of
 from actorgraph._values.freeze import MAX_NESTING
@@ -109,7 +109,7 @@ def state(
         specs, checks = _make_class(cls)
         checks += (check,) if check else ()
         frames = tuple(defining_frames(cls))
-        cls.__ag_state__ = Declaration(cls, specs, checks, version, steps, max_nesting, frames, cls)
+        cls.__ag_state__ = Declaration(cls, cls, StateOptions(checks, version, steps, max_nesting), specs, frames)
         with contextlib.suppress(Unresolved):  # a forward reference: tried again at first use
             cls.__ag_state__.schema()
         return cls
@@ -132,7 +132,7 @@ def _make_class(cls: Any) -> tuple[dict[str, Spec], tuple[Any, ...]]:
     # A deep copy would hold plain lists, inside a class that `freeze` trusts.
     cls.__deepcopy__ = lambda self, memo: self
     bases = [vars(base)["__ag_state__"] for base in reversed(cls.__mro__[1:]) if "__ag_state__" in vars(base)]
-    checks = tuple(dict.fromkeys(check for base in bases for check in base.checks))
+    checks = tuple(dict.fromkeys(check for base in bases for check in base.options.checks))
     return {attribute.name: _spec(cls, attribute) for attribute in attrs.fields(cls)}, checks
 
 

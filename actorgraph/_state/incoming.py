@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorgraph._errors import ValidationError
-from actorgraph._state.fields import Field
 from actorgraph._state.reducers import replace
-from actorgraph._state.schema import Schema
-from actorgraph._state.sites import Applied
+from actorgraph._state.schema import Field, Schema
+from actorgraph._state.steps import Applied
 from actorgraph._values.freeze import ATOMS, freeze
 from actorgraph._values.readonly import FrozenDict
 from actorgraph._values.updates import Marker, Overwrite, Update

@@ -1,7 +1,7 @@
-"""Structure an update that came as JSON. What a value should be depends on the reducer that will take it."""
+"""Build the values of an update that came as JSON. Their types depend on the reducer that will take them."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from actorgraph._errors import ValidationError
 from actorgraph._state.reducers import Reducer, deep_merge
@@ -12,24 +12,9 @@ from actorgraph._values.maps import in_order
 from actorgraph._values.paths import Path
 from actorgraph._values.updates import Marker, Overwrite
 
-if TYPE_CHECKING:
-    from actorgraph._state.fields import Field
-    from actorgraph._state.schema import Schema
 
-
-def structure_update(schema: "Schema", update: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    return {name: _field(schema.field(name, value, path), value, (*path, name)) for name, value in update.items()}
-
-
-def _field(field: "Field", value: Any, path: Path) -> Any:
-    reducer, shape = field.reducer, field.site.shape
-    if type(value) is Overwrite:
-        return Overwrite(field.settle(value.value, path, from_json=True))
-    if isinstance(value, Marker):
-        return value
-    if field.channel is not None:
-        given = field.channel.values(value) if isinstance(value, field.channel.state_type) else value
-        return structure_update(field.channel, given, path) if isinstance(given, Mapping) else value
+def structure_value(value: Any, reducer: Any, shape: Shape, path: Path) -> Any:
+    """Build what `reducer` expects for a field of this shape: a whole value, some items, or some keys."""
     if not isinstance(reducer, Reducer):
         try:
             return _value(value, shape, path)

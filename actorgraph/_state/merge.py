@@ -4,12 +4,11 @@ from typing import Any
 
 import attrs
 
-from actorgraph._state.sites import Applied, Site
+from actorgraph._state.steps import Applied, Site
 from actorgraph._types.containers import MAPS, family, fit
 from actorgraph._types.errors import not_a, refusal
 from actorgraph._types.shapes import ANY, Keys, Shape
 from actorgraph._values.containers import drop, put
-from actorgraph._values.freeze import freeze
 from actorgraph._values.maps import PMap
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import FrozenDict
@@ -92,7 +91,7 @@ class Merger:
         changed, dropped, given = {}, [], {}
         for key, item in new.items():
             if type(key) not in PRIMITIVES:
-                key = freeze(key, path, self.site.limit, in_state=True)
+                key = self.site.frozen(key, path)
             where, before = (*path, key), old.get(key, ABSENT)
             shape = holder.child(key, item, where)
             if item is DELETE:

@@ -6,14 +6,12 @@ from typing import Any, Literal
 
 import attrs
 
-from actorgraph._errors import GraphError, ValidationError
+from actorgraph._errors import GraphError
 from actorgraph._state.merge import Merger
-from actorgraph._state.sites import Applied, Site, Step
-from actorgraph._state.steps import custom_step, fold_step, list_step, replace_step, union_step
+from actorgraph._state.steps import Applied, Site, Step, custom_step, fold_step, list_step, replace_step, union_step
 from actorgraph._state.upsert import Key, Upserter
 from actorgraph._types.compile import shape_of
 from actorgraph._types.containers import LISTS, MAPS, SETS, holders
-from actorgraph._types.errors import reworded
 from actorgraph._types.shapes import ANY, Shape
 from actorgraph._values.paths import Path
 from actorgraph._values.updates import Overwrite
@@ -34,14 +32,11 @@ class Reducer:
     def __call__(self, old: Any, new: Any, /) -> Any:
         plain = {"list": list, "map": dict, "set": set, None: Any}[self.kind]
         site = Site(shape_of(plain) if isinstance(old, list | dict | set) else ANY)
-        try:
-            if type(new) is Overwrite:
-                return site.admit(new.value, ())
-            if self is deep_merge and not isinstance(new, MAPS):
-                return site.admit(new, ())
-            return self.compile(site)(site.admit(old, ()), new, (), Applied())[0]
-        except ValidationError as error:
-            raise reworded(error) from error.__cause__
+        if type(new) is Overwrite:
+            return site.admit(new.value, ())
+        if self is deep_merge and not isinstance(new, MAPS):
+            return site.admit(new, ())
+        return self.compile(site)(site.admit(old, ()), new, (), Applied())[0]
 
     def __repr__(self) -> str:
         return self.name if self.argument is None else f"{self.name}({self.argument!r})"

@@ -1,45 +1,208 @@
-"""A schema: makes the first state from input, and each later one from an update."""
+"""A compiled schema and its fields. It makes the first state from input, and each later one from an update.
 
+To follow an update, start at `Schema.step`. It hands each value to its field's step, which freezes the value, checks
+its type, reduces it, and records the change as edits. A *channel* is a field that has a schema of its own.
+"""
+
+import inspect
+import operator
 import types
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from actorgraph._errors import ValidationError, redacting, show_path
-from actorgraph._state.fields import Field
-from actorgraph._state.inputs import structure_update
-from actorgraph._state.sites import Applied
-from actorgraph._types.errors import missing_names, refusal, reworded, unknown_name
+import attrs
+
+from actorgraph._errors import GraphError, ValidationError, redacting, show_path
+from actorgraph._state.inputs import structure_value
+from actorgraph._state.merge import conform_maps
+from actorgraph._state.options import Spec, StateOptions, takes
+from actorgraph._state.reducers import Reducer, add, deep_merge, gather, replace, step_for
+from actorgraph._state.steps import Applied, Site, Step
+from actorgraph._state.upsert import Index
+from actorgraph._types.containers import LISTS, conform, empty, fit, holders
+from actorgraph._types.errors import misplaced, missing_names, refusal, too_deep, unknown_name
+from actorgraph._types.hints import is_typed_dict
+from actorgraph._types.shapes import ANY, Shape
+from actorgraph._types.structure import build
 from actorgraph._values.containers import drop, put
 from actorgraph._values.display import name_of, show, show_type
-from actorgraph._values.freeze import freeze
 from actorgraph._values.maps import PMap
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import FrozenDict
-from actorgraph._values.updates import ABSENT, Overwrite, Sentinel, Update
-
-if TYPE_CHECKING:
-    from actorgraph._state.lookup import Declaration
+from actorgraph._values.scalars import scalar_of
+from actorgraph._values.updates import ABSENT, DELETE, Marker, Overwrite, Sentinel, Update
 
 _new = object.__new__
 _UPDATES = frozenset({FrozenDict, dict, Update})
 _MARKS = frozenset({Overwrite, Sentinel})
 
 
-class Schema:
-    """The compiled form of a state class, of a TypedDict, or of no schema. It holds no state of any run."""
+class Field:
+    """A compiled field. In a schemaless state one of these serves every key."""
 
     def __init__(
-        self, declaration: "Declaration | None", fields: dict[str, Field] | None, any_key: Field | None, limit: int
+        self, owner: type | None, name: str, type: Any, reducer: Any, spec: Spec, site: Site, channel: "Schema | None"
     ) -> None:
-        self.cls = declaration.cls if declaration else None
-        self.name = declaration.cls.__name__ if declaration else "state"
-        self.version = declaration.version if declaration else 1
-        self.migrations = declaration.migrations if declaration else {}
-        self.max_nesting = limit
-        self.fields: Mapping[str, Field] | None = None if fields is None else types.MappingProxyType(fields)
-        self.state_type: Any = declaration.state_type if declaration else PMap
-        self._fields, self._any_key = fields or {}, any_key
-        self._checks = declaration.checks if declaration else ()
+        self.name, self.type, self.reducer, self.channel = name, type, reducer, channel
+        self.site, self.opaque, self.validators = site, site.opaque, spec.validators
+        self._check_reducer()
+        self.step: Step = channel.step if channel else step_for(reducer, site)
+        # The classes of value that `Schema.step` may write itself, with nothing to freeze, check or reduce.
+        self.direct = site.shape.scalars if reducer is replace and channel is None else frozenset()
+        self._factory = spec.factory
+        # The default, unless it has to be made each time.
+        self.constant = ABSENT if spec.factory else self._constant_default(spec.default)
+        self.required = owner is not None and not is_typed_dict(owner) and not self.has_default
+        self._attribute = _attribute(owner, name, type) if spec.validators else None
+
+    @property
+    def has_default(self) -> bool:
+        return self._factory is not None or self.constant is not ABSENT
+
+    def default(self, path: Path) -> Any:
+        """The starting value, or ABSENT."""
+        if self._factory is None:
+            return self.constant
+        try:
+            value = self._factory()
+        except ValidationError:
+            raise
+        except Exception as error:
+            raise refusal(path, None, f"its factory {name_of(self._factory)} raised {error!r}.") from error
+        return self.settle(value, path)
+
+    def settle(self, value: Any, path: Path, *, from_json: bool = False) -> Any:
+        """Make a whole value of this field, with no reducer: frozen, checked and in the promised container."""
+        site, shape = self.site, self.site.shape
+        if self.channel is not None:
+            return value if type(value) is self.channel.state_type else self.channel.build(value, path)
+        if type(value) in shape.scalars:
+            return value
+        value = site.admit(value, path)
+        if from_json and not shape.test(value):
+            value = site.admit(build(value, shape, path), path)
+        elif not from_json and self.reducer is replace:
+            value = fit(value, shape, path)
+        elif not from_json:
+            value = shape.check(self._conform(value, path), path)
+        return value if self.reducer is replace else self._conform(value, path)
+
+    def structure(self, value: Any, path: Path) -> Any:
+        """Turn this field's part of an update that came as JSON into the declared types."""
+        if type(value) is Overwrite:
+            return Overwrite(self.settle(value.value, path, from_json=True))
+        if isinstance(value, Marker):
+            return value
+        if self.channel is None:
+            return structure_value(value, self.reducer, self.site.shape, path)
+        return self.channel.structure(value, path) if isinstance(value, Mapping | self.channel.state_type) else value
+
+    def _conform(self, value: Any, path: Path) -> Any:
+        """Move a whole value into the containers that the reducer would have given it."""
+        shape, reducer = self.site.shape, self.reducer
+        if reducer is deep_merge and not self.opaque:
+            return conform_maps(value, shape, path=path)
+        if isinstance(reducer, Reducer) and reducer.name == "upsert" and isinstance(value, (*LISTS, tuple)):
+            Index(value, reducer.argument, path)
+        if shape is ANY and not self._accumulates(value):
+            return value
+        return value if self.opaque and not isinstance(reducer, Reducer) else conform(value, shape)
+
+    def _accumulates(self, value: Any) -> bool:
+        """Whether the reducer would add to this value, in a field of any type."""
+        found = "list" if isinstance(value, LISTS) else "map" if isinstance(value, Mapping) else "set"
+        if self.reducer is operator.add or self.reducer is operator.or_:
+            return (found == "list") is (self.reducer is operator.add)
+        return isinstance(self.reducer, Reducer) and self.reducer.kind == found
+
+    def mark(self, old: Any, marker: Any, path: Path, out: Applied) -> tuple[Any, Any]:
+        """The step for `overwrite` and `DELETE`."""
+        if type(marker) is Overwrite:
+            value = self.settle(marker.value, path)
+            marker = Overwrite(value)
+        elif marker is not DELETE:
+            raise misplaced(marker, path)
+        elif self.required:
+            raise refusal(path, marker, "it has no default to go back to. Give it a value, or declare a default.")
+        else:
+            value = self.default(path)
+        if self.races:
+            out.places.append(path)
+        out.gathered += [(where, None) for where in self._gathering(path)]
+        if value is not ABSENT:
+            return self.site.note(old, value, path, out), marker
+        if old is not ABSENT:
+            out.effect.append(("remove", path, old, None))
+        return ABSENT, marker
+
+    @property
+    def races(self) -> bool:
+        inner = self.channel.fields if self.channel else None
+        return any(field.races for field in inner.values()) if inner else self.site.races
+
+    def _gathering(self, path: Path) -> list[Path]:
+        """The `gather` fields that a write of this whole field replaces: itself, or those in its channel."""
+        if self.channel is None or self.channel.fields is None:
+            return [path] if self.reducer is gather or self.reducer is operator.add else []
+        return [where for name, field in self.channel.fields.items() for where in field._gathering((*path, name))]
+
+    def validate(self, state: Any, value: Any, path: Path) -> None:
+        for validator in self.validators:
+            try:
+                verdict = validator(state, self._attribute, value)
+            except Exception as error:
+                said = str(error.args[0] if error.args else repr(error))[:300]
+                reason = f"the validator {name_of(validator)} refused it"
+                raise refusal(path, value, f"{reason}: {said}", f"{reason} with {type(error).__name__}.") from error
+            if verdict is not None and _is_false(verdict):
+                raise refusal(path, value, f"the validator {name_of(validator)} returned False.")
+
+    def _check_reducer(self) -> None:
+        reducer, shape = self.reducer, self.site.shape
+        if not callable(reducer) or not takes(reducer, 2) or inspect.iscoroutinefunction(reducer):
+            raise GraphError(f"The reducer {name_of(reducer)} must be a plain function of (old, new), or a built-in.")
+        if isinstance(reducer, Reducer) and reducer.kind is not None:
+            count = len(holders(shape, reducer.kind))
+            if count == 0 or (count > 1 and reducer.kind != "map"):
+                wanted = {"list": "list or Sequence", "map": "dict or Mapping", "set": "set or Set"}[reducer.kind]
+                raise GraphError(f"{reducer} needs one {wanted} type, not {shape.name}. Change one or the other.")
+
+    def _constant_default(self, default: Any) -> Any:
+        path = (self.name,)
+        if default is ABSENT and self.channel is not None:
+            if not any(field.required for field in (self.channel.fields or {}).values()):
+                self._factory = dict
+            return ABSENT
+        if default is ABSENT:  # a key of a schemaless state, which has no name here, is simply absent
+            return ABSENT if not self.name else _start(self.reducer, self.site.shape)
+        try:
+            return self.settle(default, path)
+        except ValidationError as error:
+            raise GraphError(f"The default does not fit: {error}") from error
+
+
+class Schema:
+    """The compiled form of a state class, of a TypedDict, or of no schema. It holds no state of any run.
+
+    `cls` is the declared class, `state_type` the class of its states, and `names` the local names that its annotations
+    can see. With no schema, `cls` and `fields` are None, and one `Field` serves every key.
+    """
+
+    def __init__(
+        self,
+        options: StateOptions,
+        fields: dict[str, Field] | Field,
+        cls: type | None = None,
+        state_type: Any = PMap,
+        names: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.cls, self.state_type, self.names = cls, state_type, names or {}
+        self.name = cls.__name__ if cls else "state"
+        self.version, self.migrations, self.max_nesting = options.version, options.migrations, options.max_nesting
+        self._checks = options.checks
+        self._fields = {} if isinstance(fields, Field) else fields
+        self._any_key = fields if isinstance(fields, Field) else None
+        self.fields: Mapping[str, Field] | None = None if self._any_key else types.MappingProxyType(self._fields)
         self._validates = bool(self._checks) or any(field.validators for field in self._fields.values())
         self._is_record = self.state_type is self.cls
         # The opaque fields and the channels, whose values `detach` cannot simply freeze.
@@ -70,10 +233,10 @@ class Schema:
             return input
         try:
             if type(input) is self.state_type:
-                return freeze(input, (), self.max_nesting + 1, in_state=True)
+                return Site(limit=self.max_nesting + 1).frozen(input, ())
             return self.build({} if input is None else input, (), checked_by=checked_by)
-        except (ValidationError, RecursionError) as error:
-            raise reworded(error) from error.__cause__
+        except RecursionError:
+            raise too_deep() from None
 
     def build(self, input: Any, path: Path, *, checked_by: "Schema | None" = None, into: Any = None) -> Any:
         """Make a state at `path` from starting values; `into` is the blank instance, if there is one already."""
@@ -87,9 +250,9 @@ class Schema:
             return PMap(values)
         if self._without_constant:
             self._complete(values, path)
-        state = self._make(values, into)
+        state = self.assemble(values, into)
         if self._validates:
-            self._validate(state, values.items(), path)
+            self.validate(state, values.items(), path)
         return state
 
     def _complete(self, values: dict[str, Any], path: Path) -> None:
@@ -103,12 +266,13 @@ class Schema:
             else:
                 del values[field.name]
 
-    def structure(self, update: Any) -> Mapping[str, Any]:
+    def structure(self, update: Any, path: Path = ()) -> Mapping[str, Any]:
         """Turn the JSON-shaped values of a later input into their declared types, ready for `apply`."""
+        given = self._given({} if update is None else update, path)
         try:
-            return structure_update(self, self._given({} if update is None else update, ()), ())
-        except RecursionError as error:
-            raise reworded(error) from None
+            return {name: self.field(name, item, path).structure(item, (*path, name)) for name, item in given.items()}
+        except RecursionError:
+            raise too_deep() from None
 
     def apply(self, state: Any, update: Any, behind: Callable[[Path], int] | None = None) -> Applied:
         """Apply all of `update`, or raise `ValidationError`. `state` is not changed.
@@ -118,8 +282,8 @@ class Schema:
         out = Applied(behind)
         try:
             out.state, out.update = self.step(state, {} if update is None else update, (), out)
-        except (ValidationError, RecursionError) as error:
-            raise reworded(error) from error.__cause__
+        except RecursionError:
+            raise too_deep() from None
         return out
 
     def step(self, state: Any, update: Any, path: Path, out: Applied) -> tuple[Any, Any]:
@@ -155,7 +319,7 @@ class Schema:
             else:
                 state = self._changed_mapping(state, changed)
             if self._validates:
-                self._validate(state, changed.items(), path)
+                self.validate(state, changed.items(), path)
         # An update that was detached is its own record.
         return state, update if type(update) is FrozenDict and not frozen else FrozenDict({**update, **frozen})
 
@@ -174,14 +338,16 @@ class Schema:
         state = put(state, changed.items()) if self.fields is None else self.state_type(state | changed)
         return drop(state, gone) if gone else state
 
-    def _make(self, values: dict[str, Any], into: Any) -> Any:
+    def assemble(self, values: dict[str, Any], into: Any = None) -> Any:
+        """A state that holds these values, with no check."""
         if not self._is_record:
             return self.state_type(values)
         state = _new(self.state_type) if into is None else into
         state.__dict__.update(values)
         return state
 
-    def _validate(self, state: Any, changed: Iterable[tuple[str, Any]], path: Path) -> None:
+    def validate(self, state: Any, changed: Iterable[tuple[str, Any]], path: Path) -> None:
+        """Run the validators of the changed fields, and then the checks of the class."""
         for name, value in changed:
             if self._fields[name].validators and value is not ABSENT:
                 self._fields[name].validate(state, value, (*path, name))
@@ -214,6 +380,34 @@ class Schema:
             remedy = f"Give a mapping or ag.part({self.name}, ...), or replace it all with ag.overwrite(...)."
             return refusal(path, update, f"a channel is updated field by field. {remedy}")
         return refusal(path, update, "an update is a mapping of just the fields that change, or ag.update(...).")
+
+
+def _attribute(cls: Any, name: str, declared: Any) -> Any:
+    """What attrs validators expect as their second argument."""
+    if attrs.has(cls):
+        return attrs.fields_dict(cls)[name]
+    (attribute,) = attrs.fields(attrs.make_class("holder", {"value": attrs.field(type=declared)}))
+    return attribute.evolve(name=name, alias=name)
+
+
+def _is_false(verdict: Any) -> bool:
+    """Whether this is `False`, or NumPy booleans of which one is false. Other false values do not refuse."""
+    is_numpy_bool = getattr(getattr(verdict, "dtype", None), "kind", None) == "b"
+    return verdict is False or (is_numpy_bool and not verdict.all())
+
+
+def _start(reducer: Any, shape: Shape) -> Any:
+    """What an accumulating field with no default starts from, or ABSENT."""
+    if not isinstance(reducer, Reducer) or (reducer.kind is None and reducer is not add):
+        return ABSENT
+    if reducer.kind is not None:
+        return empty(shape, (reducer.kind,))
+    if shape is ANY:
+        return 0
+    for option in shape.options:
+        if option.cls is not None and (scalar := scalar_of(option.cls)) and scalar.sums and option.cls is scalar.cls:
+            return option.cls()
+    return empty(shape, ("list",))
 
 
 def _alike(field: Field, other: Field | None) -> bool:

@@ -4,18 +4,97 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
+import attrs
+
 from actorgraph._errors import ValidationError, redacted, redacting
-from actorgraph._state.sites import Applied, Site, Step
 from actorgraph._types.containers import LISTS, SETS, conform, family, fit, holders, item_shape, list_types
-from actorgraph._types.errors import not_a, refusal
+from actorgraph._types.errors import misplaced, not_a, refusal
 from actorgraph._types.shapes import ANY, Items, Pairs, Shape
-from actorgraph._values.compare import Edit
+from actorgraph._values.compare import Edit, edits
 from actorgraph._values.containers import extend, include, splice
 from actorgraph._values.display import name_of, show, show_type
+from actorgraph._values.freeze import MAX_NESTING, freeze
 from actorgraph._values.maps import in_order
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import FrozenDict, FrozenList
+from actorgraph._values.scalars import PRIMITIVES
 from actorgraph._values.updates import ABSENT, DELETE, Marker
+
+
+class Applied:
+    """The outcome of one update.
+
+    `effect` replays it with no reducer. `places` are the places written, changed or not. `gathered` has, for each
+    `gather` field, the number of items added, or None if the field was overwritten. `update` is the update as it
+    was given, frozen. `behind` is the argument of `Schema.apply`, carried here for the steps to use.
+    """
+
+    __slots__ = ("behind", "effect", "gathered", "places", "state", "update")
+    state: Any
+    update: Mapping[str, Any]
+
+    def __init__(self, behind: Callable[[Path], int] | None = None) -> None:
+        self.behind = behind
+        self.effect: list[Edit] = []
+        self.places: list[Path] = []
+        self.gathered: list[tuple[Path, int | None]] = []
+
+
+Step = Callable[[Any, Any, Path, Applied], tuple[Any, Any]]
+"""From the old value (or ABSENT) and what the update gives: the new value, and what was given, frozen.
+
+A step returns the old object itself when nothing changed."""
+
+
+@attrs.frozen
+class Site:
+    """One field, as its reducer sees it. `limit` is its max_nesting; with `races`, the places written are noted."""
+
+    shape: Shape = ANY
+    opaque: bool = False
+    limit: int = MAX_NESTING
+    races: bool = True
+
+    def frozen(self, value: Any, path: Path) -> Any:
+        """`value` frozen, even for an opaque field. A marker inside it is refused as misplaced."""
+        try:
+            return freeze(value, path, self.limit, in_state=True)
+        except ValidationError as error:
+            if isinstance(error.value, Marker):
+                raise misplaced(error.value, error.path) from None
+            raise
+
+    def admit(self, value: Any, path: Path) -> Any:
+        """A new value as the field keeps it: frozen, unless the field is opaque."""
+        if not self.opaque:
+            return self.frozen(value, path)
+        if isinstance(value, Marker):
+            raise misplaced(value, path)
+        return value
+
+    def admit_items(self, items: Any, path: Path) -> Any:
+        """Freeze a list of items. In an opaque field only the list is frozen."""
+        if self.opaque:
+            return FrozenList([self.admit(item, (*path, index)) for index, item in enumerate(items)])
+        return self.frozen(items, path)
+
+    def note(self, old: Any, value: Any, path: Path, out: Applied) -> Any:
+        """Record the change from `old` to `value`, and return the one to keep."""
+        if old is value:
+            return old
+        if old is ABSENT:
+            out.effect.append(("add", path, None, value))
+        elif type(value) in PRIMITIVES:
+            if type(old) is type(value) and old == value:
+                return old
+            out.effect.append(("replace", path, old, value))
+        elif self.opaque:
+            out.effect.append(("replace", path, old, value))
+        elif found := edits(old, value, path, exact=True):
+            out.effect += found
+        else:
+            return old
+        return value
 
 
 def replace_step(site: Site) -> Step:

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from actorgraph._errors import ValidationError
-from actorgraph._state.fields import Field
 from actorgraph._state.reducers import Reducer, deep_merge, merge, replace
-from actorgraph._state.schema import Schema
-from actorgraph._state.sites import Applied
+from actorgraph._state.schema import Field, Schema
+from actorgraph._state.steps import Applied
 from actorgraph._state.upsert import id_of
 from actorgraph._types.containers import LISTS
 from actorgraph._values.compare import edits

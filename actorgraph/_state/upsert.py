@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from actorgraph._state.sites import Applied, Site
+from actorgraph._state.steps import Applied, Site
 from actorgraph._types.containers import MAPS, family, holders, item_shape, list_types
 from actorgraph._types.errors import not_a, refusal
 from actorgraph._values.containers import splice

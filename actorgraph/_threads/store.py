@@ -12,7 +12,7 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound, is_count, is_number
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.summary import ThreadStatus, new_summary, unpack_summary
-from actorgraph._state.lookup import schema_for, schema_of
+from actorgraph._state.compile import schema_for, schema_of
 from actorgraph._threads.journal import Writer
 from actorgraph._threads.leases import writing
 from actorgraph._threads.place import Place

@@ -40,10 +40,6 @@ def misplaced(marker: Marker, path: Path) -> ValidationError:
     return refusal(path, marker, f"{name} works only on a whole field, or on a key under ag.merge or ag.deep_merge.")
 
 
-def reworded(error: ValidationError | RecursionError) -> ValidationError:
-    """Say what is really wrong, where a type test ran out of stack or freezing took a marker for an unknown object."""
-    if isinstance(error, RecursionError):
-        return ValidationError("A value contains itself, or nests too deeply to be checked. Flatten it.")
-    if isinstance(error.value, Marker) and "opaque" in str(error):
-        return misplaced(error.value, error.path)
-    return error
+def too_deep() -> ValidationError:
+    """The error for a type test that ran out of stack."""
+    return ValidationError("A value contains itself, or nests too deeply to be checked. Flatten it.")

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
-from actorgraph._values.freeze import CONTAINERS, depth_with
+from actorgraph._values.freeze import depth_with
 from actorgraph._values.maps import PMap, PSet
+from actorgraph._values.readonly import CONTAINERS
 from actorgraph._values.vector import PVector
 
 

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
-from actorgraph._values.readonly import FrozenDict, FrozenList, FrozenSet
+from actorgraph._values.readonly import CONTAINERS, FrozenDict, FrozenList, FrozenSet
 from actorgraph._values.records import fields_of, is_record
 from actorgraph._values.vector import PVector
 
@@ -29,7 +29,7 @@ def type_name(value: object) -> str:
     """A value's class as users know it. NumPy's classes have their module, since they are named like built-in ones."""
     cls = value.__class__
     if cls in (FrozenList, FrozenDict, FrozenSet):
-        return cls.__name__.removeprefix("Frozen").lower()
+        return CONTAINERS[cls].__name__
     return f"numpy.{cls.__name__}" if cls.__module__ == "numpy" else cls.__name__
 
 

@@ -13,17 +13,14 @@ from operator import is_
 from typing import Any
 
 from actorgraph._errors import BadValue, ValidationError, show_path
-from actorgraph._values.maps import PMap, PSet
-from actorgraph._values.readonly import UNKNOWN, FrozenDict, FrozenList, FrozenSet, Immutable
+from actorgraph._values.readonly import CONTAINERS, UNKNOWN, FrozenDict, FrozenList, FrozenSet, Immutable
 from actorgraph._values.records import EXTRA, PRIVATE, Layout, ReadOnly, fields_of, layout_of
 from actorgraph._values.scalars import ENCODERS, scalar_of
-from actorgraph._values.vector import PVector
 
 MAX_NESTING = 100
 
 # Classes whose instances pass as they are. Others join when they are first met.
 ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range, types.FunctionType, types.EllipsisType}
-CONTAINERS = frozenset({FrozenList, FrozenDict, FrozenSet, PVector, PMap, PSet})
 
 _MOST_ATOMS = 4096
 _ANNOTATIONS = (type, types.GenericAlias, types.UnionType, typing._GenericAlias)  # type: ignore[attr-defined]
@@ -88,7 +85,7 @@ def _freeze(value: Any, room: int, seen: _Seen) -> _Frozen:
     cls = type(value)
     if cls in CONTAINERS and (depth := getattr(value, "_depth", UNKNOWN)) <= room and depth != UNKNOWN:
         return value, depth
-    freezer = _FREEZERS.get(cls) or _freezer_for(value, seen)
+    freezer = _FREEZERS.get(cls) or (_verify if cls in CONTAINERS else _freezer_for(value, seen))
     if freezer is None:
         return value, 0
     if room < 1:
@@ -191,7 +188,7 @@ def _freeze_tuple(value: Any, room: int, seen: _Seen) -> _Frozen:
 def _verify(value: Any, room: int, seen: _Seen) -> _Frozen:
     """Look inside a read-only container whose depth is unknown, or is a bound that may have become too high."""
     content: Iterable[Any]
-    if isinstance(value, list | PVector):
+    if CONTAINERS[type(value)] is list:
         content, depth = _freeze_items(value, room, seen)
         intact = all(map(is_, value, content))
     else:
@@ -261,7 +258,6 @@ _FREEZERS: dict[type, _Freezer] = {
     set: _freeze_set,
     frozenset: _freeze_set,
     tuple: _freeze_tuple,
-    **dict.fromkeys(CONTAINERS, _verify),
 }
 
 
@@ -364,11 +360,12 @@ def _thaw(value: Any) -> Any:
     cls: Any = type(value)
     if cls in ATOMS:
         return value
-    if cls in (PMap, dict) or isinstance(value, FrozenDict):
+    plain = CONTAINERS.get(cls, cls)
+    if plain is dict or isinstance(value, FrozenDict):
         return {key: _thaw(item) for key, item in value.items()}
-    if cls in (FrozenList, PVector, list):
+    if plain is list:
         return [_thaw(item) for item in value]
-    if cls in (FrozenSet, PSet, set):
+    if plain is set:
         return set(value)
     if isinstance(value, tuple):
         items = [_thaw(item) for item in value]

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from rpds import HashTrieMap
 
+from actorgraph._values.freeze import admit, admit_entries
 from actorgraph._values.readonly import UNKNOWN, read_only
 
 K = TypeVar("K")
@@ -181,8 +182,6 @@ class PMap(Mapping[K, V]):
         return self is other or (self._size == len(other) and dict(self.items()) == dict(other.items()))
 
     def __or__(self, other: Mapping[K, V]) -> "PMap[K, V]":
-        from actorgraph._values.freeze import admit_entries  # freeze imports this module
-
         return self._with(*admit_entries(self, other)) if isinstance(other, Mapping) else NotImplemented
 
     def __ror__(self, other: Mapping[K, V]) -> dict[K, V]:
@@ -328,8 +327,6 @@ class PSet(Set[T]):
         return self._map._size
 
     def union(self, *others: Iterable[Any]) -> "PSet[Any]":
-        from actorgraph._values.freeze import admit  # freeze imports this module
-
         return self._with(*admit(self, chain.from_iterable(map(in_order, others)), members=True))
 
     def difference(self, *others: Iterable[Any]) -> "PSet[T]":

@@ -15,6 +15,8 @@ V = TypeVar("V")
 C = TypeVar("C", bound=type)
 
 UNKNOWN = 1 << 29
+CONTAINERS: dict[type, type] = {}
+"""Each class that `read_only` has decorated, with the built-in that it stands for: list, dict or set."""
 REMEDY = "return an update instead. For a mutable copy, use ag.thaw()."
 
 _LIST_CHANGES = "append extend insert pop remove clear sort reverse __setitem__ __delitem__ __iadd__ __imul__"
@@ -69,6 +71,7 @@ def read_only(plain: type) -> Callable[[C], C]:
         added.update(copy=shallow, __copy__=shallow, __deepcopy__=deep, __reduce__=reduce)
         for name, method in added.items():
             setattr(cls, name, method)
+        CONTAINERS[cls] = plain
         return cls
 
     return decorate

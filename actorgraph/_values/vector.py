@@ -11,6 +11,7 @@ from itertools import accumulate, chain, islice
 from typing import Any, TypeAlias, TypeVar, overload
 
 from actorgraph._values.align import Gap, gaps
+from actorgraph._values.freeze import admit
 from actorgraph._values.readonly import UNKNOWN, read_only
 
 T = TypeVar("T")
@@ -167,8 +168,6 @@ class PVector(Sequence[T]):
         return self is other or (self._size == len(other) and list(self) == list(other))
 
     def __add__(self, other: Sequence[T]) -> "PVector[T]":
-        from actorgraph._values.freeze import admit  # freeze imports this module
-
         if not isinstance(other, list | tuple | PVector):
             return NotImplemented
         return self._extended(*admit(self, other))

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from actorgraph._state.lookup import schema_for
+from actorgraph._state.compile import schema_for
 from actorgraph._state.schema import Schema
 from actorgraph._types.shapes import Choice, Either, Items, Keys, Pairs, Row, Shape
 from actorgraph._types.structure import _members

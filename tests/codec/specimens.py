@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import actorgraph as ag
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Decoder, Encoder
-from actorgraph._state.lookup import schema_for
+from actorgraph._state.compile import schema_for
 from actorgraph._values.freeze import freeze
 from actorgraph._values.maps import PMap, PSet
 from actorgraph._values.records import fields_of, is_record

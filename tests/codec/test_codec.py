@@ -22,7 +22,7 @@ from actorgraph._codec.classes import Classes, register
 from actorgraph._codec.codec import Decoder, Encoder
 from actorgraph._journal.migrations import restore
 from actorgraph._journal.pieces import Lost, lenient
-from actorgraph._state.lookup import schema_for
+from actorgraph._state.compile import schema_for
 from actorgraph._values.compare import edits
 from actorgraph._values.freeze import freeze
 from actorgraph._values.maps import PMap
@@ -389,7 +389,7 @@ from anthropic.types import Message, MessageParam
 from openai.types.chat import ChatCompletionMessage, ChatCompletionMessageParam
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Decoder, Encoder
-from actorgraph._state.lookup import schema_for
+from actorgraph._state.compile import schema_for
 
 class Chat(typing.TypedDict):
     openai: list[ChatCompletionMessageParam]

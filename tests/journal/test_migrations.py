@@ -21,7 +21,7 @@ from actorgraph._journal.migrations import (
     transform_field,
     upgrade,
 )
-from actorgraph._state.lookup import schema_for
+from actorgraph._state.compile import schema_for
 from actorgraph._values.vector import PVector
 from tests.codec.specimens import Cat, Colour, Dog, Model, Pair, Zoo, anatomy, seeded, values, wire
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import actorgraph as ag
+from actorgraph._state.compile import schema_for
 from actorgraph._state.incoming import detach
-from actorgraph._state.lookup import schema_for
 from actorgraph._values.patch import patch
 from actorgraph._values.updates import TOUCH
 

@@ -14,7 +14,7 @@ import pytest
 import typing_extensions
 
 import actorgraph as ag
-from actorgraph._state.lookup import schema_for, schema_of
+from actorgraph._state.compile import schema_for, schema_of
 
 
 @ag.state

@@ -34,7 +34,7 @@ from openai.types.chat import ChatCompletionMessage, ChatCompletionMessageParam
 from typing_extensions import TypeAliasType
 
 import actorgraph as ag
-from actorgraph._state.lookup import schema_for
+from actorgraph._state.compile import schema_for
 from actorgraph._types.structure import structure
 
 T = TypeVar("T")

@@ -1,23 +1,26 @@
-"""Find the schema of a class, or of a state. Each is compiled at its first use, and kept on the class."""
+"""Compile a state class or a TypedDict into a `Schema`. Each is compiled at its first use, and kept on the class."""
 
 import functools
 import types
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import attrs
 
 from actorgraph._errors import GraphError
-from actorgraph._state.compiling import Source, compile_fields
-from actorgraph._state.fields import Field, Spec, check_on_conflict
-from actorgraph._state.reducers import ReducerFunction, meaning, merge, replace
-from actorgraph._state.schema import Schema
-from actorgraph._state.sites import Site
-from actorgraph._types.hints import hints_of, is_typed_dict, local_names
-from actorgraph._types.shapes import ANY
+from actorgraph._state.options import Spec, StateOptions, check_nesting, check_on_conflict, takes
+from actorgraph._state.reducers import Reducer, ReducerFunction, append_last, meaning, merge, replace, upsert
+from actorgraph._state.schema import Field, Schema
+from actorgraph._state.steps import Site
+from actorgraph._types.compile import shape_of, spell
+from actorgraph._types.containers import empty, holders
+from actorgraph._types.hints import Unresolved, hints_of, inner_extras, is_typed_dict, local_names, unwrap
+from actorgraph._types.shapes import ANY, Shape
 from actorgraph._values.display import show
 from actorgraph._values.freeze import MAX_NESTING
 from actorgraph._values.readonly import FrozenDict
+from actorgraph._values.updates import ABSENT
 
 S = TypeVar("S")
 
@@ -27,20 +30,17 @@ class Declaration:
     """What is known of a state class or a TypedDict, and the schemas compiled from it."""
 
     cls: type
+    state_type: Any = None
+    options: StateOptions = attrs.field(factory=StateOptions)
     specs: Mapping[str, Spec] = attrs.field(factory=dict)
-    checks: tuple[Callable[[Any], object], ...] = ()
-    version: int = 1
-    migrations: Mapping[int, Any] = attrs.field(factory=dict)
-    max_nesting: int = MAX_NESTING
     # The function that defines the class may yet define what it refers to.
     frames: tuple[types.FrameType, ...] = ()
-    state_type: Any = None
     _resolved: tuple[dict[str, Any], dict[str, Any]] | None = None
     _schemas: dict[tuple[bool, int], Schema] = attrs.field(factory=dict)
 
     def schema(self, on_conflict: str | None = None, limit: int | None = None, outer: tuple[type, ...] = ()) -> Schema:
         """The schema under a graph's settings. `outer` has the classes that are compiling it as their channel."""
-        key = (on_conflict == "last", limit or self.max_nesting)
+        key = (on_conflict == "last", limit or self.options.max_nesting)
         if key not in self._schemas:
             if self.cls in outer:
                 raise GraphError(f"{self.cls.__name__} is a channel of itself. Make it an optional field instead.")
@@ -48,10 +48,11 @@ class Declaration:
 
             def channel(cls: type) -> Schema:
                 inner = _declaration(cls)
-                return inner.schema(on_conflict, limit or max(key[1], inner.max_nesting), (*outer, self.cls))
+                return inner.schema(on_conflict, limit or max(key[1], inner.options.max_nesting), (*outer, self.cls))
 
-            fields = compile_fields(Source(self.cls, names, on_conflict, key[1], channel), hints, self.specs)
-            self._schemas[key] = Schema(self, fields, None, key[1])
+            fields = _Compiler(self.cls, names, on_conflict, key[1], channel).fields(hints, self.specs)
+            options = attrs.evolve(self.options, max_nesting=key[1])
+            self._schemas[key] = Schema(options, fields, self.cls, self.state_type, names)
             self._resolved, self.frames = (hints, names), ()
         return self._schemas[key]
 
@@ -69,6 +70,81 @@ class Declaration:
 
 def _is_type(value: object) -> bool:
     return isinstance(value, type) or type(value).__module__ in ("typing", "typing_extensions", "types")
+
+
+@attrs.frozen
+class _Compiler:
+    """Compiles the fields of one class under a graph's settings. `channel` gives the schema of a channel's class."""
+
+    cls: type
+    names: Mapping[str, Any]
+    on_conflict: str | None
+    limit: int
+    channel: Callable[[Any], Schema]
+
+    def fields(self, hints: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, Field]:
+        """Raises one `GraphError` for all the fields that are declared wrongly."""
+        fields, problems = {}, []
+        for name, hint in hints.items():
+            try:
+                fields[name] = self._field(name, hint, specs.get(name, Spec()))
+            except Unresolved:
+                raise
+            except GraphError as error:
+                problems += [f"{self.cls.__name__}.{name}: {problem}" for problem in error.problems]
+        if problems:
+            raise GraphError(*problems)
+        return fields
+
+    def _field(self, name: str, hint: Any, spec: Spec) -> Field:
+        declared, extras, _ = unwrap(hint)
+        spec = _with_extras(spec, [*inner_extras(declared), *extras])
+        if spec.channel and not (is_typed_dict(declared) or hasattr(declared, "__ag_state__")):
+            problem = f"A channel must be a state class or a TypedDict, not {spell(declared)}."
+            raise GraphError(f"{problem} Add @ag.state to it.")
+        channel = self.channel(declared) if spec.channel else None
+        shape = ANY if channel else shape_of(declared, self.cls, self.names)
+        if not spec.opaque:
+            _check_freezable(shape)
+        reducer = meaning(spec.reducer, shape)
+        has_default = spec.default is not ABSENT or spec.factory is not None
+        if is_typed_dict(self.cls) and not (isinstance(reducer, Reducer) or has_default or shape is ANY):
+            spec = attrs.evolve(spec, default=empty(shape, ("list", "map", "set")))
+        site = Site(shape, spec.opaque, self.limit, races=(spec.on_conflict or self.on_conflict) != "last")
+        return Field(self.cls, name, declared, reducer, spec, site, channel)
+
+
+def _check_freezable(shape: Shape) -> None:
+    """Freezing makes a read-only dict of these, which would then never fit its own annotation."""
+    for option in shape.options:
+        if option.cls in (Counter, OrderedDict, defaultdict) and not holders(shape, "map"):
+            raise GraphError(
+                f"A state holds a {option.name} as a read-only dict. Declare it as a dict or a Mapping, which keep "
+                "their order, or with ag.field(opaque=True)."
+            )
+
+
+def _with_extras(spec: Spec, extras: list[Any]) -> Spec:
+    """Take in the reducer or the `field(...)` of an `Annotated`. Other libraries' extras are left to them."""
+    for extra in extras:
+        if isinstance(extra, Spec):
+            if attrs.astuple(spec, recurse=False)[2:] != attrs.astuple(Spec(), recurse=False)[2:]:
+                raise GraphError("Its options are given twice. Put them all in one ag.field(...).")
+            given = spec.default is not ABSENT or spec.factory is not None
+            spec = attrs.evolve(extra, default=spec.default, factory=spec.factory) if given else extra
+        elif _is_reducer(extra):
+            if spec.reducer is not None:
+                raise GraphError("It has two reducers. Keep one.")
+            spec = attrs.evolve(spec, reducer=extra)
+        elif callable(extra) and not isinstance(extra, type) and takes(extra, 3):
+            raise GraphError(f"{extra!r} is not a reducer. Give a validator as ag.field(validator=...).")
+    return spec
+
+
+def _is_reducer(extra: Any) -> bool:
+    if extra in (upsert, append_last) or isinstance(extra, types.FunctionType):
+        return True
+    return callable(extra) and not isinstance(extra, type) and takes(extra, 2)
 
 
 class MappingState(FrozenDict[str, Any]):
@@ -102,11 +178,6 @@ def _declaration(cls: Any) -> Declaration:
     return found
 
 
-def check_nesting(limit: object) -> None:
-    if type(limit) is not int or limit < 1:
-        raise GraphError(f"max_nesting must be a whole number, at least 1, not {limit!r}.")
-
-
 def schema_for(
     cls: Any, *, reducer: ReducerFunction | None = None, on_conflict: str | None = None, max_nesting: int | None = None
 ) -> Schema:
@@ -127,8 +198,14 @@ def schema_for(
 def _schemaless(reducer: Any, races: bool, limit: int) -> Schema:
     # To merge the whole state as one map is to replace each of its keys.
     reducer = replace if reducer is merge else meaning(reducer, ANY)
-    any_key = Field("", Any, reducer, Spec(), Site(limit=limit, races=races), None)
-    return Schema(None, None, any_key, limit)
+    any_key = Field(None, "", Any, reducer, Spec(), Site(limit=limit, races=races), None)
+    return Schema(StateOptions(max_nesting=limit), any_key)
+
+
+def schema_of_class(cls: Any) -> Schema | None:
+    """The schema whose states have this class, if there is one."""
+    declaration = cls.declaration if issubclass(cls, MappingState) else getattr(cls, "__ag_state__", None)
+    return None if declaration is None else declaration.schema()
 
 
 def schema_of(state: Any, reducer: ReducerFunction | None = None) -> Schema:
