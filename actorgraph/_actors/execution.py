@@ -1,17 +1,17 @@
 """One run: how it begins, rests and ends, and what a caller may ask of it meanwhile."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import attrs
 import trio
 
+from actorgraph._actors.blocking import ThreadLimits
 from actorgraph._actors.events import Change, RunStatus
 from actorgraph._actors.exception_groups import ungrouped
-from actorgraph._actors.feed import Archive, Feed
-from actorgraph._actors.keeper import KeeperOptions, StateKeeper
+from actorgraph._actors.feed import Feed
+from actorgraph._actors.keeper import StateKeeper
 from actorgraph._actors.location import Location
 from actorgraph._actors.mailbox import Mailbox, Reply
 from actorgraph._actors.messages import Answer, Continue, Discard, Leave, Message, Start, StartTurn, Update
@@ -19,6 +19,7 @@ from actorgraph._actors.program import Program
 from actorgraph._actors.questions import has_expired, rehearsed_rules, require_open, stored_rules
 from actorgraph._actors.report import Result, Statistics
 from actorgraph._actors.scope import Scope, Services
+from actorgraph._actors.settings import Settings
 from actorgraph._actors.storage import Journal
 from actorgraph._core.entries import Answered
 from actorgraph._core.ledger import Ledger
@@ -27,29 +28,6 @@ from actorgraph._errors import BadCall, BadType, Error, RunError, StoreError, Va
 from actorgraph._plan.plan import START
 from actorgraph._state.incoming import detach
 from actorgraph._values.freeze import freeze
-from actorgraph._values.readonly import FrozenDict
-
-
-@attrs.frozen(kw_only=True)
-class Settings:
-    """A run's options. One that is `open` has a caller who may still answer it.
-
-    A host gives the run its `id`, a `parent_feed` that gets its events too, and `on_start`, to be called once its input
-    is stored. A thread gives it the `archive` of its earlier changes.
-    """
-
-    metadata: Mapping[str, Any] = attrs.Factory(FrozenDict)
-    deps: Any = None
-    max_steps: int = 10_000
-    max_pending: int = 1_000_000
-    report_size: int = 10_000
-    replay: int = 0
-    open: bool = False
-    keep_alive: bool = False
-    id: str | None = None
-    parent_feed: Feed | None = None
-    on_start: Callable[[], None] | None = None
-    archive: Archive | None = None
 
 
 class Execution:
@@ -62,9 +40,9 @@ class Execution:
         self._mailbox: Mailbox[Message] = Mailbox()
         thread, salt = (None, id) if journal is None else (journal.thread, journal.salt)
         self.location = Location(id, thread, salt, settings.metadata, settings.deps, program.plan.name)
-        self._root = Scope(Services(self._mailbox, self.feed, settings.max_steps), self.location, program, ledger)
-        options = KeeperOptions(settings.max_pending, settings.report_size, settings.keep_alive, settings.on_start)
-        self._keeper = StateKeeper(self._root, ledger, self._mailbox, self.feed, journal, options)
+        services = Services(self._mailbox, self.feed, settings.max_steps, ThreadLimits())
+        self._root = Scope(services, self.location, program, ledger)
+        self._keeper = StateKeeper(self._root, ledger, self._mailbox, self.feed, journal, settings)
         self._settings, self._journal = settings, journal
         self._left = self._finished = False
         self._result: Result | None = None
@@ -177,12 +155,13 @@ class Execution:
                 await keeper.wait_for_mail()
 
     def _finish(self, error: Error | None) -> None:
-        result = self._set_result(self.status if self.status in ("done", "paused") else "cancelled")
+        status = self._keeper.status
+        result = self._set_result(status if status in ("done", "paused") else "cancelled")
         if isinstance(error, RunError):
             for failure in (error, *error.others):
                 failure.state, failure.report = result.state, result.report
         self._finished = True
-        self._keeper.announcer.run_finished(self.status, error)
+        self._keeper.announcer.run_finished(status, error)
         self.feed.set_idle(error)
 
     def _set_result(self, status: Any) -> Result:

@@ -11,10 +11,9 @@ So nobody sees a commit, and no turn follows from it, before it is stored.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import attrs
 import trio
 
 from actorgraph._actors.announcer import Announcer
@@ -38,6 +37,7 @@ from actorgraph._actors.messages import (
 )
 from actorgraph._actors.questions import Ask, Rules, closing_entries
 from actorgraph._actors.scope import Scope
+from actorgraph._actors.settings import Settings
 from actorgraph._actors.storage import Journal
 from actorgraph._core.commands import Outcome
 from actorgraph._core.core import Core, Decision
@@ -50,16 +50,6 @@ from actorgraph._values.compare import Edit
 Mail = Message | Request[Message]
 
 _SKIPPED = object()
-
-
-@attrs.frozen
-class KeeperOptions:
-    """`on_start` is called once the run's first message is stored. `keep_alive` only changes the text of an error."""
-
-    max_pending: int
-    report_size: int
-    keep_alive: bool
-    on_start: Callable[[], None] | None
 
 
 class StateKeeper:
@@ -77,17 +67,17 @@ class StateKeeper:
         mailbox: Mailbox[Message],
         feed: Feed,
         journal: Journal | None,
-        options: KeeperOptions,
+        settings: Settings,
     ) -> None:
         self._root, program = root, root.program
         self.status: RunStatus = "running"
         self.store_error: StoreError | None = None
         self.cancelled = self.resting = self.broken = False
-        self.announcer = Announcer(feed, root.location, options.report_size)
+        self.announcer = Announcer(feed, root.location, settings.report_size)
         self._core = Core(
-            program.plan, program.schema, ledger, None if journal is None else journal.log, options.max_pending
+            program.plan, program.schema, ledger, None if journal is None else journal.log, settings.max_pending
         )
-        self._mailbox, self._feed, self._journal, self._options = mailbox, feed, journal, options
+        self._mailbox, self._feed, self._journal, self._settings = mailbox, feed, journal, settings
         self._batch: Sequence[Mail] = ()
         self._decided: list[tuple[Mail, Any]] = []
         self._rules: dict[str, Rules] = {}
@@ -272,8 +262,8 @@ class StateKeeper:
             case Start() | Continue():
                 self.announcer.run_started()
                 self._publish_decision(root, START, decision)
-                if self._options.on_start is not None:
-                    self._options.on_start()
+                if self._settings.on_start is not None:
+                    self._settings.on_start()
             case Answer() if decision:
                 self.announcer.run_started()
                 for address in decision:
@@ -381,7 +371,7 @@ class StateKeeper:
         """The error for a message that comes too late."""
         cause = self.store_error or self._root.error
         how = "has failed" if cause else "was cancelled" if self.cancelled else "is over"
-        could_stay = how == "is over" and not self._options.keep_alive
+        could_stay = how == "is over" and not self._settings.keep_alive
         hint = " Pass keep_alive=True to keep an idle run open." if could_stay else ""
         error = RunEnded(f"The run {how}, and takes no more messages.{hint}")
         error.__cause__ = cause

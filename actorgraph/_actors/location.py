@@ -1,17 +1,14 @@
 """Where a graph is at work: in which run, and inside which subgraph turns."""
 
 from collections.abc import Mapping
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from actorgraph._core.entries import Address
 from actorgraph._core.ledger import Turn
 from actorgraph._core.order import digest
 
 
-@attrs.frozen
-class Location:
+class Location(NamedTuple):
     """`path` has the nodes of the subgraph turns around the graph, outermost first, and `address` their ids.
 
     `key` stands for those turns too, but does not depend on timing as ids do. `salt` is the same in all runs of one
@@ -31,7 +28,7 @@ class Location:
     def inside(self, turn: Turn, graph: str) -> "Location":
         """The location of the subgraph of `turn`."""
         path, address = (*self.path, turn.node), (*self.address, turn.id)
-        return attrs.evolve(self, graph=graph, path=path, address=address, key=digest(self.key, turn.name))
+        return self._replace(graph=graph, path=path, address=address, key=digest(self.key, turn.name))
 
     def label(self, turn: int) -> str:
         """The `turn` in the events of the turn with this id."""

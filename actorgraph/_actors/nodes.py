@@ -167,10 +167,6 @@ class _IdleWorker(Waiter):
     __slots__ = ("actor",)
     actor: NodeActor
 
-    def assign(self, actor: NodeActor, task: trio.lowlevel.Task) -> None:
-        self.actor, task.context = actor, actor.context.copy()
-        self.wake()
-
 
 class TaskPool:
     """The worker tasks of one graph. They live in `nursery`, from `open` on."""
@@ -188,7 +184,8 @@ class TaskPool:
     def request_worker(self, actor: NodeActor) -> None:
         """Have a worker take a turn from `actor`, in a copy of its context so that turns leak nothing to each other."""
         if self._idle and (task := (worker := self._idle.pop()).task) is not None:
-            worker.assign(actor, task)
+            worker.actor, task.context = actor, actor.context.copy()
+            worker.wake()
         else:
             actor.context.run(self._spawn, actor)
 

@@ -10,10 +10,11 @@ import trio
 
 from actorgraph._actors.events import S
 from actorgraph._actors.exception_groups import ungrouped
-from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.execution import Execution
 from actorgraph._actors.handles import Run, Stream
 from actorgraph._actors.program import Program
 from actorgraph._actors.report import Result
+from actorgraph._actors.settings import Settings
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadCall, BadType, BadValue, ValidationError, is_count, suggest
 from actorgraph._plan.plan import START

@@ -2,9 +2,8 @@
 
 from collections.abc import Awaitable, Iterable, Iterator
 from contextvars import copy_context
-from typing import Any
+from typing import Any, NamedTuple
 
-import attrs
 import trio
 
 from actorgraph._actors import logs
@@ -26,14 +25,13 @@ from actorgraph._core.ledger import LedgerView, Turn
 from actorgraph._errors import NodeError, RunError, StepLimitError
 
 
-@attrs.frozen
-class Services:
+class Services(NamedTuple):
     """What all the scopes of one run share. `mailbox` is the keeper's."""
 
     mailbox: Mailbox[Message]
     feed: Feed
     max_steps: int
-    thread_limits: ThreadLimits = attrs.Factory(ThreadLimits)
+    thread_limits: ThreadLimits
 
 
 class Scope:
@@ -67,12 +65,12 @@ class Scope:
         self._clock = trio.lowlevel.current_clock().current_time
         self._pool = TaskPool()
         self._racing: dict[int, trio.CancelScope] = {}
-        self._first_turns: list[Turn] = []
+        self._first_turns: Iterable[Turn] = ()
         self._waits_for_stop = services.mailbox if parent is None else Waiter()
         self.middleware: tuple[Middleware, ...] = () if parent is None else parent.middleware
         self._all_hooks: tuple[Hooks, ...] = () if parent is None else parent._all_hooks
         self._hooks: Hooks | None = None
-        if own := [new for new in program.middleware if not any(new is known for known in self.middleware)]:
+        if program.middleware and (own := [m for m in program.middleware if id(m) not in map(id, self.middleware)]):
             self._hooks = Hooks(self, own, run_info(location))
             self.middleware += tuple(own)
             self._all_hooks += (self._hooks,)
@@ -251,7 +249,7 @@ class Scope:
                     await self._feed.reserve()
                 reserved = True
             # An OS thread cannot be interrupted, so a `def` node may return after it was cancelled.
-            if not self._is_cancelled() or isinstance(result, RunError):
+            if not (self.stopped or (self._parent and self._parent._is_cancelled())) or isinstance(result, RunError):
                 ending = result
         except BaseException as error:
             # The scope is being torn down from outside. Unless it says so first, the keeper takes it for idle.

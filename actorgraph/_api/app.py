@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 import attrs
 
 from actorgraph._actors.events import S
-from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.execution import Execution
 from actorgraph._actors.handles import Keeper, Run, Stream
 from actorgraph._actors.middleware import Middleware
 from actorgraph._actors.program import Program, Subgraph
 from actorgraph._actors.report import Result
 from actorgraph._actors.runner import REPLAY, Resume, Runner, RunOptions, driving, first_ledger
+from actorgraph._actors.settings import Settings
 from actorgraph._errors import BadType, GraphError
 from actorgraph._plan import draw
 from actorgraph._plan.loops import Loops

@@ -10,8 +10,9 @@ import trio
 
 from actorgraph._actors import logs
 from actorgraph._actors.events import describe
-from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.execution import Execution
 from actorgraph._actors.runner import Resume
+from actorgraph._actors.settings import Settings
 from actorgraph._api.app import App
 from actorgraph._codec.codec import Encoder
 from actorgraph._errors import NodeError, RunEnded, ThreadBusy, ThreadNotFound, ThreadUnfinished

@@ -7,12 +7,13 @@ from typing import Any, Unpack
 import attrs
 
 from actorgraph._actors.events import Change, S
-from actorgraph._actors.execution import Execution, Settings
+from actorgraph._actors.execution import Execution
 from actorgraph._actors.handles import Run, Stream, checked_answers
 from actorgraph._actors.middleware import EditInfo, run_info, tell_of_edit
 from actorgraph._actors.program import Program
 from actorgraph._actors.report import Result
 from actorgraph._actors.runner import REPLAY, Resume, Runner, RunOptions, first_ledger
+from actorgraph._actors.settings import Settings
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadType, BadValue, Lagged, ThreadUnfinished, ValidationError
 from actorgraph._journal.blueprint import Blueprint
