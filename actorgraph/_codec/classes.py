@@ -8,11 +8,11 @@ from typing import Any, TypeVar, overload
 
 import attrs
 
-from actorgraph._codec.reachable import SDKS, Annotation, Reach, default_name, kind_of, package_of
+from actorgraph._codec.reachable import Annotation, Reach, default_name, kind_of
 from actorgraph._errors import GraphError, MigrationError
 from actorgraph._state.options import takes
 from actorgraph._state.schema import Schema
-from actorgraph._types.hints import is_typed_dict, local_names
+from actorgraph._types.hints import SDKS, is_typed_dict, local_names, package_of
 from actorgraph._values.records import ReadOnly
 from actorgraph._values.scalars import ENCODERS, Scalar, scalar_of
 

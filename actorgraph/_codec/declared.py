@@ -17,8 +17,7 @@ from actorgraph._codec.codec import Decoder, Encoder
 from actorgraph._codec.reachable import Annotation
 from actorgraph._core.entries import Declared
 from actorgraph._errors import MigrationError, ValidationError
-
-_TYPING = ("typing", "typing_extensions", "types")
+from actorgraph._types.hints import is_annotation
 
 
 @attrs.frozen(eq=False)
@@ -63,7 +62,7 @@ def _with_classes_of(source: Any, classes: Classes) -> tuple[str, Classes]:
     """The name of the type that `source` is or returns, and `classes` with those that the type names."""
     while isinstance(source, functools.partial):
         source = source.func
-    if isinstance(source, type) or type(source).__module__ in _TYPING or not callable(source):
+    if is_annotation(source) or not callable(source):
         return classes.extended(Annotation(source, "builtins", {}))
     fn = inspect.unwrap(source if inspect.isroutine(source) else source.__call__)
     hint, names = getattr(fn, "__annotations__", {}).get("return"), {}

@@ -1,22 +1,30 @@
 """Take instances of users' classes apart, and put them together again without running a constructor or validator."""
 
-import dataclasses
 import enum
 import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import attrs
-
 from actorgraph._codec.classes import Classes, Unstorable
-from actorgraph._codec.reachable import SDKS, kind_of, package_of
+from actorgraph._codec.reachable import kind_of
 from actorgraph._codec.standins import Custom, Fields, Member
 from actorgraph._errors import MigrationError, ValidationError
 from actorgraph._state.compile import schema_of_class
 from actorgraph._state.schema import Schema
+from actorgraph._types.hints import SDKS, package_of
 from actorgraph._values.freeze import freeze, thaw
 from actorgraph._values.readonly import FrozenDict, FrozenSet
-from actorgraph._values.records import EXTRA, FIELDS_SET, PRIVATE, Layout, ReadOnly, fields_of, hidden_parts, layout_of
+from actorgraph._values.records import (
+    EXTRA,
+    FIELDS_SET,
+    PRIVATE,
+    ReadOnly,
+    RecordField,
+    declared_fields,
+    fields_of,
+    hidden_parts,
+    layout_of,
+)
 from actorgraph._values.updates import ABSENT
 
 _REMEDY = "Raise the state's version and add a migration, such as ag.transform_field"
@@ -104,7 +112,7 @@ def build_record(cls: Any, stored: Fields) -> Any:
     if len(parts) < len(layout.names):
         for name in layout.names:
             if name not in parts and name not in notes.get("unset", ()):
-                default = _default(layout, name, parts)
+                default = _default(cls, name, layout.fields[name], parts)
                 parts[name] = freeze(default) if frozen else default
         parts = {name: parts[name] for name in layout.names if name in parts}
     hidden = notes.get("hidden", {})
@@ -134,34 +142,19 @@ def _model_parts(layout: Any, stored: Fields, *, frozen: bool) -> dict[str, Any]
     return parts
 
 
-def _default(layout: Layout, name: str, parts: dict[str, Any]) -> Any:
-    cls: Any = layout.cls
-    if layout.is_model:
-        info = cls.model_fields[name]
-        if not info.is_required():
-            return info.get_default(call_default_factory=True, validated_data=parts)
-    elif attrs.has(cls):
-        attribute = attrs.fields_dict(cls)[name]
-        default: Any = attribute.default
-        if hasattr(default, "takes_self"):
-            default = default.factory(layout.build(parts, frozen=False)) if default.takes_self else default.factory()
-        if default is not attrs.NOTHING:
-            return attribute.converter(default) if callable(attribute.converter) else default
-    else:
-        field = cls.__dataclass_fields__[name]
-        if field.default_factory is not dataclasses.MISSING:
-            return field.default_factory()
-        if field.default is not dataclasses.MISSING:
-            return field.default
-    raise _gained(cls.__name__, name)
+def _default(cls: type, name: str, field: RecordField, earlier: Mapping[str, Any]) -> Any:
+    """The value of a field that the class has gained since the instance was stored."""
+    if field.default is None:
+        raise _gained(cls.__name__, name)
+    return field.default(earlier)
 
 
 def build_named(cls: Any, stored: Mapping[str, Any]) -> Any:
     _check_fields(cls.__name__, stored, cls._fields)
-    for name in cls._fields:
-        if name not in stored and name not in cls._field_defaults:
-            raise _gained(cls.__name__, name)
-    items = [stored[name] if name in stored else freeze(cls._field_defaults[name]) for name in cls._fields]
+    items = [
+        stored[name] if name in stored else freeze(_default(cls, name, declared_fields(cls)[name], stored))
+        for name in cls._fields
+    ]
     return tuple.__new__(cls, items)
 
 

@@ -1,31 +1,22 @@
-"""Follow annotations to every class that they name, and describe what was found in words that name no module."""
+"""Follow annotations to every class that they name, and describe the types that were found.
+
+A digest of the description is stored with each thread, so the text for a given schema must never change. It names no
+module, so that a class can move.
+"""
 
 import enum
-import re
-import types
-import typing
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import Any, ForwardRef, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple
 
-from actorgraph._errors import GraphError
 from actorgraph._state.compile import MappingState, schema_of_class
 from actorgraph._state.reducers import Reducer
 from actorgraph._state.schema import Schema
-from actorgraph._types.hints import (
-    is_typed_dict,
-    local_names,
-    own_annotations,
-    required_keys,
-    resolve,
-    special_name,
-    unwrap,
-)
-from actorgraph._values.records import layout_of
+from actorgraph._types import hints
+from actorgraph._types.hints import SDKS, is_typed_dict, package_of
+from actorgraph._values.records import is_named_tuple, layout_of
 from actorgraph._values.scalars import scalar_of
 
-# Where a field has one of these packages' TypedDicts, it also takes their response objects.
-SDKS = frozenset({"openai", "anthropic"})
 _TOO_GENERAL = frozenset({"builtins", "typing", "typing_extensions", "abc", "collections"})
 
 
@@ -37,14 +28,10 @@ class Annotation(NamedTuple):
     names: Mapping[str, Any]
 
 
-def package_of(cls: type) -> str:
-    return str(cls.__module__).partition(".")[0]
-
-
 def default_name(cls: type) -> str:
     """The stored name. Only an SDK's classes have their module in it, because many of them share a name."""
     head, bracket, arguments = cls.__qualname__.partition("[")
-    name = head.rpartition("<locals>.")[2] + bracket + re.sub(r"(?:[\w<>]+\.)+(?=\w)", "", arguments)
+    name = head.rpartition("<locals>.")[2] + bracket + hints.without_modules(arguments)
     return f"{cls.__module__}.{name}" if package_of(cls) in SDKS else name
 
 
@@ -53,7 +40,7 @@ def kind_of(cls: Any) -> str | None:
     if issubclass(cls, enum.Enum):
         return "enum"
     if issubclass(cls, tuple):
-        return "named" if hasattr(cls, "_fields") else None
+        return "named" if is_named_tuple(cls) else None
     if issubclass(cls, MappingState):
         return "record"
     # What a built-in base holds, such as an exception's arguments, is in no field.
@@ -62,32 +49,11 @@ def kind_of(cls: Any) -> str | None:
     return None if layout_of(cls) is None else "record"
 
 
-def annotations(cls: Any, names: Mapping[str, Any]) -> dict[str, Any]:
-    """The annotations of a class's fields. One that cannot be resolved stays as it was written."""
-    layout = layout_of(cls)
-    wanted = set(layout.names) if layout else None
-    found = {field.name: field.type or Any for field in getattr(cls, "__attrs_attrs__", ())}
-    if layout and layout.is_model:
-        found = {name: field.annotation for name, field in cls.model_fields.items()}
-        wanted = set(cls.__private_attributes__)
-    for base in reversed(cls.__mro__):
-        for name, hint in own_annotations(base).items():
-            if wanted is None or name in wanted:
-                found[name] = _resolved(hint, base.__module__, names)
-    return dict.fromkeys(layout.names if layout else getattr(cls, "_fields", ()), Any) | found
-
-
-def _resolved(hint: Any, module: str, names: Mapping[str, Any]) -> Any:
-    try:
-        return resolve(hint, module, names)
-    except GraphError:
-        return hint
-
-
 class Reach:
-    """One walk. `classes` can be stored; so can the subclasses of `bases`, and the response objects of `sdks`.
+    """Collects classes from schemas and annotations. Each method also returns a description of what it was given.
 
-    `scalars` are the scalar types, and the subclasses of them, that annotations name.
+    `classes` can be stored. So can the subclasses of `bases`, and the response objects of `sdks`. `scalars` are the
+    scalar types, and subclasses of them, that annotations name. `bodies` has the description of each named type.
     """
 
     def __init__(self) -> None:
@@ -110,32 +76,32 @@ class Reach:
         return f"{'mapping' if is_typed_dict(schema.cls) else 'state'}{schema.version}({','.join(lines)})"
 
     def hint(self, hint: Any, module: str, names: Mapping[str, Any]) -> str:
-        hint = unwrap(hint)[0]
-        origin, arguments = get_origin(hint) or hint, get_args(hint)
-        if special_name(origin) == "Literal":
+        kind, origin, arguments = hints.classify(hints.unwrap(hint)[0])
+        if kind == "literal":
             return f"Literal[{','.join(sorted(self._literal(value, names) for value in arguments))}]"
         parts = [self.hint(argument, module, names) for argument in arguments]
-        if origin is typing.Union or origin is types.UnionType:
+        if kind == "union":
             return "|".join(sorted(parts))
-        name = self._origin(origin, module, names)
+        name = self._origin(kind, origin, module, names)
         return f"{name}[{','.join(parts)}]" if parts else name
 
     def _literal(self, value: Any, names: Mapping[str, Any]) -> str:
         return f"{self.cls(type(value), names)}.{value.name}" if isinstance(value, enum.Enum) else ascii(value)
 
-    def _origin(self, hint: Any, module: str, names: Mapping[str, Any]) -> str:
-        if isinstance(hint, str | ForwardRef):
-            text = hint if isinstance(hint, str) else hint.__forward_arg__
-            module = getattr(hint, "__forward_module__", None) or module
-            return self._alias((module, text), text, [_resolved(text, module, names)], module, names)
-        if type(hint).__name__ == "TypeAliasType":
-            return self._alias(hint, hint.__name__, [hint.__value__], hint.__module__, {**names, hint.__name__: hint})
-        if isinstance(hint, TypeVar):
-            return self._alias(hint, hint.__name__, [hint.__bound__, *hint.__constraints__], module, names)
-        if hasattr(hint, "__supertype__"):
-            return self.hint(hint.__supertype__, module, names)
-        if not isinstance(hint, type):
-            return "NoneType" if hint is None else special_name(hint) or type(hint).__name__
+    def _origin(self, kind: hints.Kind, hint: Any, module: str, names: Mapping[str, Any]) -> str:
+        match kind:
+            case "text":
+                key = text, module = hints.forward_text(hint, module)
+                return self._alias(key, text, [hints.resolve_if_possible(text, module, names)], module, names)
+            case "alias":
+                name = hint.__name__
+                return self._alias(hint, name, [hint.__value__], hint.__module__, {**names, name: hint})
+            case "variable":
+                return self._alias(hint, hint.__name__, [hint.__bound__, *hint.__constraints__], module, names)
+            case "new_type":
+                return self.hint(hint.__supertype__, module, names)
+            case "special":
+                return "NoneType" if hint is None else hints.special_name(hint) or type(hint).__name__
         if scalar_of(hint) is not None and not kind_of(hint):
             self.scalars[hint] = None
         if package_of(hint) not in _TOO_GENERAL and not is_typed_dict(hint):
@@ -166,10 +132,10 @@ class Reach:
         if (schema := schema_of_class(cls)) is not None:
             return self.schema(schema)
         # The names of a function that has returned are kept by the state class that was declared in it.
-        names = {**(names if "<locals>" in cls.__qualname__ else {}), **local_names(cls)}
-        hints = annotations(cls, names)
-        needed = required_keys(cls, hints) if is_typed_dict(cls) else hints
-        lines = [f"{k}{'?' * (k not in needed)}:{self.hint(hint, cls.__module__, names)}" for k, hint in hints.items()]
+        names = {**(names if "<locals>" in cls.__qualname__ else {}), **hints.local_names(cls)}
+        fields = hints.field_hints(cls, names)
+        needed = hints.required_keys(cls, fields) if is_typed_dict(cls) else fields
+        lines = [f"{k}{'?' * (k not in needed)}:{self.hint(hint, cls.__module__, names)}" for k, hint in fields.items()]
         return ",".join(lines if issubclass(cls, tuple) else sorted(lines))
 
 

@@ -6,20 +6,21 @@ from typing import Any
 
 from actorgraph._codec import instances
 from actorgraph._codec.classes import Classes
-from actorgraph._codec.reachable import SDKS, annotations, kind_of, package_of
+from actorgraph._codec.reachable import kind_of
 from actorgraph._codec.reshape import reshape, steps_since
 from actorgraph._codec.standins import Custom, Fields, Member, Named
 from actorgraph._errors import GraphError, MigrationError, ValidationError, show_path
 from actorgraph._state.compile import schema_of_class
 from actorgraph._state.schema import Schema
 from actorgraph._types.compile import shape_of
-from actorgraph._types.hints import local_names
+from actorgraph._types.hints import SDKS, field_hints, local_names, package_of
 from actorgraph._types.shapes import ANY, Items, Keys, Pairs, Row, Shape
 from actorgraph._types.structure import build
 from actorgraph._values.freeze import ATOMS, freeze, thaw
 from actorgraph._values.maps import PMap
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import CONTAINERS, FrozenDict
+from actorgraph._values.records import is_model_class
 from actorgraph._values.updates import Marker, Sentinel, Update
 
 _EXACT = (bool, int, float, str, bytes, type(None))
@@ -109,7 +110,7 @@ class Restorer:
             self.value(key, keys, path): self.value(item, shapes.get(key, rest), (*path, key))
             for key, item in value.items()
         }
-        if record and hasattr(record, "model_validate") and entries.keys() <= record.model_fields.keys():
+        if record and is_model_class(record) and entries.keys() <= record.model_fields.keys():
             # The way through JSON, which is the fallback, would spell bytes and the like as text.
             with contextlib.suppress(ValueError, TypeError):
                 return record.model_validate(thaw(entries), strict=True, by_name=True)
@@ -155,7 +156,7 @@ class Restorer:
         if cls not in self._shapes:
             shapes = self._shapes[cls] = {}
             names = local_names(cls)
-            for name, hint in ({} if package_of(cls) in SDKS else annotations(cls, names)).items():
+            for name, hint in ({} if package_of(cls) in SDKS else field_hints(cls, names)).items():
                 with contextlib.suppress(GraphError):  # an annotation that cannot be resolved says nothing
                     shapes[name] = shape_of(hint, cls, names)
             if getattr(cls, "model_config", {}).get("use_enum_values"):

@@ -15,7 +15,15 @@ from actorgraph._state.schema import Field, Schema
 from actorgraph._state.steps import Site
 from actorgraph._types.compile import shape_of, spell
 from actorgraph._types.containers import empty, holders
-from actorgraph._types.hints import Unresolved, hints_of, inner_extras, is_typed_dict, local_names, unwrap
+from actorgraph._types.hints import (
+    Unresolved,
+    hints_of,
+    inner_extras,
+    is_annotation,
+    is_typed_dict,
+    local_names,
+    unwrap,
+)
 from actorgraph._types.shapes import ANY, Shape
 from actorgraph._values.display import show
 from actorgraph._values.freeze import MAX_NESTING
@@ -65,11 +73,8 @@ class Declaration:
                 names = {**inherited._resolved[1], **names}
         hints = hints_of(self.cls, names, only=self.specs)
         # A function's other variables must not live as long as the class does.
-        return {name: hints.get(name, Any) for name in self.specs}, {k: v for k, v in names.items() if _is_type(v)}
-
-
-def _is_type(value: object) -> bool:
-    return isinstance(value, type) or type(value).__module__ in ("typing", "typing_extensions", "types")
+        names = {name: value for name, value in names.items() if is_annotation(value)}
+        return {name: hints.get(name, Any) for name in self.specs}, names
 
 
 @attrs.frozen

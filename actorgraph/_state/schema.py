@@ -22,10 +22,12 @@ from actorgraph._state.upsert import Index
 from actorgraph._types.containers import LISTS, conform, empty, fit, holders
 from actorgraph._types.errors import misplaced, missing_names, refusal, too_deep, unknown_name
 from actorgraph._types.hints import is_typed_dict
+from actorgraph._types.json_schema import Json, JsonSchemaWriter, json_object
 from actorgraph._types.shapes import ANY, Shape
 from actorgraph._types.structure import build
 from actorgraph._values.containers import drop, put
 from actorgraph._values.display import name_of, show, show_type
+from actorgraph._values.json_view import to_json
 from actorgraph._values.maps import PMap
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import FrozenDict
@@ -273,6 +275,23 @@ class Schema:
             return {name: self.field(name, item, path).structure(item, (*path, name)) for name, item in given.items()}
         except RecursionError:
             raise too_deep() from None
+
+    def json_schema(self) -> Json:
+        """The JSON Schema of the input that `initial` takes."""
+        writer = JsonSchemaWriter()
+        return writer.document(self.describe(writer))
+
+    def describe(self, writer: JsonSchemaWriter) -> Json:
+        """This state's part of a JSON Schema. A factory's value is not shown, since making one may have effects."""
+        if self.fields is None:
+            return {"type": "object"}
+        properties = {}
+        for name, field in self.fields.items():
+            properties[name] = field.channel.describe(writer) if field.channel else writer.shape(field.site.shape)
+            if field.constant is not ABSENT and not field.channel:
+                properties[name] = {**properties[name], "default": to_json(field.constant)}
+        required = [name for name, field in self.fields.items() if field.required]
+        return {"title": self.name, **json_object(properties, required)}
 
     def apply(self, state: Any, update: Any, behind: Callable[[Path], int] | None = None) -> Applied:
         """Apply all of `update`, or raise `ValidationError`. `state` is not changed.

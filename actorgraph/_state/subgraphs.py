@@ -13,6 +13,7 @@ from actorgraph._state.upsert import id_of
 from actorgraph._types.containers import LISTS
 from actorgraph._values.compare import edits
 from actorgraph._values.readonly import FrozenDict, FrozenList
+from actorgraph._values.records import is_named_tuple
 from actorgraph._values.updates import ABSENT, DELETE, Overwrite, Remove
 
 Update = Mapping[str, Any]
@@ -120,7 +121,7 @@ def _without_keys(written: list[Any], given: Any, *, deep: bool) -> tuple[list[A
 
 def _without_ids(written: list[Any], given: Any, key: Any) -> list[Any]:
     def by_id(items: Any) -> list[tuple[Any, Any]]:
-        items = items if isinstance(items, (*LISTS, tuple)) and not hasattr(items, "_fields") else [items]
+        items = items if isinstance(items, (*LISTS, tuple)) and not is_named_tuple(type(items)) else [items]
         return [(item.value if type(item) is Remove else id_of(item, key, ()), item) for item in items]
 
     edited = dict(by_id(given))

@@ -1,19 +1,17 @@
 """Compile annotations into strict shapes: a str is no sequence, a bool is no int, an int will do for a float."""
 
-import re
+import sys
 import types
 import typing
 from collections import abc
-from typing import Any, ForwardRef, TypeVar, get_args, get_origin
+from typing import Any, ForwardRef, get_args
 
 import attrs
 
 from actorgraph._errors import GraphError
-from actorgraph._types.hints import hints_of, is_typed_dict, local_names, required_keys, resolve, special_name, unwrap
+from actorgraph._types import hints
 from actorgraph._types.shapes import ANY, Choice, Either, Items, Keys, Pairs, Row, Shape
 
-# These packages type their requests as TypedDicts, but their clients take, and their users pass, rather more.
-_WIRE_PACKAGES = frozenset({"openai", "anthropic"})
 _COLLECTIONS = frozenset(
     {list, set, frozenset, abc.Iterable, abc.Collection, abc.Reversible, abc.Container}
     | {abc.Sequence, abc.MutableSequence, abc.Set, abc.MutableSet}
@@ -23,7 +21,7 @@ _NUMBERS: dict[type, tuple[type, ...]] = {int: (int,), float: (float, int), comp
 
 @attrs.frozen
 class _Scope:
-    """Where an annotation was written, and the shapes that are under way, by which recursive types end."""
+    """Where an annotation was written. `seen` has the named shapes begun so far, for a recursive type to refer to."""
 
     module: str
     names: abc.Mapping[str, Any]
@@ -41,40 +39,39 @@ def spell(hint: Any) -> str:
     """An annotation as its author wrote it, without module names."""
     if hint is None or hint is types.NoneType:
         return "None"
-    text = hint.__name__ if isinstance(hint, type) else re.sub(r"(?:[\w<>]+\.)+(?=\w)", "", repr(hint))
+    text = hint.__name__ if isinstance(hint, type) else hints.without_modules(repr(hint))
     return text if len(text) <= 300 else f"{text[:297]}..."
 
 
 def _compile(hint: Any, scope: _Scope) -> Shape:
-    hint = unwrap(hint)[0]
-    origin, arguments = get_origin(hint) or hint, get_args(hint)
+    hint = hints.unwrap(hint)[0]
     if hint is Any or hint is object:
         return ANY
-    if isinstance(hint, str | ForwardRef):
-        return _forward(hint, scope)
-    if origin is typing.Union or origin is types.UnionType:
-        members = [_compile(member, scope) for member in arguments]
-        return ANY if ANY in members else Either(spell(hint), members)
-    if special_name(origin) == "Literal":
-        return Choice(spell(hint), arguments)
-    if type(origin).__name__ == "TypeAliasType":
-        return _alias(hint, origin, scope)
-    if is_typed_dict(origin):
-        return _typed_dict(hint, origin, scope)
-    if isinstance(origin, type):
-        return _generic(hint, origin, scope)
+    kind, origin, arguments = hints.classify(hint)
+    match kind:
+        case "union":
+            members = [_compile(member, scope) for member in arguments]
+            return ANY if ANY in members else Either(spell(hint), members)
+        case "literal":
+            return Choice(spell(hint), arguments)
+        case "text":
+            return _forward(hint, scope)
+        case "alias":
+            return _alias(hint, origin, scope)
+        case "variable":
+            limit: Any = typing.Union[hint.__constraints__] if hint.__constraints__ else hint.__bound__  # noqa: UP007
+            return scope.variables.get(hint) or _compile(limit or Any, scope)
+        case "new_type":
+            return _compile(hint.__supertype__, scope)
+        case "class":
+            return (_typed_dict if hints.is_typed_dict(origin) else _generic)(hint, origin, scope)
     return _special(hint, scope)
 
 
 def _special(hint: Any, scope: _Scope) -> Shape:
-    name = special_name(hint)
+    name = hints.special_name(hint)
     if hint is None:
         return _instance(types.NoneType)
-    if isinstance(hint, TypeVar):
-        limit: Any = typing.Union[hint.__constraints__] if hint.__constraints__ else hint.__bound__  # noqa: UP007
-        return scope.variables.get(hint) or _compile(limit or Any, scope)
-    if hasattr(hint, "__supertype__"):
-        return _compile(hint.__supertype__, scope)
     if name in ("Never", "NoReturn"):
         return Shape("Never", lambda value: False)
     if name in ("Self", "LiteralString", "Final"):
@@ -83,12 +80,10 @@ def _special(hint: Any, scope: _Scope) -> Shape:
 
 
 def _forward(hint: str | ForwardRef, scope: _Scope) -> Shape:
-    text = hint if isinstance(hint, str) else hint.__forward_arg__
-    module = getattr(hint, "__forward_module__", None) or scope.module
-    key = (module, text)
+    key = text, module = hints.forward_text(hint, scope.module)
     if key not in scope.seen:
         shape = scope.seen[key] = Either(text, [])
-        shape.members.append(_compile(resolve(text, module, scope.names), scope))
+        shape.members.append(_compile(hints.resolve(text, module, scope.names), scope))
     return scope.seen[key]
 
 
@@ -112,14 +107,15 @@ def _alias(hint: Any, origin: Any, scope: _Scope) -> Shape:
 def _typed_dict(hint: Any, origin: Any, scope: _Scope) -> Shape:
     key, inner = _enter(hint, origin, scope)
     if key not in scope.seen:
-        shape = scope.seen[key] = Keys(spell(hint), wire=origin.__module__.partition(".")[0] in _WIRE_PACKAGES)
+        shape = scope.seen[key] = Keys(spell(hint), wire=hints.package_of(origin) in hints.SDKS)
         shared = scope.names if origin.__module__ == scope.module else {}
-        inner = attrs.evolve(inner, names={**shared, **local_names(origin)}, owner=origin)
-        hints = hints_of(origin, inner.names)
-        shape.required = required_keys(origin, hints)
-        shape.members.update({name: _compile(member, inner) for name, member in hints.items()})
+        inner = attrs.evolve(inner, names={**shared, **hints.local_names(origin)}, owner=origin)
+        members = hints.hints_of(origin, inner.names)
+        shape.required = hints.required_keys(origin, members)
+        shape.members.update({name: _compile(member, inner) for name, member in members.items()})
         extra = getattr(origin, "__extra_items__", None)
-        if extra is not None and "NoExtraItems" not in repr(extra):
+        unset = [getattr(sys.modules.get(module), "NoExtraItems", None) for module in ("typing", "typing_extensions")]
+        if extra is not None and extra not in unset:
             shape.extra = _compile(extra, inner)
     return scope.seen[key]
 

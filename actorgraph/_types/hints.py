@@ -1,18 +1,69 @@
-"""Resolve annotations, including string ones that name things local to a function."""
+"""Resolve annotations, including strings that name things local to a function, and tell their kinds apart."""
 
+import re
 import sys
 import types
 import typing
 from collections.abc import Container, Iterator, Mapping
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, ForwardRef, Literal, TypeVar, get_args, get_origin
 
 from actorgraph._errors import GraphError
+from actorgraph._values.records import declared_fields, is_model_class, layout_of
+
+SDKS = frozenset({"openai", "anthropic"})
+"""These packages type their requests as TypedDicts, but their clients also take their response objects there."""
+
+Kind = Literal["union", "literal", "text", "alias", "variable", "new_type", "class", "special"]
 
 _QUALIFIERS = frozenset({"Required", "NotRequired", "ReadOnly", "Final"})
 
 
 class Unresolved(GraphError):
     """An annotation names something that does not exist, or not yet."""
+
+
+def classify(hint: Any) -> tuple[Kind, Any, tuple[Any, ...]]:
+    """An annotation's kind, its origin (`list` for `list[int]`, or else itself) and its arguments.
+
+    `Annotated` must have been taken off with `unwrap`. "text" is a forward reference, and "special" is whatever has no
+    other kind: `None`, `Self`, `Never`, or something that is no type at all.
+    """
+    origin = get_origin(hint) or hint
+    kind: Kind = "special"
+    if origin is typing.Union or origin is types.UnionType:
+        kind = "union"
+    elif special_name(origin) == "Literal":
+        kind = "literal"
+    elif isinstance(origin, str | ForwardRef):
+        kind = "text"
+    elif type(origin).__name__ == "TypeAliasType":  # `typing` and `typing_extensions` may each have one
+        kind = "alias"
+    elif isinstance(origin, TypeVar):
+        kind = "variable"
+    elif isinstance(origin, type):
+        kind = "class"
+    elif hasattr(origin, "__supertype__"):
+        kind = "new_type"
+    return kind, origin, get_args(hint)
+
+
+def forward_text(hint: str | ForwardRef, module: str) -> tuple[str, str]:
+    """The text of a forward reference, and the module to resolve it in: its own, if it has one."""
+    return hint if isinstance(hint, str) else hint.__forward_arg__, getattr(hint, "__forward_module__", None) or module
+
+
+def package_of(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def without_modules(text: str) -> str:
+    """`"list[billing.Invoice]"` as `"list[Invoice]"`."""
+    return re.sub(r"(?:[\w<>]+\.)+(?=\w)", "", text)
+
+
+def is_annotation(value: object) -> bool:
+    """Whether this is a class, or something that `typing` makes."""
+    return isinstance(value, type) or type(value).__module__ in ("typing", "typing_extensions", "types")
 
 
 def special_name(hint: object) -> str | None:
@@ -73,6 +124,25 @@ def hints_of(cls: type, names: Mapping[str, Any], only: Container[str] | None = 
     }
 
 
+def resolve_if_possible(hint: Any, module: str, names: Mapping[str, Any]) -> Any:
+    try:
+        return resolve(hint, module, names)
+    except GraphError:
+        return hint
+
+
+def field_hints(cls: Any, names: Mapping[str, Any]) -> dict[str, Any]:
+    """The annotations of all that an instance of `cls` holds. One that cannot be resolved stays as it was written."""
+    found = {name: field.hint for name, field in declared_fields(cls).items()}
+    # pydantic has resolved a model's fields, but not its private attributes.
+    wanted = set(cls.__private_attributes__ if is_model_class(cls) else found) if layout_of(cls) else None
+    for base in reversed(cls.__mro__):
+        for name, hint in own_annotations(base).items():
+            if wanted is None or name in wanted:
+                found[name] = resolve_if_possible(hint, base.__module__, names)
+    return found
+
+
 def own_annotations(cls: type) -> dict[str, Any]:
     if sys.version_info >= (3, 14):
         import annotationlib
@@ -98,12 +168,10 @@ def unwrap(hint: Any) -> tuple[Any, list[Any], set[str]]:
 
 def inner_extras(hint: Any, entered: tuple[Any, ...] = ()) -> list[Any]:
     """The `Annotated` extras behind an alias or on the members of a union, which are about the whole value too."""
-    origin = get_origin(hint) or hint
-    if origin is typing.Union or origin is types.UnionType:
-        members = get_args(hint)
-    elif type(origin).__name__ == "TypeAliasType" and origin not in entered:
+    kind, origin, members = classify(hint)
+    if kind == "alias" and origin not in entered:
         members, entered = (origin.__value__,), (*entered, origin)
-    else:
+    elif kind != "union":
         return []
     return [extra for inner, extras, _ in map(unwrap, members) for extra in (*inner_extras(inner, entered), *extras)]
 

@@ -14,7 +14,7 @@ from actorgraph._types.compile import shape_of
 from actorgraph._types.shapes import ANY, Items, Keys, Pairs, Row, Shape
 from actorgraph._values.freeze import thaw
 from actorgraph._values.json_view import to_json
-from actorgraph._values.records import fields_of, is_record
+from actorgraph._values.records import fields_of, is_model_class, is_record
 from actorgraph._values.scalars import SCALARS, scalar_of
 
 # Pydantic reads the JSON view of these back as another value.
@@ -108,7 +108,7 @@ class _ViewReader:
         return value
 
     def _object(self, value: dict[Any, Any], options: tuple[Shape, ...]) -> dict[Any, Any]:
-        models = [shape.cls for shape in options if hasattr(shape.cls, "model_computed_fields")]
+        models = [shape.cls for shape in options if is_model_class(shape.cls)]
         entries = {}
         for key, item in value.items():
             inner = [shape.value for shape in options if isinstance(shape, Pairs)]

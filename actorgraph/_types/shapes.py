@@ -9,11 +9,8 @@ from actorgraph._types.errors import missing_names, refusal, unknown_name
 from actorgraph._values.display import type_name
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import FrozenSet
+from actorgraph._values.records import is_model_class
 from actorgraph._values.scalars import PRIMITIVES
-
-
-def is_model(value: object) -> bool:
-    return hasattr(value, "__pydantic_fields_set__") and not isinstance(value, type)
 
 
 class Shape:
@@ -41,8 +38,8 @@ class Shape:
                 if not shape.test(item):
                     return shape.fault(item, where)
         found, remedy = type_name(value), "Convert the value"
-        if found.startswith("numpy."):
-            remedy += " with .tolist()" if found == "numpy.ndarray" else " with .item()"
+        if type(value).__module__ == "numpy":
+            remedy += " with .tolist()" if type(value).__name__ == "ndarray" else " with .item()"
         elif any(found == getattr(option.cls, "__name__", None) for option in self.options if type(option) is Shape):
             found = f"another class of that name, {value.__class__.__module__}.{value.__class__.__qualname__}"
         return refusal(path, value, f"expected {self.name}, got {found}. {remedy}, or change the annotation.")
@@ -166,7 +163,8 @@ class Keys(Shape):
     def _entries(self, value: Any) -> Any:
         if isinstance(value, dict):
             return value
-        return {**vars(value), **(value.__pydantic_extra__ or {})} if self.wire and is_model(value) else None
+        is_response = self.wire and is_model_class(type(value))
+        return {**vars(value), **(value.__pydantic_extra__ or {})} if is_response else None
 
     def _excused(self, key: str, item: Any) -> bool:
         return item is None and self.wire and key not in self.required

@@ -1,6 +1,5 @@
 """Build declared types from JSON-shaped data, strictly: only what JSON cannot express is converted."""
 
-import dataclasses
 import enum
 import functools
 import json
@@ -16,10 +15,11 @@ from actorgraph._types.errors import missing_names, refusal, unknown_name
 from actorgraph._types.hints import hints_of, local_names
 from actorgraph._types.pydantic_models import build_model
 from actorgraph._types.shapes import Choice, Either, Items, Keys, Pairs, Row, Shape
+from actorgraph._values.compare import edits
 from actorgraph._values.freeze import freeze
 from actorgraph._values.json_view import to_json
 from actorgraph._values.paths import Path
-from actorgraph._values.records import layout_of
+from actorgraph._values.records import declared_fields, is_model_class, is_named_tuple, layout_of
 from actorgraph._values.scalars import Scalar, scalar_of
 from actorgraph._values.vector import PVector
 
@@ -105,9 +105,9 @@ def _member(value: Any, members: Any, shape: Shape, path: Path) -> Any:
             return member
     # A member whose value JSON cannot express, such as a tuple or a date, is given as it is shown.
     if isinstance(value, str | float | list | dict):
-        shown = repr(to_json(value))
+        shown = to_json(value)
         for member in members:
-            if repr(to_json(member)) == shown:
+            if not edits(to_json(member), shown):
                 return member
     raise shape.fault(value, path)
 
@@ -149,45 +149,47 @@ def _scalar(value: Any, scalar: Scalar, shape: Shape, path: Path) -> Any:
 
 def _maker(cls: Any, value: Any, path: Path) -> Callable[[Any], Any] | None:
     """How to make a `cls` from this kind of JSON value, if it can be done."""
-    if hasattr(cls, "model_validate_json"):
+    if is_model_class(cls):
         return functools.partial(build_model, cls)
-    if isinstance(value, Mapping) and (attrs.has(cls) or dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")):
+    if isinstance(value, Mapping) and (layout_of(cls) or is_named_tuple(cls)):
         return functools.partial(_record, cls, path)
-    if isinstance(value, list) and hasattr(cls, "_fields") and len(value) <= len(cls._fields):
+    if isinstance(value, list) and is_named_tuple(cls) and len(value) <= len(cls._fields):
         return lambda items: _record(cls, path, dict(zip(cls._fields, items, strict=False)))
     if (type(value) is int and issubclass(cls, enum.Flag)) or (isinstance(value, str) and issubclass(cls, os.PathLike)):
         return lambda data: cls(data)
     return None
 
 
-@functools.lru_cache(maxsize=256)
-def _members(cls: Any) -> dict[str, tuple[str | None, bool, Shape]]:
-    """For each field of a record: its argument (None if it takes none), whether it is required, and its shape."""
-    found: dict[str, tuple[str | None, bool]]
-    if attrs.has(cls):
-        found = {a.name: (a.alias if a.init else None, a.default is attrs.NOTHING) for a in attrs.fields(cls)}
-    elif dataclasses.is_dataclass(cls):
-        found = {
-            f.name: (f.name if f.init else None, f.default is f.default_factory is dataclasses.MISSING)
-            for f in dataclasses.fields(cls)
-        }
-    else:
-        found = {name: (name, name not in cls._field_defaults) for name in cls._fields}
-    names = local_names(cls)
-    hints = hints_of(cls, names)
-    return {name: (*details, shape_of(hints.get(name, Any), cls, names)) for name, details in found.items()}
-
-
 def _record(cls: Any, path: Path, value: Mapping[str, Any]) -> Any:
-    members = _members(cls)
+    inputs = record_inputs(cls)
     for name, item in value.items():
-        if name not in members:
-            raise unknown_name(cls.__name__, members, (*path, name), item)
-    if missing := [name for name, (alias, needed, _) in members.items() if alias and needed and name not in value]:
+        if name not in inputs.shapes:
+            raise unknown_name(cls.__name__, inputs.shapes, (*path, name), item)
+    if missing := [name for name in inputs.required if name not in value]:
         raise missing_names(cls.__name__, missing, path)
-    built = {name: build(item, members[name][2], (*path, name)) for name, item in value.items()}
-    record = cls(**{alias: item for name, item in built.items() if (alias := members[name][0])})
+    built = {name: build(item, inputs.shapes[name], (*path, name)) for name, item in value.items()}
+    record = cls(**{inputs.arguments[name]: item for name, item in built.items() if name in inputs.arguments})
     for name, item in built.items():
-        if members[name][0] is None:
+        if name not in inputs.arguments:
             object.__setattr__(record, name, item)
     return record
+
+
+@attrs.frozen
+class RecordInputs:
+    """What it takes to build a record: each field's shape, the constructor's name for it, and which must be given."""
+
+    shapes: Mapping[str, Shape]
+    arguments: Mapping[str, str]
+    required: tuple[str, ...]
+
+
+@functools.lru_cache(maxsize=256)
+def record_inputs(cls: type) -> RecordInputs:
+    fields, names = declared_fields(cls), local_names(cls)
+    hints = hints_of(cls, names)
+    return RecordInputs(
+        {name: shape_of(hints.get(name, Any), cls, names) for name in fields},
+        {name: field.argument for name, field in fields.items() if field.argument},
+        tuple(name for name, field in fields.items() if field.argument and field.default is None),
+    )

@@ -9,7 +9,7 @@ from actorgraph._values.json_view import key_name
 from actorgraph._values.maps import PMap, PSet, Shared
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import FrozenDict, FrozenList, FrozenSet
-from actorgraph._values.records import FIELDS_SET, ReadOnly, fields_of, hidden_parts, layout_of
+from actorgraph._values.records import FIELDS_SET, ReadOnly, fields_of, hidden_parts, is_named_tuple, layout_of
 from actorgraph._values.scalars import ENCODERS, PRIMITIVES
 from actorgraph._values.updates import ABSENT
 from actorgraph._values.vector import PVector
@@ -101,7 +101,7 @@ class _Comparison:
         if walk is not None:
             return walk if old is new or (not self.exact and old in _KINDS and _KINDS[old] is _KINDS.get(new)) else None
         if issubclass(old, tuple):
-            return _Comparison._named_tuple if old is new and hasattr(old, "_fields") else None
+            return _Comparison._named_tuple if old is new and is_named_tuple(old) else None
         layout, other = layout_of(old), layout_of(new)
         if layout is None or other is None or layout.cls is not other.cls:
             return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from actorgraph._values.readonly import CONTAINERS, FrozenDict, FrozenList, FrozenSet
-from actorgraph._values.records import fields_of, is_record
+from actorgraph._values.records import fields_of, is_record, layout_of
 from actorgraph._values.vector import PVector
 
 
@@ -82,10 +82,9 @@ def _pieces(value: Any, width: int) -> Iterator[str]:
 
 def _shown_fields(record: Any) -> list[tuple[str, Any]]:
     """The fields, less those that the class keeps out of its own repr."""
-    cls = record.__class__
-    declared = {field.name: field for field in getattr(cls, "__attrs_attrs__", ())}
-    declared = declared or getattr(cls, "__dataclass_fields__", None) or getattr(cls, "model_fields", {})
-    return [(name, item) for name, item in fields_of(record).items() if getattr(declared.get(name), "repr", True)]
+    layout: Any = layout_of(record.__class__)
+    declared = layout.fields
+    return [(name, item) for name, item in fields_of(record).items() if name not in declared or declared[name].in_repr]
 
 
 def _safe_repr(value: Any) -> str:

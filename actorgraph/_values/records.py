@@ -6,11 +6,14 @@ A read-only copy is an instance of a generated subclass whose `__class__` report
 
 import abc
 import copy
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Mapping
 from types import MemberDescriptorType
 from typing import Any, ClassVar, NoReturn
+
+import attrs
 
 from actorgraph._values.readonly import REMEDY, FrozenDict, FrozenSet
 from actorgraph._values.updates import ABSENT
@@ -21,13 +24,80 @@ FIELDS_SET = "__pydantic_fields_set__"
 _CACHED_HASH = "_attrs_cached_hash"
 
 
+@attrs.frozen
+class RecordField:
+    """One field of a record class or a named tuple, whichever library declared it.
+
+    `hint` is the type that the library knows, if any. `argument` is the constructor's name for the field, or None if
+    it takes none. `default` makes the default from the fields before it, and is None for a required field.
+    """
+
+    hint: Any
+    argument: str | None
+    default: Callable[[Mapping[str, Any]], Any] | None
+    in_repr: bool = True
+
+
+def declared_fields(cls: Any) -> dict[str, RecordField]:
+    """The fields of a record class or a named tuple, in order. Any other class has none."""
+    if attrs.has(cls):
+        return {field.name: _attrs_field(cls, field) for field in attrs.fields(cls)}
+    if dataclasses.is_dataclass(cls):
+        return {field.name: _dataclass_field(field) for field in dataclasses.fields(cls)}
+    if is_model_class(cls):
+        return {name: _model_field(name, info) for name, info in cls.model_fields.items()}
+    return {name: _tuple_field(cls, name) for name in cls._fields} if is_named_tuple(cls) else {}
+
+
+def _attrs_field(cls: type, field: Any) -> RecordField:
+    def default(earlier: Mapping[str, Any]) -> Any:
+        value = field.default
+        if hasattr(value, "takes_self"):
+            so_far = [_required_layout(cls).build(earlier, frozen=False)] if value.takes_self else []
+            value = value.factory(*so_far)
+        return field.converter(value) if callable(field.converter) else value
+
+    argument = field.alias if field.init else None
+    return RecordField(field.type or Any, argument, None if field.default is attrs.NOTHING else default, field.repr)
+
+
+def _dataclass_field(field: Any) -> RecordField:
+    def default(earlier: Mapping[str, Any]) -> Any:
+        return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+
+    required = field.default is field.default_factory is dataclasses.MISSING
+    return RecordField(Any, field.name if field.init else None, None if required else default, field.repr)
+
+
+def _model_field(name: str, info: Any) -> RecordField:
+    def default(earlier: Mapping[str, Any]) -> Any:
+        return info.get_default(call_default_factory=True, validated_data=earlier)
+
+    return RecordField(info.annotation, name, None if info.is_required() else default, info.repr)
+
+
+def _tuple_field(cls: Any, name: str) -> RecordField:
+    return RecordField(Any, name, (lambda earlier: cls._field_defaults[name]) if name in cls._field_defaults else None)
+
+
+def is_model_class(cls: Any) -> bool:
+    """Whether this is a pydantic model. If pydantic has not been imported, nothing is."""
+    pydantic = sys.modules.get("pydantic.main")
+    is_subclass = pydantic is not None and isinstance(cls, type) and issubclass(cls, pydantic.BaseModel)
+    return is_subclass and hasattr(cls, "model_fields")
+
+
+def is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
 class Layout:
     """Where the instances of one record class keep their attributes."""
 
-    def __init__(self, cls: type, names: tuple[str, ...], *, is_model: bool = False) -> None:
+    def __init__(self, cls: type) -> None:
         self.cls = cls
-        self.names = names
-        self.is_model = is_model
+        self.names = tuple(declared_fields(cls))
+        self.is_model = is_model_class(cls)
         self.is_state = getattr(cls, "__ag_state__", None) is not None
         members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
         self.slots = {name: member for name, member in members.items() if isinstance(member, MemberDescriptorType)}
@@ -37,7 +107,12 @@ class Layout:
         for base in cls.__mro__:
             defaults = getattr(vars(base).get("__getattr__"), "__globals__", {})
             cached.update(defaults.get("cached_properties", ()))  # attrs turns them into slots
-        self.cached = cached - set(names)
+        self.cached = cached - set(self.names)
+
+    @functools.cached_property
+    def fields(self) -> dict[str, RecordField]:
+        """Read only once there is an instance, since pydantic may complete a model's fields until then."""
+        return declared_fields(self.cls)
 
     def read(self, record: Any) -> dict[str, Any]:
         """Every attribute that the instance holds, whether a field or not."""
@@ -126,14 +201,7 @@ def layout_of(cls: type) -> Layout | None:
     """The layout of a record class, or of its read-only subclass. None for any other class."""
     if issubclass(cls, ReadOnly):
         return cls.__ag_layout__
-    if hasattr(cls, "__attrs_attrs__"):
-        return Layout(cls, tuple(field.name for field in cls.__attrs_attrs__))
-    if hasattr(cls, "__dataclass_fields__"):
-        return Layout(cls, tuple(field.name for field in sys.modules["dataclasses"].fields(cls)))
-    pydantic = sys.modules.get("pydantic.main")
-    if pydantic is not None and issubclass(cls, pydantic.BaseModel) and hasattr(cls, "model_fields"):
-        return Layout(cls, tuple(cls.model_fields), is_model=True)
-    return None
+    return Layout(cls) if attrs.has(cls) or dataclasses.is_dataclass(cls) or is_model_class(cls) else None
 
 
 def _required_layout(cls: type) -> Layout:

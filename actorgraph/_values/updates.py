@@ -85,7 +85,7 @@ class Sentinel(Marker):
     __slots__ = ()
 
     def __reduce__(self) -> str:
-        return repr(self)
+        return str(self.value)
 
     def __repr__(self) -> str:
         return str(self.value)

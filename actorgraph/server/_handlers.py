@@ -12,13 +12,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import actorgraph as ag
 from actorgraph._actors.events import describe
+from actorgraph._state.compile import schema_for
 from actorgraph._values.json_view import to_json
 from actorgraph.server._guard import Action, Guard
 from actorgraph.server._hosts import RunHandle, RunHost
 from actorgraph.server._page import page_reply
 from actorgraph.server._replies import Refusal, info_json, refusal_for, reply, snapshot_json
 from actorgraph.server._requests import bad_request, checked, from_text
-from actorgraph.server._schemas import input_schema
 from actorgraph.server._served import ServedGraph
 from actorgraph.server._stream import DELETED, Stream
 
@@ -111,7 +111,8 @@ async def list_graphs(call: Call) -> Response:
 async def show_graph(call: Call) -> Response:
     """A graph's topology, and the JSON Schema of its input."""
     app = call.graph.app
-    return reply({"name": call.graph.name, "topology": app.topology(), "input_schema": input_schema(app.schema)})
+    input_schema = schema_for(app.schema).json_schema()
+    return reply({"name": call.graph.name, "topology": app.topology(), "input_schema": input_schema})
 
 
 async def list_threads(call: Call) -> Response:
