@@ -29,7 +29,7 @@ class Keeper(Generic[S]):
         Raises `ValidationError` if it is refused, which harms nobody else, and `RunEnded` if it comes too late. If
         the call is cancelled, the update is applied whole or not at all.
         """
-        return await self._execution.update(update, node)
+        return await (await self._ready()).update(update, node)
 
     def subscribe(self, **options: Unpack[SubscribeOptions]) -> Subscription[Change[S]]:
         """Receive every change from this call on, or from the one after the `seq` in `since`.
@@ -39,6 +39,10 @@ class Keeper(Generic[S]):
         A subscriber that keeps reading is not dropped for a fan-out, however wide.
         """
         return self._subscription(False, options)
+
+    async def _ready(self) -> Execution:
+        """The run, once it takes messages. Only a run on a host may have to wait for that."""
+        return self._execution
 
     def _subscription(self, all_events: bool, options: SubscribeOptions) -> Subscription[Any]:
         options = checked_fields(self._execution.schema, options)
@@ -79,11 +83,11 @@ class Run(Keeper[S]):
         Raises `RoutingError` for an unknown node and `RunEnded` if the run is over. If the call is cancelled, the
         message may still have been accepted.
         """
-        await self._execution.send(node, payload)
+        await (await self._ready()).send(node, payload)
 
     async def answer(self, id: str, value: Any) -> None:
         """Answer a question. Raises `AnswerError`, changing nothing, if it is unknown, used, late or invalid."""
-        await self._execution.answer({id: value})
+        await (await self._ready()).answer({id: value})
 
     async def resume(self, answers: Mapping[str, Any] | None = None) -> None:
         """Raise `Expired` in each turn whose question has expired, and give `answers` by question id.
@@ -91,7 +95,7 @@ class Run(Keeper[S]):
         With no `answers`, it also releases the `interrupt_before` breakpoints of a run that has paused. Raises
         `AnswerError` as `answer` does, and `RunEnded` if the run is over.
         """
-        await self._execution.answer(checked_answers(answers), expire=True, release=answers is None)
+        await (await self._ready()).answer(checked_answers(answers), expire=True, release=answers is None)
 
 
 class Stream(Generic[S]):

@@ -1,8 +1,8 @@
 """The three ways to run, shared by `App` and `Thread`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Generic, TypedDict
 
 import attrs
@@ -51,6 +51,7 @@ class RunOptions(TypedDict, total=False):
 class Runner(ABC, Generic[S]):
     """Runs a graph."""
 
+    _program: Program
     _option_names: frozenset[str] = RunOptions.__optional_keys__
 
     @abstractmethod
@@ -58,14 +59,14 @@ class Runner(ABC, Generic[S]):
         """Check the input and make the run, which the caller must then drive."""
 
     async def _run(self, input: Any, options: Mapping[str, Any]) -> Result[S]:
-        execution = await self._prepare(input, self._settings(options), options)
+        execution = await self._prepare(input, checked_settings(options, self._option_names), options)
         await execution.drive()
         return execution.result()
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
     async def _stream(self, input: Any, options: Mapping[str, Any]) -> AsyncIterator[Stream[S]]:
-        execution = await self._prepare(input, self._settings(options), options)
+        execution = await self._prepare(input, checked_settings(options, self._option_names), options)
         async with driving(execution, Execution.cancel):
             yield Stream(execution)
 
@@ -74,27 +75,35 @@ class Runner(ABC, Generic[S]):
     async def _start(
         self, input: Any, keep_alive: bool, replay: int, options: Mapping[str, Any]
     ) -> AsyncIterator[Run[S]]:
-        execution = await self._prepare(input, self._settings(options, keep_alive, replay, open=True), options)
+        settings = checked_settings(options, self._option_names, keep_alive, replay, open=True)
+        execution = await self._prepare(input, settings, options)
         async with driving(execution, Execution.leave):
             yield Run(execution)
 
-    def _settings(
-        self, options: Mapping[str, Any], keep_alive: bool = False, replay: int = 0, *, open: bool = False
-    ) -> Settings:
-        require_trio()
-        if not is_count(replay, 0):
-            raise BadValue(f"replay must be a whole number, 0 or more, not {replay!r}.")
-        if not (options or keep_alive or replay or open):
-            return _DEFAULTS
-        given: dict[str, Any] = {"report_size": 1_000} if keep_alive else {}
-        for name, value in options.items():
-            if name not in self._option_names:
-                raise BadType(f"A run has no option {name!r}.{suggest(name, self._option_names)}")
-            if name in LIMITS and not is_count(value):
-                raise BadValue(f"{name} must be a whole number of at least 1, not {value!r}.")
-            if name in RunOptions.__optional_keys__:
-                given[name] = frozen_metadata(value) if name == "metadata" else value
-        return Settings(**given, replay=replay, open=open, keep_alive=keep_alive)
+
+def program_of(runner: Runner[Any]) -> Program:
+    """For the package's own use, since an `App` has no public attribute for it."""
+    return runner._program
+
+
+def checked_settings(
+    options: Mapping[str, Any], names: frozenset[str], keep_alive: bool = False, replay: int = 0, *, open: bool = False
+) -> Settings:
+    """The settings of a run that may have the options in `names`."""
+    require_trio()
+    if not is_count(replay, 0):
+        raise BadValue(f"replay must be a whole number, 0 or more, not {replay!r}.")
+    if not (options or keep_alive or replay or open):
+        return _DEFAULTS
+    given: dict[str, Any] = {"report_size": 1_000} if keep_alive else {}
+    for name, value in options.items():
+        if name not in names:
+            raise BadType(f"A run has no option {name!r}.{suggest(name, names)}")
+        if name in LIMITS and not is_count(value):
+            raise BadValue(f"{name} must be a whole number of at least 1, not {value!r}.")
+        if name in RunOptions.__optional_keys__:
+            given[name] = frozen_metadata(value) if name == "metadata" else value
+    return Settings(**given, replay=replay, open=open, keep_alive=keep_alive)
 
 
 def require_trio() -> None:
@@ -102,9 +111,25 @@ def require_trio() -> None:
         raise BadCall("actorgraph runs on trio. Use trio.run, or from asyncio go through actorgraph.aio.")
 
 
+def prepare_in_memory(program: Program, input: Any, settings: Settings) -> Execution:
+    """Make a run that has no thread."""
+    if isinstance(input, Resume):
+        raise BadType("Only a thread can be resumed. Run the graph with app.thread(id, store).")
+    execution = Execution(program, first_ledger(program, input), settings)
+    execution.begin(None)
+    return execution
+
+
 def first_ledger(program: Program, input: Any) -> Ledger:
-    try:
+    with refusing_input():
         return Ledger(program.schema.initial(input), program.plan.rank)
+
+
+@contextmanager
+def refusing_input() -> Iterator[None]:
+    """Name `START` as the node of a `ValidationError` from the block."""
+    try:
+        yield
     except ValidationError as error:
         error.node = START
         raise

@@ -24,10 +24,14 @@ def named_types(annotation: Any, fn: Any) -> list[type | str]:
     return list(_from_value(annotation, _names_seen_by(fn), frozenset()))
 
 
-def _names_seen_by(fn: Any) -> Mapping[str, Any]:
+def without_partials(fn: Any) -> Any:
     while isinstance(fn, functools.partial):
         fn = fn.func
-    fn = inspect.unwrap(fn)
+    return fn
+
+
+def _names_seen_by(fn: Any) -> Mapping[str, Any]:
+    fn = inspect.unwrap(without_partials(fn))
     if not inspect.isroutine(fn):
         fn = inspect.unwrap(fn.__init__ if isinstance(fn, type) else type(fn).__call__)  # type: ignore[misc]
     enclosed = {}

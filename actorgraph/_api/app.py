@@ -11,11 +11,11 @@ from actorgraph._actors.events import S
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.handles import Keeper, Run, Stream
 from actorgraph._actors.middleware import Middleware
-from actorgraph._actors.program import Program, Subgraph
+from actorgraph._actors.program import Program
 from actorgraph._actors.report import Result
-from actorgraph._actors.runner import REPLAY, Resume, Runner, RunOptions, driving, first_ledger
+from actorgraph._actors.runner import REPLAY, Runner, RunOptions, checked_settings, driving, prepare_in_memory
 from actorgraph._actors.settings import Settings
-from actorgraph._errors import BadType, GraphError
+from actorgraph._errors import GraphError
 from actorgraph._plan import draw
 from actorgraph._plan.loops import Loops
 from actorgraph._plan.plan import START, Plan, Vertex
@@ -70,14 +70,10 @@ class App(Runner[S]):
 
     def thread(self, id: str, store: "Store", *, save: "Every | None" = None) -> "Thread[S]":
         """This graph on a stored thread. Each commit is stored before anyone sees it, unless `save` relaxes that."""
-        # Imported here, and in `_blueprint_of`, so that a program without storage does not load it.
-        from actorgraph._threads.store import Store
-        from actorgraph._threads.stored import check_thread_id
-        from actorgraph._threads.thread import Thread
+        # Imported here and below, so that a program without storage does not load it.
+        from actorgraph._threads.thread import open_thread
 
-        if not isinstance(store, Store):
-            raise BadType(f"A thread needs what `async with ag.open_store(url)` gives, not a {type(store).__name__}.")
-        return Thread(store._place(check_thread_id(id)), self._program, self._blueprint, save)
+        return open_thread(store, id, self._program, self._blueprint, save)
 
     def using(self, *middleware: Middleware) -> "App[S]":
         """The same graph, with more middleware around what it has."""
@@ -99,22 +95,12 @@ class App(Runner[S]):
 
     @cached_property
     def _blueprint(self) -> "Blueprint":
-        return _blueprint_of(self._program)
+        from actorgraph._threads.graph_thread import blueprint_of
+
+        return blueprint_of(self._program)
 
     async def _prepare(self, input: Any, settings: Settings, options: Mapping[str, Any]) -> Execution:
-        if isinstance(input, Resume):
-            raise BadType("Only a thread can be resumed. Run the graph with app.thread(id, store).")
-        execution = Execution(self._program, first_ledger(self._program, input), settings)
-        execution.begin(None)
-        return execution
-
-
-def _blueprint_of(program: Program) -> "Blueprint":
-    from actorgraph._journal.blueprint import Blueprint
-
-    bodies = {name: node.body for name, node in program.nodes.items()}
-    children = {name: _blueprint_of(body.program) for name, body in bodies.items() if isinstance(body, Subgraph)}
-    return Blueprint(program.schema, program.plan, children)
+        return prepare_in_memory(self._program, input, settings)
 
 
 def middleware_problems(middleware: Iterable[object]) -> list[str]:
@@ -133,7 +119,7 @@ async def open_keeper(initial: S, reducer: Callable[[Any, Any], Any] | None = No
     ends every subscription, and later updates raise `RunEnded`.
     """
     plan = Plan("keeper", {START: Vertex(START)}, {}, Loops({START: []}, ()), {})
-    app: App[S] = App(Program(plan, schema_of(initial, reducer), {}, ()))
-    execution = await app._prepare(initial, app._settings({}, True, REPLAY), {})
+    program = Program(plan, schema_of(initial, reducer), {}, ())
+    execution = prepare_in_memory(program, initial, checked_settings({}, frozenset(), keep_alive=True, replay=REPLAY))
     async with driving(execution, Execution.leave):
         yield Keeper(execution)

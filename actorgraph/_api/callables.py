@@ -1,6 +1,5 @@
 """How users' functions want to be called."""
 
-import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from actorgraph._actors.actor import Actor
 from actorgraph._actors.context import Context
 from actorgraph._actors.program import Function
-from actorgraph._api.annotations import named_types
+from actorgraph._api.annotations import named_types, without_partials
 from actorgraph._core.commands import Command
 from actorgraph._state.options import takes
 
@@ -33,7 +32,7 @@ def is_async(fn: Any) -> bool:
 
 def makes_actors(fn: Any) -> bool:
     """Whether `fn` is an `Actor` class, or could be a factory of them. It is not called to find out."""
-    target = _unwrapped(fn)
+    target = without_partials(fn)
     if isinstance(target, type):
         return issubclass(target, Actor)
     if not callable(fn) or is_async(fn) or not takes(fn, 0):
@@ -51,7 +50,7 @@ def makes_actors(fn: Any) -> bool:
 
 def actor_fault(fn: Any) -> str | None:
     """What is wrong with an `Actor` class."""
-    cls = _unwrapped(fn)
+    cls = without_partials(fn)
     if not isinstance(cls, type):
         return None
     if not takes(fn, 0):
@@ -63,14 +62,8 @@ def actor_fault(fn: Any) -> str | None:
     return None
 
 
-def _unwrapped(fn: Any) -> Any:
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    return fn
-
-
 def _any_layer(fn: Any, test: Callable[[Any], bool]) -> bool:
-    fn = _unwrapped(fn)
+    fn = without_partials(fn)
     return test(fn) or (not isinstance(fn, type) and callable(fn) and test(type(fn).__call__))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from actorgraph._actors.actor import Actor
 from actorgraph._actors.program import ActorFactory, Function, Node, Program, Subgraph
+from actorgraph._actors.runner import program_of
 from actorgraph._api.app import App
 from actorgraph._api.callables import actor_fault, is_async, makes_actors, read_function
 from actorgraph._state.options import takes
@@ -15,7 +16,7 @@ from actorgraph._state.subgraphs import same_reducer
 def build_node(name: str, fn: Any, options: Mapping[str, Any], schema: Schema, problems: list[str]) -> Node | None:
     """The node, from options that are each sound. None, with a problem noted, if its code is unusable."""
     found: list[str] = []
-    body = _subgraph(fn._program, options, schema, found) if isinstance(fn, App) else _code(fn, options, found)
+    body = _subgraph(program_of(fn), options, schema, found) if isinstance(fn, App) else _code(fn, options, found)
     on_error = options.get("on_error", "fail")
     if callable(on_error):
         if not takes(on_error, 2):

@@ -1,11 +1,15 @@
 """The terms on which a thread takes a run, which are the same on a host and on a fleet."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
-from actorgraph._api.app import App
+from actorgraph._actors.events import S
+from actorgraph._actors.program import Program
+from actorgraph._actors.runner import Runner, program_of
 from actorgraph._errors import BadType, BadValue, GraphError, ThreadBusy, ThreadNotFound, ThreadUnfinished
-from actorgraph._threads.stored import ThreadInfo
+from actorgraph._threads.store import Store
+from actorgraph._threads.stored import StoredThread, ThreadInfo
+from actorgraph._threads.thread import Thread
 
 OnBusy = Literal["reject", "queue", "cancel"]
 
@@ -14,17 +18,28 @@ MOST_QUEUED = 1000
 _REMEDY = 'Wait for it, or pass on_busy="queue" or "cancel".'
 
 
+class CompiledGraph(Protocol[S]):
+    """An `App`, as the layers below it know it."""
+
+    @property
+    def name(self) -> str: ...
+
+    def thread(self, id: str, store: Store) -> Thread[S]: ...
+
+
 class ThreadBusyHere(ThreadBusy):
     """This host or fleet has a run of the thread in hand."""
 
 
 class _Paused(ThreadBusy, ThreadUnfinished):
-    """To a host a paused thread is busy."""
+    """New input to a paused thread. A host counts that as busy, so that `on_busy` applies."""
 
 
-def require_app(app: object) -> None:
-    if not isinstance(app, App):
+def require_app(app: object) -> Program:
+    """The program of an `App`. Raises `TypeError` for anything else."""
+    if not isinstance(app, Runner) or isinstance(app, Thread):
         raise BadType(f"Give what graph.compile() returns, not a {type(app).__name__}.")
+    return program_of(app)
 
 
 def check_on_busy(on_busy: object) -> None:
@@ -39,13 +54,23 @@ def require_owner(graph: str, info: ThreadInfo) -> None:
         )
 
 
+async def owned_info(graph: str, thread: StoredThread[Any]) -> ThreadInfo | None:
+    """The thread's info, or None if it does not exist. Raises `GraphError` if it is another graph's."""
+    try:
+        info = await thread.info()
+    except ThreadNotFound:
+        return None
+    require_owner(graph, info)
+    return info
+
+
 def lasting(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that still hold after a takeover or an answer. The thread itself keeps the metadata."""
     return {name: value for name, value in options.items() if name not in ("metadata", "discard")}
 
 
 def busy(thread: str | None, *, is_input: bool = False) -> ThreadBusy:
-    """Only new input is pointed to `on_busy`."""
+    """The error for a thread that has a run. It suggests `on_busy` only for new input, where that helps."""
     remedy = _REMEDY if is_input else "Wait for it, or cancel it."
     return ThreadBusyHere(f"The thread {thread!r} has a run in hand. {remedy}", retry_after=1.0)
 

@@ -9,20 +9,19 @@ import trio
 
 from actorgraph._actors.events import Event, S
 from actorgraph._actors.exception_groups import ungrouped
-from actorgraph._actors.runner import Resume
+from actorgraph._actors.runner import Resume, RunOptions, checked_settings
 from actorgraph._actors.subscription import SubscribeOptions, Subscription
-from actorgraph._api.app import App
 from actorgraph._errors import BadType, BadValue, RunEnded, is_count, is_number
-from actorgraph._host.admission import OnBusy, ThreadBusyHere, check_on_busy, require_app
-from actorgraph._host.hosted import HostedRun
-from actorgraph._host.jobs import Job, own_info
-from actorgraph._host.queues import POLL_SECONDS, Lines
+from actorgraph._host.admission import CompiledGraph, OnBusy, ThreadBusyHere, check_on_busy, owned_info, require_app
+from actorgraph._host.hosted import HostedRun, RunTask
+from actorgraph._host.queues import POLL_SECONDS, ThreadQueue, ThreadQueues
 from actorgraph._host.recovery import RecoverOptions, Recovery
+from actorgraph._host.request import RunRequest
 from actorgraph._state.incoming import detach
 from actorgraph._threads.store import Store, open_store
 from actorgraph._threads.stored import Snapshot, check_thread_id
 from actorgraph._threads.takeover import Takeover
-from actorgraph._threads.thread import ResumeOptions, Thread, ThreadOptions, checked_policy
+from actorgraph._threads.thread import ResumeOptions, Thread, ThreadOptions, graph_thread_of, thread_settings
 
 
 class Host:
@@ -31,15 +30,14 @@ class Host:
     def __init__(self, nursery: trio.Nursery, store: Store, own_store: bool, max_runs: int, replay: int) -> None:
         self.store = store
         self._nursery, self._own_store, self._replay = nursery, own_store, replay
-        self._slots = trio.CapacityLimiter(max_runs)
-        self._lines = Lines(replay)
-        self._jobs: set[Job] = set()
+        self._queues = ThreadQueues(max_runs, replay)
+        self._tasks: dict[RunTask, ThreadQueue] = {}
         self._recoveries: dict[str, Recovery] = {}
         self._closing = False
 
     async def start(
         self,
-        app: App[S],
+        app: CompiledGraph[S],
         input: Any = None,
         *,
         thread: str | None = None,
@@ -58,66 +56,75 @@ class Host:
         A `Resume` goes to the thread's run in this host if that has paused or has an expired question, and returns it.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        require_app(app)
+        program = require_app(app)
         check_on_busy(on_busy)
         self._require_open()
         if thread is None and not self._own_store:
             thread = os.urandom(16).hex()
-        stored = None if thread is None else app.thread(thread, self.store)
-        settings = (stored or app)._settings(options, keep_alive, self._replay)
-        checked_policy(options.get("save"))  # before it waits in a queue, or costs another run its life
-        may_join = isinstance(input, Resume) and not isinstance(input, Takeover) and not options.get("discard")
-        if may_join and stored is not None and (run := await self._resume_live_run(app, stored, input)) is not None:
-            return run
+        if thread is None:
+            target, settings = None, checked_settings(options, RunOptions.__optional_keys__, keep_alive, self._replay)
+        else:
+            target = graph_thread_of(app.thread(thread, self.store))
+            settings = thread_settings(options, keep_alive, self._replay)
+            may_join = isinstance(input, Resume) and not isinstance(input, Takeover) and not options.get("discard")
+            if may_join and (run := await self._resume_live_run(app, thread, input)) is not None:
+                return run
         if isinstance(input, Mapping):
-            input = detach(app._program.schema, input)
-        line = self._lines.use(thread)
-        job = Job(HostedRun(thread), app, stored, line, input, settings, options, on_busy, self._slots)
-        self._jobs.add(job)
-        self._nursery.start_soon(self._serve, job, name="actorgraph hosted run")
+            input = detach(program.schema, input)
+        return await self._launch(thread, RunRequest(program, target, input, settings, options, on_busy))
+
+    async def _launch(self, thread: str | None, request: RunRequest) -> HostedRun[Any]:
+        """Give the run a task of its own, and wait until it is queued, started or refused."""
+        task = RunTask(thread)
+        self._tasks[task] = self._queues.acquire(thread)
+        self._nursery.start_soon(self._serve, task, request, name="actorgraph hosted run")
         try:
-            await job.run._answered.wait()
+            await task.accepted.wait()
         except BaseException:
-            job.run._admission.cancel()
+            task.withdraw()
             raise
-        job.run._raise_refusal()
-        return job.run
+        task.raise_error()
+        return task.handle
+
+    async def _serve(self, task: RunTask, request: RunRequest) -> None:
+        try:
+            await self._tasks[task].serve(task, request)
+        finally:
+            self._queues.release(self._tasks.pop(task).thread)
 
     def get(self, thread: str) -> HostedRun[Any] | None:
         """The run that is going on in this host on a thread, if any."""
-        run = self._lines.holder(thread)
-        return None if run is None or run.queued else run
+        task = self._queues.holder(thread)
+        return task.handle if task is not None and task.started.is_set() else None
 
     async def answer(
-        self, app: App[S], thread: str, id: str, value: Any, **options: Unpack[ResumeOptions]
+        self, app: CompiledGraph[S], thread: str, id: str, value: Any, **options: Unpack[ResumeOptions]
     ) -> HostedRun[S]:
         """Answer a question of a running or paused thread, and return the run that goes on with it.
 
         A paused thread resumes with `options`, or else those of the run that paused here, or those given to
         `recover`. Raises `AnswerError`, or `ThreadBusy` if another process is running it.
         """
-        with self._lines.using(check_thread_id(thread)) as line:
-            await own_info(app, self._thread(app, thread))
+        stored = self._thread(app, thread)
+        with self._queues.using(thread) as queue:
+            await owned_info(app.name, stored)
             while True:
-                if (run := await line.answer(id, value)) is not None:
+                if (run := await queue.answer(id, value)) is not None:
                     return run
                 recovery = self._recoveries.get(app.name)
-                remembered = line.options or (recovery.options if recovery else {})
+                remembered = queue.options or (recovery.options if recovery else {})
                 with suppress(ThreadBusyHere):
                     return await self.start(app, Resume({id: value}), thread=thread, **{**remembered, **options})
 
-    async def cancel(self, app: App[Any], thread: str) -> None:
+    async def cancel(self, app: CompiledGraph[Any], thread: str) -> None:
         """Cancel a thread's run and queue, void its turns and questions, and wait until that is stored.
 
         Raises `ThreadNotFound`, or `ThreadBusy` if another process is running it.
         """
         stored = self._thread(app, thread)
-        with self._lines.using(thread) as line:
-            await own_info(app, stored)
-            async with line.cancelling:
-                await line.clear()
-                await stored.cancel()
-            line.options = {}
+        with self._queues.using(thread) as queue:
+            await owned_info(app.name, stored)
+            await queue.cancel(stored)
 
     async def delete(self, thread: str) -> None:
         """Delete a thread, with its queued input and the events kept for `since=`. One that does not exist is no error.
@@ -125,16 +132,15 @@ class Host:
         Raises `ThreadBusy`, and drops nothing, while any process is running it.
         """
         stored = self.store.thread(thread)
-        with self._lines.using(thread) as line, line.held():
-            await stored.delete()
-            line.forget()
+        with self._queues.using(thread) as queue:
+            await queue.delete(stored)
 
-    async def wait(self, app: App[S], thread: str) -> Snapshot[S]:
+    async def wait(self, app: CompiledGraph[S], thread: str) -> Snapshot[S]:
         """Wait until no process is running the thread, and load it. Raises `ThreadNotFound`."""
         stored = self._thread(app, thread)
         while True:
-            while (holder := self._lines.holder(thread)) is not None:
-                await holder._over.wait()
+            while (holder := self._queues.holder(thread)) is not None:
+                await holder.ended.wait()
             if (await stored.info()).status != "running":
                 if (snapshot := await stored.load()).status != "running":
                     return snapshot
@@ -149,9 +155,9 @@ class Host:
         """
         if options.get("overflow") == "block":
             raise BadValue('A host lets no subscriber slow a run. Choose overflow="error" or "latest".')
-        return self._lines.watch(check_thread_id(thread), options)
+        return self._queues.subscribe(check_thread_id(thread), options)
 
-    async def recover(self, app: App[S], **options: Unpack[RecoverOptions]) -> list[HostedRun[S]]:
+    async def recover(self, app: CompiledGraph[S], **options: Unpack[RecoverOptions]) -> list[HostedRun[S]]:
         """Resume the stopped threads of this graph, and return their runs.
 
         Until the host closes it goes on looking, twice per lease, for threads whose writer has died. One that does
@@ -168,44 +174,40 @@ class Host:
             self._nursery.start_soon(recovery.keep_looking, name="actorgraph recovery")
         return await recovery.sweep()
 
-    async def _resume_live_run(self, app: App[S], stored: Thread[S], resume: Resume) -> HostedRun[S] | None:
+    async def _resume_live_run(self, app: CompiledGraph[S], thread: str, resume: Resume) -> HostedRun[S] | None:
         """Give a resume to the thread's run in this host, if it waits for one. Returns None if a new run is needed."""
-        with self._lines.using(stored.id) as line:
-            if line.holder is None or not line.holder._awaits_resume():
-                return None
-            await own_info(app, stored)
-            if (run := await line.resume(resume.answers)) is None:
-                self._require_open()
-            return run
+        if (task := self._queues.holder(thread)) is None or not task.awaits_resume():
+            return None
+        await owned_info(app.name, self._thread(app, thread))
+        # Another resume may have set it going while the store was read.
+        if task.awaits_resume() and await task.offer(lambda run: run.resume(resume.answers)):
+            return task.handle
+        self._require_open()
+        return None
 
     def _require_open(self) -> None:
         if self._closing:
             raise RunEnded("The host is closing, and starts no more runs.")
 
-    def _thread(self, app: App[S], thread: str) -> Thread[S]:
+    def _thread(self, app: CompiledGraph[S], thread: str) -> Thread[S]:
         require_app(app)
         return app.thread(thread, self.store)
 
-    async def _serve(self, job: Job) -> None:
-        try:
-            await job.serve()
-        finally:
-            self._jobs.remove(job)
-            self._lines.done_with(job.line)
-
     async def _drain(self, seconds: float) -> None:
+        """Start no more runs, and give those in hand this long to end."""
         self._closing = True
         for recovery in self._recoveries.values():
             recovery.stop()
-        for job in self._jobs:
-            job.leave()
+        for task, queue in self._tasks.items():
+            task.leave()
+            queue.notify()
         with trio.move_on_after(seconds):
-            while self._jobs:
-                await next(iter(self._jobs)).run._over.wait()
+            while self._tasks:
+                await next(iter(self._tasks)).ended.wait()
 
     def _close(self) -> None:
         self._closing = True
-        self._lines.close()
+        self._queues.close()
 
 
 @asynccontextmanager

@@ -1,166 +1,232 @@
-"""What a host knows of each thread: who holds it, who waits for it, and its recent events."""
+"""What a host keeps for each thread: the run that holds it, the runs that wait for it, and its recent events."""
 
+import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
+import attrs
 import trio
 
 from actorgraph._actors.events import Event
+from actorgraph._actors.execution import Execution
 from actorgraph._actors.feed import Feed
 from actorgraph._actors.subscription import Buffer, SubscribeOptions, Subscription
-from actorgraph._errors import RunEnded
-from actorgraph._host.admission import busy, deleted_while_queued
-from actorgraph._host.hosted import HostedRun
+from actorgraph._errors import RunEnded, ThreadBusy, ThreadUnfinished
+from actorgraph._host import admission
+from actorgraph._host.hosted import HostedRun, RunTask
+from actorgraph._host.request import RunRequest
+from actorgraph._threads.stored import StoredThread
+from actorgraph._threads.thread import Thread
 
 POLL_SECONDS = 0.5
 
 
-class Line:
-    """One thread on a host: the run that holds it, those that wait for it, and the events of them all.
+class ThreadQueue:
+    """Gives one thread to one run at a time, its `holder`. A run with no thread has a queue to itself.
 
-    `options` are those of the run that paused it, for the run that an answer starts. A run with no thread has a
-    line to itself.
+    `feed` gets the events of all the thread's runs. `options` are those of the run that paused it, for the run that an
+    answer starts. `slots` is the host's limit on runs at once.
     """
 
-    def __init__(self, thread: str | None, replay: int = 0) -> None:
-        self.thread = thread
-        self.feed = Feed(None, 0, replay)
-        self.holder: HostedRun[Any] | None = None
-        self.queue: deque[HostedRun[Any]] = deque()
-        self.options: Mapping[str, Any] = {}
-        self.users = 0
-        self.changed = trio.Event()
-        self.cancelling = trio.Lock()
+    def __init__(self, thread: str | None, slots: trio.CapacityLimiter, feed: Feed, options: Mapping[str, Any]) -> None:
+        self.thread, self.feed, self.options = thread, feed, options
+        self.holder: RunTask | None = None
+        self._slots = slots
+        self._waiting: deque[RunTask] = deque()
+        self._changed = trio.Event()
+        self._cancelling = trio.Lock()
 
-    def notify(self) -> None:
-        self.changed.set()
-        self.changed = trio.Event()
-
-    def number_after_other_hosts(self) -> None:
-        """The thread exists already, so another host may have given out its event ids. Begin above any of those.
-
-        The Unix time in microseconds grows faster than a host's ids can, and is still exact as a JSON number.
-        """
-        if not self.feed.last_id:
-            self.feed.number_from(now := time.time_ns() // 1000, now)
-
-    async def resume(self, answers: Mapping[str, Any] | None) -> HostedRun[Any] | None:
-        """Resume the run that holds the thread, if it waits for that. Returns None if a new run is needed."""
-        if (run := self.holder) is None or not run._awaits_resume():
-            return None
-        with suppress(RunEnded):
-            await run.resume(answers)
-            return run
-        await run._over.wait()
-        return None
-
-    async def answer(self, id: str, value: Any) -> HostedRun[Any] | None:
-        """Give the answer to the run that holds the thread. Returns None once nobody in this host does."""
-        while (run := self.holder) is not None:
-            # A holder that has not started may also go back to its queue, which sets no event.
-            with trio.move_on_after(POLL_SECONDS):
-                await run._started.wait()
-            if not run.queued:
-                if run._refusal is None:
-                    with suppress(RunEnded):
-                        await run.answer(id, value)
-                        return run
-                await run._over.wait()
-        return None
-
-    async def clear(self) -> None:
-        """Cancel the holder and the queue, and wait until they have gone."""
-        while runs := [run for run in (*self.queue, self.holder) if run is not None]:
-            for run in runs:
-                run.cancel()
-            await runs[-1]._over.wait()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """Let no run begin, as if one were about to. Raises `ThreadBusy` if one has the thread."""
-        if self.holder is not None:
-            raise busy(self.thread)
-        self.holder = stand_in = HostedRun[Any](self.thread)
+    async def serve(self, task: RunTask, request: RunRequest) -> None:
+        """Take a run from its request to its end."""
         try:
-            yield
+            await task.run(request, partial(self._admit, task, request))
+            if task.execution is not None and task.error is None:
+                self.options = admission.lasting(request.options) if task.execution.status == "paused" else {}
         finally:
-            self.holder = None
-            stand_in._over.set()
+            self._release(task)
+            self._dequeue(task)
             self.notify()
 
-    def forget(self) -> None:
-        """The thread is deleted: drop its queue, and all its data. Event ids go on, so `since=` meets a `Gap`."""
-        while self.queue:
-            run = self.queue.popleft()
-            run._refusal = deleted_while_queued(self.thread)
-            run.cancel()
+    def notify(self) -> None:
+        """Have the waiting runs look again."""
+        self._changed.set()
+        self._changed = trio.Event()
+
+    async def _admit(self, task: RunTask, request: RunRequest) -> Execution:
+        """Wait for the thread and for a slot, as `on_busy` allows, and prepare the run."""
+        if request.on_busy == "queue" and not request.is_resume:
+            if len(self._waiting) >= admission.MOST_QUEUED:
+                raise admission.queue_full()
+            self._waiting.append(task)
+        while True:
+            changed = self._changed
+            try:
+                return await self._take_thread(task, request)
+            except ThreadBusy as busy:
+                self._release(task)
+                displaces = request.replaces and isinstance(busy, admission.ThreadBusyHere)
+                if not (displaces or request.on_busy == "queue"):
+                    raise
+            if not task.accepted.is_set():
+                await request.check_input(self.holder.execution if self.holder else None)
+            await (self._cancel_runs() if displaces else self._wait(task, request, changed))
+
+    async def _take_thread(self, task: RunTask, request: RunRequest) -> Execution:
+        """Become the holder and prepare the run, or raise `ThreadBusy`."""
+        # A queued run has been checked once, and need not ask the store while it is plainly not its turn.
+        if not (task.accepted.is_set() and self._is_behind_others(task, request)):
+            await request.check_thread()
+        if self._is_behind_others(task, request):
+            raise admission.busy(self.thread, is_input=not request.is_resume)
+        self.holder = task
+        await self._slots.acquire_on_behalf_of(task)
+        if request.thread_exists and not self.feed.last_id:
+            # Another host may have given out event ids for this thread, so begin above any of those. The Unix time in
+            # microseconds grows faster than a host's ids can, and is still exact as a JSON number.
+            self.feed.number_from(now := time.time_ns() // 1000, now)
+        settings = attrs.evolve(request.settings, id=task.id, parent_feed=self.feed, on_start=task.mark_started)
+        try:
+            execution = await request.prepare(settings)
+        except ThreadUnfinished:
+            await request.check_thread()  # it may have paused since we looked
+            raise
+        self._dequeue(task)
+        self.feed.skip_to(execution.feed.state, execution.feed.seq)
+        return execution
+
+    async def _wait(self, task: RunTask, request: RunRequest, changed: trio.Event) -> None:
+        task.mark_accepted()
+        if task.leaving and not self._is_behind_others(task, request):
+            raise RunEnded("The host closed while this run was queued, and its input was not stored.")
+        # Another process gives no signal when it is done with the thread.
+        with trio.move_on_after(POLL_SECONDS if self._is_next(task, request) else math.inf):
+            await changed.wait()
+
+    def _is_next(self, task: RunTask, request: RunRequest) -> bool:
+        """A resume goes before the queued runs, which may be waiting for the very pause that it ends."""
+        return request.is_resume or not self._waiting or self._waiting[0] is task
+
+    def _is_behind_others(self, task: RunTask, request: RunRequest) -> bool:
+        return self.holder is not None or not self._is_next(task, request)
+
+    def _release(self, task: RunTask) -> None:
+        if self.holder is task:
+            self.holder = None
+            with suppress(RuntimeError):  # it may have been cancelled while it waited for the slot
+                self._slots.release_on_behalf_of(task)
+
+    def _dequeue(self, task: RunTask) -> None:
+        if task in self._waiting:
+            self._waiting.remove(task)
+
+    async def answer(self, id: str, value: Any) -> HostedRun[Any] | None:
+        """Give the answer to the holder. Returns None once there is no holder."""
+        while (task := self.holder) is not None:
+            # A holder that has not started may also go back to waiting, which sets no event.
+            with trio.move_on_after(POLL_SECONDS):
+                await task.started.wait()
+            if task.started.is_set() and await task.offer(lambda run: run.answer(id, value)):
+                return task.handle
+        return None
+
+    async def cancel(self, thread: Thread[Any]) -> None:
+        """Cancel the holder and the waiting runs, and then void the stored work."""
+        async with self._cancelling:
+            await self._cancel_runs()
+            await thread.cancel()
         self.options = {}
-        self.feed.forget()
+
+    async def _cancel_runs(self) -> None:
+        while tasks := [task for task in (*self._waiting, self.holder) if task is not None]:
+            for task in tasks:
+                task.cancel()
+            await tasks[-1].ended.wait()
+
+    async def delete(self, thread: StoredThread[Any]) -> None:
+        """Delete the thread, the waiting runs and the events. Event ids go on, so `since=` meets a `Gap`."""
+        if self.holder is not None:
+            raise admission.busy(self.thread)
+        self.holder = placeholder = RunTask(self.thread)  # so that no run begins meanwhile
+        try:
+            await thread.delete()
+            while self._waiting:
+                self._waiting.popleft().cancel(admission.deleted_while_queued(self.thread))
+            self.options = {}
+            self.feed.forget()
+        finally:
+            self.holder = None
+            placeholder.mark_ended()
+            self.notify()
 
 
-class Lines:
-    """The lines in use, and a bounded memory of the others: recent ones whole, older ones by their last event id."""
+class ThreadQueues:
+    """A host's queues by thread, in bounded memory.
 
-    _WHOLE, _NUMBERED = 256, 100_000
+    A queue is kept while it is in use, and so are the most recent idle ones. Of older ones only the event ids and the
+    options are remembered.
+    """
 
-    def __init__(self, replay: int) -> None:
-        self._whole: dict[str, Line] = {}
-        self._replay = replay
-        self._closed = False
+    _MOST_IDLE, _MOST_REMEMBERED = 256, 100_000
+
+    def __init__(self, max_runs: int, replay: int) -> None:
+        self._slots, self._replay, self._closed = trio.CapacityLimiter(max_runs), replay, False
+        self._queues: dict[str, ThreadQueue] = {}
+        self._users: Counter[str] = Counter()
         self._idle: dict[str, None] = {}
-        self._numbered: dict[str, tuple[int | None, int, Mapping[str, Any]]] = {}
+        self._remembered: dict[str, tuple[int | None, int, Mapping[str, Any]]] = {}
 
-    def holder(self, thread: str) -> HostedRun[Any] | None:
-        line = self._whole.get(thread)
-        return None if line is None else line.holder
+    def holder(self, thread: str) -> RunTask | None:
+        queue = self._queues.get(thread)
+        return None if queue is None else queue.holder
 
-    def use(self, thread: str | None) -> Line:
-        """The thread's line, which stays in memory until `done_with`."""
+    def acquire(self, thread: str | None) -> ThreadQueue:
+        """The thread's queue, which stays in memory until `release`."""
         if thread is None:
-            return Line(None)
-        if (line := self._whole.get(thread)) is None:
-            line = self._whole[thread] = Line(thread, self._replay)
-            base_id, last_id, line.options = self._numbered.pop(thread, (0, 0, {}))
-            line.feed.number_from(base_id or 0, last_id)
+            return ThreadQueue(None, self._slots, Feed(None, 0, 0), {})
+        if (queue := self._queues.get(thread)) is None:
+            base_id, last_id, options = self._remembered.pop(thread, (0, 0, {}))
+            queue = self._queues[thread] = ThreadQueue(thread, self._slots, Feed(None, 0, self._replay), options)
+            queue.feed.number_from(base_id or 0, last_id)
         if self._closed:
-            line.feed.set_idle()
+            queue.feed.set_idle()
         self._idle.pop(thread, None)
-        line.users += 1
-        return line
+        self._users[thread] += 1
+        return queue
 
-    def done_with(self, line: Line) -> None:
-        if line.thread is None:
+    def release(self, thread: str | None) -> None:
+        if thread is None:
             return
-        line.users -= 1
-        if not line.users:
-            self._idle[line.thread] = None
-        if len(self._idle) > self._WHOLE:
+        self._users[thread] -= 1
+        if not self._users[thread]:
+            del self._users[thread]
+            self._idle[thread] = None
+        if len(self._idle) > self._MOST_IDLE:
             oldest = next(iter(self._idle))
             del self._idle[oldest]
-            dropped = self._whole.pop(oldest)
-            self._numbered[oldest] = (dropped.feed.base_id, dropped.feed.last_id, dropped.options)
-        if len(self._numbered) > self._NUMBERED:
-            del self._numbered[next(iter(self._numbered))]
+            dropped = self._queues.pop(oldest)
+            self._remembered[oldest] = (dropped.feed.base_id, dropped.feed.last_id, dropped.options)
+        if len(self._remembered) > self._MOST_REMEMBERED:
+            del self._remembered[next(iter(self._remembered))]
 
     @contextmanager
-    def using(self, thread: str) -> Iterator[Line]:
-        line = self.use(thread)
+    def using(self, thread: str) -> Iterator[ThreadQueue]:
         try:
-            yield line
+            yield self.acquire(thread)
         finally:
-            self.done_with(line)
+            self.release(thread)
 
-    def watch(self, thread: str, options: SubscribeOptions) -> Subscription[Event]:
-        with self.using(thread) as line:
-            watching = Subscription[Event](Buffer(line.feed, True, **options), lambda: self.done_with(line))
-            self.use(thread)
-            return watching
+    def subscribe(self, thread: str, options: SubscribeOptions) -> Subscription[Event]:
+        with self.using(thread) as queue:
+            subscription = Subscription[Event](Buffer(queue.feed, True, **options), partial(self.release, thread))
+            self.acquire(thread)  # only now, since bad options raise
+            return subscription
 
     def close(self) -> None:
         """End every subscription, and those yet to come."""
         self._closed = True
-        for line in self._whole.values():
-            line.feed.set_idle()
+        for queue in self._queues.values():
+            queue.feed.set_idle()

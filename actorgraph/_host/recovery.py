@@ -7,7 +7,6 @@ from typing import Any, TypedDict
 import attrs
 import trio
 
-from actorgraph._api.app import App
 from actorgraph._errors import (
     BadType,
     Error,
@@ -18,11 +17,13 @@ from actorgraph._errors import (
     ThreadNotFound,
     ThreadUnfinished,
 )
+from actorgraph._host.admission import CompiledGraph
 from actorgraph._host.hosted import HostedRun
-from actorgraph._host.jobs import log_failure
+from actorgraph._host.request import log_failure
 from actorgraph._threads.journal import Every
-from actorgraph._threads.store import Store
+from actorgraph._threads.store import Store, lease_seconds
 from actorgraph._threads.takeover import Takeover
+from actorgraph._threads.thread import thread_settings
 
 
 class RecoverOptions(TypedDict, total=False):
@@ -37,9 +38,9 @@ class RecoverOptions(TypedDict, total=False):
 
 @attrs.define(eq=False)
 class Recovery:
-    """`start` is the host's. A thread that does not fit the graph is tried only once."""
+    """Resumes a graph's stopped threads through the host's `start`. One that does not fit the graph is tried once."""
 
-    app: App[Any]
+    app: CompiledGraph[Any]
     options: Mapping[str, Any]
     store: Store
     start: Callable[..., Awaitable[HostedRun[Any]]]
@@ -47,16 +48,16 @@ class Recovery:
     _scope: trio.CancelScope = attrs.field(init=False, factory=trio.CancelScope)
 
     def __attrs_post_init__(self) -> None:
-        """A bad option must not wait for a thread to stop."""
+        """Refuse a bad option now, rather than when the first thread stops."""
         for name in self.options.keys() & {"metadata", "discard"}:
             raise BadType(f"recover has no option {name!r}: each thread keeps its own metadata and work. Leave it out.")
-        self.app.thread("any", self.store, save=self.options.get("save"))._settings(self.options)
+        thread_settings(self.options)
 
     async def keep_looking(self) -> None:
         """Sweep twice per lease, until `stop`."""
         with self._scope:
             while True:
-                await trio.sleep(self.store._lease / 2)
+                await trio.sleep(lease_seconds(self.store) / 2)
                 with suppress(StoreError):
                     await self.sweep()
 
@@ -78,5 +79,5 @@ class Recovery:
             except Error as error:
                 if isinstance(error, MigrationError):
                     self._unfit.add(info.id)
-                log_failure("thread not recovered", self.app, info.id, error)
+                log_failure("thread not recovered", self.app.name, info.id, error)
         return runs

@@ -8,8 +8,8 @@ import trio
 from actorgraph._actors.events import Change, S
 from actorgraph._errors import Lagged, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._threads.place import Place
-from actorgraph._threads.reader import Changes, View, read_unleased
+from actorgraph._threads.lease import ThreadRef
+from actorgraph._threads.reader import ChangeReader, View, read_unleased
 
 _POLL_SECONDS = 1.0
 
@@ -23,11 +23,11 @@ class Follower(Generic[S]):
     changes that it has not read are pruned. It holds no nursery or cancel scope, and cancelling a wait loses nothing.
     """
 
-    def __init__(self, place: Place, blueprint: Blueprint | None, since: int | None) -> None:
+    def __init__(self, ref: ThreadRef, blueprint: Blueprint | None, since: int | None) -> None:
         self.state: Any = None
-        self._place, self._blueprint, self._seq = place, blueprint, since
+        self._ref, self._blueprint, self._seq = ref, blueprint, since
         self._salt: str | None = None
-        self._changes: Changes | None = None
+        self._changes: ChangeReader | None = None
         self._ready: deque[Change[S]] = deque()
         self._closed = False
 
@@ -48,26 +48,24 @@ class Follower(Generic[S]):
             if self._closed:
                 raise StopAsyncIteration
             if (position := await self._advance()) is not None and not self._ready:
-                await self._place.backend.wait(self._place.thread, position, _POLL_SECONDS)
+                await self._ref.backend.wait(self._ref.id, position, _POLL_SECONDS)
         return self._ready.popleft()
 
     async def _advance(self) -> int | None:
         """Read a page. Returns the position to wait for, if there is no more to read."""
         try:
-            return await read_unleased(self._place, self._read)
+            return await read_unleased(self._ref, self._read)
         except ThreadNotFound:
             if self._salt is not None:
                 raise
             self._seq = self._seq or 0
             # A fork or a big first save may be under way, and have written records already.
-            head = await self._place.backend.head(self._place.thread)
+            head = await self._ref.backend.head(self._ref.id)
             return 0 if head is None or head.summary else head.end
 
     async def _read(self, view: View) -> int | None:
         if self._salt not in (None, view.summary.salt):
-            raise ThreadNotFound(
-                f"The thread {view.head.thread!r} was deleted and made anew. Follow it from the start."
-            )
+            raise ThreadNotFound(f"The thread {view.ref.id!r} was deleted and made anew. Follow it from the start.")
         if self._changes is None or self._changes.position < view.summary.base:
             self._changes = await self._begin(view)
         changes = self._changes
@@ -78,9 +76,9 @@ class Follower(Generic[S]):
                 self._changes = None
                 raise
             self._seq = changes.seq
-        return None if changes.has_more(view) else view.head.end
+        return None if changes.has_more(view) else view.end
 
-    async def _begin(self, view: View) -> Changes:
+    async def _begin(self, view: View) -> ChangeReader:
         if self._seq is not None and self._seq < view.summary.floor:
             raise Lagged(
                 f"The changes after {self._seq} were pruned, up to {view.summary.floor}. Follow without since=, and "

@@ -1,8 +1,9 @@
-"""Turns a run's entries into lines, and decides when they and a snapshot are saved."""
+"""The `Journal` of a run on a thread: it encodes the run's entries, and decides when they and a snapshot are saved."""
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import attrs
 import trio
@@ -10,15 +11,15 @@ import trio
 from actorgraph._actors import logs
 from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, Step, Voided
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import BadValue, StoreError, ValidationError
+from actorgraph._errors import BadType, BadValue, StoreError, ValidationError
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.entries import dump_entry
 from actorgraph._journal.records import SnapshotLine, dump_line
 from actorgraph._journal.snapshot import dump_snapshot
-from actorgraph._journal.summary import Summary, ThreadStatus
+from actorgraph._journal.summary import Summary, ThreadStatus, dump_metadata
 from actorgraph._plan.plan import START
 from actorgraph._threads.bulk import in_thread_if_big
-from actorgraph._threads.pen import Pen
+from actorgraph._threads.lease import LeasedWriter
 
 # A snapshot follows once the entries since the last one are twice its size. So snapshots take space in proportion
 # to the entries, and a load reads at most three times the state.
@@ -45,18 +46,33 @@ class Every:
             raise BadValue(f"{self!r} needs commits (a whole number, at least 1), seconds (above 0), or both.")
 
 
-class Writer:
+def checked_policy(save: object) -> Every | None:
+    if save is not None and not isinstance(save, Every):
+        raise BadType(f"save takes ag.Every(commits=, seconds=), or None to save every commit, not {save!r}.")
+    return save
+
+
+class ThreadJournal:
     """Collects the entries of one ledger, and saves them with a snapshot now and then.
 
-    `snapshot_bytes` is the size of the last snapshot, and `entry_bytes` that of the entries since.
+    `summary` is the one that the next save stores. `sizes` are the bytes of the last stored snapshot, and of the
+    entries since.
     """
 
-    def __init__(self, pen: Pen, blueprint: Blueprint, ledger: Ledger, summary: Summary, every: Every | None) -> None:
-        self.thread, self.salt = pen.place.thread, summary.salt
-        self.summary = summary
+    def __init__(
+        self,
+        writer: LeasedWriter,
+        blueprint: Blueprint,
+        ledger: Ledger,
+        summary: Summary,
+        every: Every | None,
+        sizes: tuple[int, int] = (0, 0),
+    ) -> None:
+        self.thread, self.salt = writer.ref.id, summary.salt
+        self.ledger, self.summary = ledger, summary
         self.deadline = math.inf
-        self.snapshot_bytes = self.entry_bytes = 0
-        self._pen, self._blueprint, self._ledger, self._every = pen, blueprint, ledger, every
+        self._writer, self._blueprint, self._every = writer, blueprint, every
+        self._snapshot_bytes, self._entry_bytes = sizes
         self._lines: list[bytes] = []
         self._first: SnapshotLine | None = None
         self._commits = self._unsaved_bytes = 0
@@ -69,7 +85,7 @@ class Writer:
             self._keep(address, entry, line)
 
     def _encode(self, address: Address, entry: Entry) -> bytes:
-        line = dump_line(dump_entry(self._ledger, self._blueprint, address, entry))
+        line = dump_line(dump_entry(self.ledger, self._blueprint, address, entry))
         # These hold no value, and follow from a decision that can no longer be refused.
         if not isinstance(entry, (Fired, Voided, Cleared)):
             self._require_within_limit(line)
@@ -90,13 +106,16 @@ class Writer:
             self.deadline = trio.current_time() + every.seconds
 
     async def hold_lease(self, on_lost: Callable[[StoreError], None]) -> None:
-        await self._pen.hold_lease(on_lost)
+        await self._writer.hold_lease(on_lost)
 
     async def release(self) -> None:
-        await self._pen.release()
+        await self._writer.release()
 
-    def start_over(self, *, resets: bool) -> None:
-        """Begin the next save with the ledger as it is now, in place of the entries so far."""
+    def start_from_snapshot(self, *, resets: bool) -> None:
+        """Begin the next save with a snapshot of the ledger as it is now, in place of the unsaved entries.
+
+        With `resets`, a reader of the history starts again from it, since it need not follow from the earlier entries.
+        """
         self._first = self._snapshot(resets)
         if self.summary.base < 0:
             self._require_within_limit(self._first.text)
@@ -106,6 +125,9 @@ class Writer:
         if (status, error) != (self.summary.status, self.summary.error):
             self.summary = attrs.evolve(self.summary, status=status, error=error, updated=time.time())
 
+    def set_metadata(self, metadata: Mapping[str, Any]) -> None:
+        self.summary = attrs.evolve(self.summary, metadata=dump_metadata(metadata))
+
     def set_running(self, graph: str, takeovers: int) -> None:
         """A run of a stored thread begins. Whoever recovers the thread after a crash finds it by `graph`."""
         self.set_status("running")
@@ -114,27 +136,27 @@ class Writer:
     def is_due(self) -> bool:
         return (
             self._urgent
-            or self.summary is not self._pen.summary
+            or self.summary is not self._writer.summary
             or (self.deadline != math.inf and trio.current_time() >= self.deadline)
         )
 
     async def save(self) -> None:
         """Write what is unsaved. Nothing may move the ledger meanwhile."""
         lines, first = self._lines, self._first
-        if not (lines or first or self.summary is not self._pen.summary):
+        if not (lines or first or self.summary is not self._writer.summary):
             return
         if first is not None:
-            self.snapshot_bytes, self.entry_bytes = len(first.text), 0
-        self.entry_bytes += self._unsaved_bytes
+            self._snapshot_bytes, self._entry_bytes = len(first.text), 0
+        self._entry_bytes += self._unsaved_bytes
         self._lines, self._first, self._urgent, self.deadline = [], None, False, math.inf
         self._commits = self._unsaved_bytes = 0
         await self._append(lines, first)
-        if self.entry_bytes > max(_SNAPSHOT_RATIO * self.snapshot_bytes, _SNAPSHOT_AFTER_BYTES):
+        if self._entry_bytes > max(_SNAPSHOT_RATIO * self._snapshot_bytes, _SNAPSHOT_AFTER_BYTES):
             await self._save_snapshot()
 
     async def _save_snapshot(self) -> None:
         """Append a snapshot. It only shortens loads, and the entries are stored, so a failure is logged, not raised."""
-        size, self.entry_bytes = self.entry_bytes, 0
+        size, self._entry_bytes = self._entry_bytes, 0
         try:
             snapshot = await in_thread_if_big(size, self._snapshot)
             await self._append((), snapshot)
@@ -144,27 +166,25 @@ class Writer:
             if logs.is_configured():
                 logs.logger({"thread_id": self.thread}).warning("snapshot failed", error=type(error).__name__)
             # Wait for twice as many entries, so that snapshots that keep failing do not slow every save.
-            self.snapshot_bytes = size
+            self._snapshot_bytes = size
         else:
-            self.snapshot_bytes = len(snapshot.text)
+            self._snapshot_bytes = len(snapshot.text)
 
     async def _append(self, lines: Sequence[bytes], snapshot: SnapshotLine | None) -> None:
         earlier, self._snapshot_error = self._snapshot_error, None
         try:
-            await self._pen.append(lines, self.summary, snapshot)
+            self.summary = await self._writer.append(lines, self.summary, snapshot)
         except StoreError as error:
             if earlier is None:
                 raise
             # The snapshot may have been stored after all, and then this write fails only for its position.
             raise StoreError(f"A snapshot failed: {earlier} The next write then failed too: {error}") from earlier
-        assert self._pen.summary is not None
-        self.summary = self._pen.summary
 
     def _snapshot(self, resets: bool = False) -> SnapshotLine:
-        return SnapshotLine(self._ledger.seq, dump_line(dump_snapshot(self._ledger, self._blueprint)), resets)
+        return SnapshotLine(self.ledger.seq, dump_line(dump_snapshot(self.ledger, self._blueprint)), resets)
 
     def _require_within_limit(self, line: bytes) -> None:
-        limit = self._pen.place.max_update_bytes
+        limit = self._writer.ref.max_update_bytes
         if len(line) > limit:
             raise ValidationError(
                 f"This update takes {len(line):,} bytes to store, and the limit is {limit:,}. Keep large data "
@@ -173,6 +193,7 @@ class Writer:
 
 
 def _is_urgent(address: Address, entry: Entry) -> bool:
+    """Whether the entry is one of those that `Every` does not hold back."""
     if isinstance(entry, Step):
         return entry.turn is None and not address and (entry.write is None or entry.node == START)
     return not isinstance(entry, (Fired, Voided, Entered))

@@ -14,19 +14,11 @@ from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.damage import damaged
 from actorgraph._journal.history_cutoff import HistoryCutoff
-from actorgraph._journal.records import (
-    GroupReader,
-    SnapshotLine,
-    StoredLine,
-    implies_summary,
-    read_snapshot_mark,
-    size_of,
-)
+from actorgraph._journal.records import GroupReader, SnapshotLine, StoredLine, read_snapshot_mark, size_of
 from actorgraph._journal.replay import Replay
-from actorgraph._journal.summary import Summary, unpack_summary
+from actorgraph._journal.summary import Summary
 from actorgraph._threads.bulk import in_thread_if_big
-from actorgraph._threads.place import Place
-from actorgraph.stores import Head
+from actorgraph._threads.lease import LeasedWriter, ThreadRef
 
 T = TypeVar("T")
 
@@ -35,25 +27,29 @@ _PAGE = 256
 
 @attrs.frozen
 class Loaded:
-    """A thread's ledger under today's schemas, and the bytes that it was rebuilt from.
+    """A thread's ledger under today's schemas.
 
-    It is `stale` if any part was stored under another schema, and `past` if the thread has later commits.
+    It is `stale` if any part was stored under another schema, and `past` if the thread has later commits. `sizes` are
+    the bytes of the snapshot and of the entries that it was rebuilt from.
     """
 
     ledger: Ledger
     stale: bool
     past: bool
-    snapshot_bytes: int
-    entry_bytes: int
+    sizes: tuple[int, int]
 
 
 @attrs.frozen
 class View:
-    """A thread as one look at its head found it. Records never change, so all that is read through it agrees."""
+    """A thread at one moment: its summary, and its records up to the position `end`.
 
-    place: Place
-    head: Head
+    Records never change, so all that is read through one view agrees, whatever is appended meanwhile.
+    """
+
+    ref: ThreadRef
+    end: int
     summary: Summary
+    leased: bool
 
     async def load(self, blueprint: Blueprint | None, at: int | None = None) -> Loaded:
         """The ledger as it is, or as it was after the commit `at`."""
@@ -66,11 +62,11 @@ class View:
         groups = GroupReader(self.summary.salt, start)
         if at is None:
             lines: list[StoredLine] = []
-            while groups.position < self.head.end:
+            while groups.position < self.end:
                 lines += await self.page(groups)
             return lines, False
         cutoff = HistoryCutoff(self._require_kept(at))
-        while groups.position < self.head.end and not cutoff.reached:
+        while groups.position < self.end and not cutoff.reached:
             await _decode(await self.page(groups), cutoff.take)
         if cutoff.seq < at:
             raise BadValue(f"{at} is no seq of this thread, whose last commit is {cutoff.seq}.")
@@ -79,7 +75,7 @@ class View:
     async def page(self, groups: GroupReader) -> list[StoredLine]:
         """The lines that the next few records complete."""
         start = groups.position
-        records = await self.place.backend.read(self.place.thread, start, min(_PAGE, self.head.end - start))
+        records = await self.ref.backend.read(self.ref.id, start, min(_PAGE, self.end - start))
         if not records:
             raise damaged(f"record {start} is missing")
         return [line for record in records for line in groups.add(record)]
@@ -89,7 +85,7 @@ class View:
         summary = self.summary
         position = summary.snapshot
         while position > summary.base:
-            records = await self.place.backend.read(self.place.thread, position, 1)
+            records = await self.ref.backend.read(self.ref.id, position, 1)
             mark = read_snapshot_mark(records[0] if records else b"", summary.salt, position)
             if mark.seq <= seq:
                 break
@@ -98,11 +94,11 @@ class View:
             position -= mark.back
         return position
 
-    async def changes(self, blueprint: Blueprint | None, since: int, limit: int | None = None) -> "Changes":
-        return Changes(blueprint, GroupReader(self.summary.salt, await self.find_snapshot(since)), since, limit)
+    async def changes(self, blueprint: Blueprint | None, since: int, limit: int | None = None) -> "ChangeReader":
+        return ChangeReader(blueprint, GroupReader(self.summary.salt, await self.find_snapshot(since)), since, limit)
 
     def has_same_records(self, other: "View") -> bool:
-        """Whether the thread was neither pruned nor made anew between the two looks."""
+        """Whether the thread was neither pruned nor made anew between the two views."""
         return (self.summary.salt, self.summary.base) == (other.summary.salt, other.summary.base)
 
     def _require_kept(self, seq: object) -> int:
@@ -113,42 +109,49 @@ class View:
         return seq
 
 
-async def summary_of(place: Place, head: Head) -> Summary | None:
-    """The summary comes with the last record of a thread's first save, so None means that it was never made."""
-    if head.summary:
-        return unpack_summary(head.summary)
-    if await has_lost_summary(place, head):
-        raise damaged("its summary is missing")
-    return None
+async def read_view(ref: ThreadRef) -> View:
+    head = await ref.backend.head(ref.id)
+    if head is None or (summary := await ref.summary_in(head)) is None:
+        raise _not_found(ref)
+    return View(ref, head.end, summary, bool(head.leased_for))
 
 
-async def has_lost_summary(place: Place, head: Head) -> bool:
-    """Whether a thread with no summary once had one, judging by its last record."""
-    last = await place.backend.read(place.thread, head.end - 1, 1) if head.first < head.end else []
-    return any(map(implies_summary, last))
+def view_of(writer: LeasedWriter) -> View:
+    """Nobody else can change a thread under a writer, so it need not ask the store."""
+    if writer.summary is None:
+        raise _not_found(writer.ref)
+    return View(writer.ref, writer.end, writer.summary, leased=True)
 
 
-async def look(place: Place) -> View:
-    head = await place.backend.head(place.thread)
-    if head is None or (summary := await summary_of(place, head)) is None:
-        raise ThreadNotFound(f"The store has no thread {place.thread!r}. Check the id and the store, or run it first.")
-    return View(place, head, summary)
+def _not_found(ref: ThreadRef) -> ThreadNotFound:
+    return ThreadNotFound(f"The store has no thread {ref.id!r}. Check the id and the store, or run it first.")
 
 
-async def read_unleased(place: Place, read: Callable[[View], Awaitable[T]]) -> T:
-    """Call `read`, and again if a prune or a delete took records from under it."""
-    view = await look(place)
+async def read_unleased(ref: ThreadRef, read: Callable[[View], Awaitable[T]]) -> T:
+    """Call `read` with no lease, and again if a prune or a delete removed the records that it was reading."""
+    view = await read_view(ref)
     while True:
         try:
             return await read(view)
         except StoreError:
-            earlier, view = view, await look(place)
+            earlier, view = view, await read_view(ref)
             if view.has_same_records(earlier):
                 raise
 
 
-class Changes:
-    """The changes after the commit `seq`, which moves on as they are read: at most `limit` of them."""
+async def read_history(ref: ThreadRef, blueprint: Blueprint | None, since: int, limit: int | None) -> list[Change]:
+    async def read(view: View) -> list[Change]:
+        changes = await view.changes(blueprint, max(since, view.summary.floor), limit)
+        found: list[Change] = []
+        while changes.has_more(view):
+            found += await changes.page(view)
+        return found
+
+    return await read_unleased(ref, read)
+
+
+class ChangeReader:
+    """Reads at most `limit` changes, a page at a time. The next one is that after the commit `seq`."""
 
     def __init__(self, blueprint: Blueprint | None, groups: GroupReader, seq: int, limit: int | None) -> None:
         self.seq = seq
@@ -162,10 +165,10 @@ class Changes:
         return self._groups.position
 
     def has_more(self, view: View) -> bool:
-        return self.position < view.head.end and self.seq != self._last
+        return self.position < view.end and self.seq != self._last
 
     async def page(self, view: View) -> list[Change]:
-        """Cancellation loses nothing. After an error, read no more."""
+        """The next few changes. A call that is cancelled loses none, but after an error the reader is unusable."""
         lines = await view.page(self._groups)
         found: list[Change] = []
         with trio.CancelScope(shield=True):
@@ -204,7 +207,7 @@ def _rebuild(blueprint: Blueprint | None, past: bool, lines: Sequence[StoredLine
             replay = Replay(blueprint, line.text)
             for entry in reversed(entries):
                 replay.apply(entry)
-            return Loaded(*replay.finish(), past, len(line.text), size_of(entries))
+            return Loaded(*replay.finish(), past, (len(line.text), size_of(entries)))
         entries.append(line)
     raise damaged("it has no snapshot")
 

@@ -13,10 +13,9 @@ from actorgraph._errors import BadValue, StoreError, ThreadNotFound, is_count, i
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.summary import ThreadStatus, new_summary, unpack_summary
 from actorgraph._state.compile import schema_for, schema_of
-from actorgraph._threads.journal import Writer
-from actorgraph._threads.leases import writing
-from actorgraph._threads.place import Place
-from actorgraph._threads.reader import has_lost_summary, look
+from actorgraph._threads.journal import ThreadJournal
+from actorgraph._threads.lease import ThreadRef, writing
+from actorgraph._threads.reader import read_view
 from actorgraph._threads.stored import StoredThread, ThreadInfo, check_thread_id, info_of
 from actorgraph.stores import Backend, Head, open_backend
 
@@ -36,7 +35,7 @@ class Store:
 
     def thread(self, id: str) -> StoredThread[Mapping[str, Any]]:
         """A thread as plain data, with no graph."""
-        return StoredThread(self._place(check_thread_id(id)), None)
+        return StoredThread(ref_in(self, id), None)
 
     async def threads(
         self,
@@ -69,10 +68,10 @@ class Store:
         summary = new_summary(schema.name, "done", frozen_metadata(metadata))
         self._last_saved = max(time.time_ns(), self._last_saved + 1)
         ref = f"state-{self._last_saved:016x}{os.urandom(6).hex()}"
-        async with writing(self._place(_SAVED + ref)) as pen:
-            writer = Writer(pen, Blueprint(schema, None, {}), ledger, summary, None)
-            writer.start_over(resets=False)
-            await writer.save()
+        async with writing(self._ref(_SAVED + ref)) as writer:
+            journal = ThreadJournal(writer, Blueprint(schema, None, {}), ledger, summary, None)
+            journal.start_from_snapshot(resets=False)
+            await journal.save()
         return ref
 
     @overload
@@ -81,9 +80,8 @@ class Store:
     async def load(self, ref: str, schema: None = None) -> Mapping[str, Any]: ...
     async def load(self, ref: str, schema: Any = None) -> Any:
         """A saved state, migrated to `schema`, or as a mapping. Raises `ThreadNotFound` or `MigrationError`."""
-        place = self._place(_SAVED + check_thread_id(ref))
         try:
-            view = await look(place)
+            view = await read_view(self._ref(_SAVED + check_thread_id(ref)))
         except ThreadNotFound:
             raise ThreadNotFound(f"The store has no saved state {ref!r}. Give what save() returned.") from None
         typed = schema is not None or view.summary.graph == schema_for(None).name
@@ -95,15 +93,16 @@ class Store:
         found = await self._list(lambda info: info.id.startswith(_SAVED), metadata, None, math.inf)
         return sorted(info.id.removeprefix(_SAVED) for info in found)
 
-    def _place(self, thread: str) -> Place:
-        return Place(self._backend, thread, self._lease, self._max_update_bytes)
+    def _ref(self, thread: str) -> ThreadRef:
+        return ThreadRef(self._backend, thread, self._lease, self._max_update_bytes)
 
-    async def _was_made(self, head: Head) -> bool:
+    async def _exists(self, head: Head) -> bool:
+        """False while the first save of a thread is under way, or if that never ended."""
         if head.summary or head.damage:
             return True
         if head.thread >= " ":  # A fleet's logs, whose ids begin with a control character, need no summary.
             with suppress(StoreError):
-                return await has_lost_summary(self._place(head.thread), head)
+                return await self._ref(head.thread).has_lost_summary(head)
         return False
 
     async def _list(
@@ -112,7 +111,7 @@ class Store:
         entries = frozen_metadata(metadata).items()
         found: list[ThreadInfo] = []
         while heads := await self._backend.heads(after, _PAGE):
-            for head in [head for head in heads if await self._was_made(head)]:
+            for head in [head for head in heads if await self._exists(head)]:
                 info = _listed(head)
                 if wanted(info) and all(key in info.metadata and info.metadata[key] == v for key, v in entries):
                     found.append(info)
@@ -122,12 +121,20 @@ class Store:
         return found
 
 
+def ref_in(store: Store, id: str) -> ThreadRef:
+    return store._ref(check_thread_id(id))
+
+
+def lease_seconds(store: Store) -> float:
+    return store._lease
+
+
 def _listed(head: Head) -> ThreadInfo:
-    """One damaged thread must not hide the others, or keep them from being recovered."""
+    """Describe a thread. A damaged one is listed as failed, so that the others can still be listed and recovered."""
     damage = head.damage
     if damage is None:
         try:
-            return info_of(head, unpack_summary(head.summary))
+            return info_of(head.thread, unpack_summary(head.summary), bool(head.leased_for))
         except StoreError as error:
             damage = str(error)
     return ThreadInfo(id=head.thread, graph="", status="failed", metadata={}, error=damage, updated=0.0)

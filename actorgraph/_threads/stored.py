@@ -1,6 +1,5 @@
 """A thread as stored data: reading, following, forking, pruning and deleting it."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any, Generic, Self
 
@@ -14,11 +13,8 @@ from actorgraph._journal.records import StoredLine
 from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of, new_summary
 from actorgraph._journal.unfinished_work import require_resumable
 from actorgraph._threads.follower import Follower
-from actorgraph._threads.leases import writing
-from actorgraph._threads.pen import Pen
-from actorgraph._threads.place import Place
-from actorgraph._threads.reader import View, look, read_unleased
-from actorgraph.stores import Head
+from actorgraph._threads.lease import LeasedWriter, ThreadRef, delete_thread, writing
+from actorgraph._threads.reader import View, read_history, read_unleased, read_view, view_of
 
 
 @attrs.frozen(kw_only=True)
@@ -47,12 +43,12 @@ class Snapshot(ThreadInfo, Generic[S]):
     interrupts: tuple[Question, ...]
 
 
-def info_of(head: Head, summary: Summary) -> ThreadInfo:
+def info_of(id: str, summary: Summary, leased: bool) -> ThreadInfo:
     return ThreadInfo(
-        id=head.thread,
+        id=id,
         graph=summary.graph,
-        # Its writer never said how the run ended, and is gone.
-        status="stopped" if summary.status == "running" and not head.leased_for else summary.status,
+        # With no lease, the writer of a running thread has died.
+        status="stopped" if summary.status == "running" and not leased else summary.status,
         metadata=metadata_of(summary),
         error=summary.error,
         updated=summary.updated,
@@ -75,8 +71,8 @@ class StoredThread(Generic[S]):
     write raise `ThreadBusy` while a run holds it, and if cancelled take effect whole or not at all.
     """
 
-    def __init__(self, place: Place, blueprint: Blueprint | None) -> None:
-        self._place = place
+    def __init__(self, ref: ThreadRef, blueprint: Blueprint | None) -> None:
+        self._ref = ref
         self._blueprint = blueprint
 
     def __repr__(self) -> str:
@@ -85,23 +81,23 @@ class StoredThread(Generic[S]):
     @property
     def id(self) -> str:
         """The name that the thread was given."""
-        return self._place.thread
+        return self._ref.id
 
     async def info(self) -> ThreadInfo:
         """The status and metadata, without reading the state."""
-        view = await look(self._place)
-        return info_of(view.head, view.summary)
+        view = await read_view(self._ref)
+        return info_of(self.id, view.summary, view.leased)
 
     async def load(self, at: int | None = None) -> Snapshot[S]:
         """The thread as it is, or as it was after the commit `at`; 0 is the starting state.
 
         Raises `MigrationError` if it does not fit the graph, and `ValueError` if there is no such commit.
         """
-        return await read_unleased(self._place, lambda view: self._load(view, at))
+        return await read_unleased(self._ref, lambda view: self._load(view, at))
 
     async def _load(self, view: View, at: int | None) -> Snapshot[S]:
         loaded = await view.load(self._blueprint, at)
-        ledger, info = loaded.ledger, info_of(view.head, view.summary)
+        ledger, info = loaded.ledger, info_of(self.id, view.summary, view.leased)
         if loaded.past:
             info = attrs.evolve(info, status=ledger.resting_status(), error=None)
         elif self._blueprint is not None:
@@ -118,36 +114,26 @@ class StoredThread(Generic[S]):
         """The changes after the commit `since`, oldest first, at most `limit` of them. Pruned ones are left out."""
         if not (is_count(since, 0) and (limit is None or is_count(limit, 0))):
             raise BadValue(f"since and limit must be whole numbers, 0 or more, not {since!r} and {limit!r}.")
-
-        async def read(view: View) -> list[Change[S]]:
-            changes = await view.changes(self._blueprint, max(since, view.summary.floor), limit)
-            found: list[Change[S]] = []
-            while changes.has_more(view):
-                found += await changes.page(view)
-            return found
-
-        return await read_unleased(self._place, read)
+        return await read_history(self._ref, self._blueprint, since, limit)
 
     def follow(self, *, since: int | None = None) -> Follower[S]:
         """Each stored change after the commit `since`, or from now, whichever process writes it."""
         if not (since is None or is_count(since, 0)):
             raise BadValue(f"since must be a whole number, 0 or more, not {since!r}.")
-        return Follower(self._place, self._blueprint, since)
+        return Follower(self._ref, self._blueprint, since)
 
     async def fork(self, id: str, *, at: int | None = None) -> Self:
         """A new thread with this one's history, outstanding work and questions up to the commit `at`.
 
         It waits until somebody resumes it. Raises `StoreError` if `id` is taken.
         """
-        target = attrs.evolve(self._place, thread=check_thread_id(id))
-        lines, summary = await read_unleased(self._place, lambda view: _forked(view, at))
-        async with writing(target) as pen:
-            if pen.summary is not None:
+        target = attrs.evolve(self._ref, id=check_thread_id(id))
+        lines, summary = await read_unleased(self._ref, lambda view: _forked(view, at))
+        async with writing(target) as writer:
+            if writer.summary is not None:
                 raise StoreError(f"The thread {id!r} exists already. Fork to another id, or delete it first.")
-            await pen.copy(lines, summary)
-        fork = copy.copy(self)  # of the same class, so that a `Thread` keeps its graph
-        fork._place = target
-        return fork
+            await writer.copy(lines, summary)
+        return self._at(target)
 
     async def prune(self, *, keep: int) -> None:
         """Forget all but the last `keep` changes. The state and the outstanding work stay whole.
@@ -156,26 +142,23 @@ class StoredThread(Generic[S]):
         """
         if not is_count(keep, 0):
             raise BadValue(f"keep must be a whole number, 0 or more, not {keep!r}.")
-        async with writing(self._place) as pen:
-            seq = await self._before_pruning(pen)
-            view = await look(self._place)
+        async with writing(self._ref) as writer:
+            seq = await self._before_pruning(writer)
+            view = view_of(writer)
             floor = max(view.summary.floor, seq - keep)
-            base = await view.find_snapshot(floor)
-            await pen.append((), attrs.evolve(view.summary, floor=floor, base=base))
-            await self._place.backend.trim(self.id, pen.lease, base)
+            await writer.trim(attrs.evolve(view.summary, floor=floor, base=await view.find_snapshot(floor)))
 
     async def delete(self) -> None:
         """Remove the thread, even a damaged one. One that does not exist is no error."""
-        place = self._place
-        pen = Pen(place, await place.backend.acquire(self.id, place.lease_seconds), 0, None)
-        try:
-            await place.backend.delete(self.id, pen.lease)
-        except BaseException:
-            await pen.release()
-            raise
+        await delete_thread(self._ref)
 
-    async def _before_pruning(self, pen: Pen) -> int:
-        return (await (await look(self._place)).load(None)).ledger.seq
+    def _at(self, ref: ThreadRef) -> Self:
+        """Another thread, with the same graph if this has one."""
+        return type(self)(ref, self._blueprint)
+
+    async def _before_pruning(self, writer: LeasedWriter) -> int:
+        """The `seq` of the last commit."""
+        return (await view_of(writer).load(None)).ledger.seq
 
 
 async def _forked(view: View, at: int | None) -> tuple[list[StoredLine], Summary]:

@@ -22,7 +22,7 @@ class Takeover(Resume):
 
 
 def require_recoverable(thread: str, summary: Summary) -> None:
-    """The thread may have changed between the look that found it stopped and the taking of its lease."""
+    """The thread may have changed after recovery found it stopped, and before it took the lease."""
     if summary.status == "failed" or summary.new_fork:
         raise ThreadUnfinished(f"The thread {thread!r} has failed or is a new fork. Resume it, if it should go on.")
 

@@ -9,13 +9,13 @@ from actorgraph._actors.exception_groups import first_error, ungrouped
 from actorgraph._actors.handles import checked_answers
 from actorgraph._actors.logs import is_configured, logger
 from actorgraph._actors.questions import has_expired
-from actorgraph._actors.runner import LIMITS
+from actorgraph._actors.runner import LIMITS, program_of, refusing_input
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Decoder, Encoder
 from actorgraph._host import admission
 from actorgraph._state.incoming import detach
 from actorgraph._threads.takeover import Takeover
-from actorgraph._threads.thread import checked_policy
+from actorgraph._threads.thread import thread_settings
 from actorgraph._values.freeze import freeze
 from actorgraph._values.json_view import to_json
 from actorgraph.stores import Backend
@@ -29,11 +29,8 @@ def encode(app: ag.App[Any], value: Any, name: str) -> Any:
 
 
 def encode_input(app: ag.App[Any], input: Any) -> Any:
-    try:
-        return encode(app, detach(app._program.schema, input) if isinstance(input, dict) else input, "input")
-    except ag.ValidationError as error:
-        error.node = ag.START
-        raise
+    with refusing_input():
+        return encode(app, detach(program_of(app).schema, input) if isinstance(input, dict) else input, "input")
 
 
 def decode(app: ag.App[Any] | None, data: Any) -> Any:
@@ -41,15 +38,14 @@ def decode(app: ag.App[Any] | None, data: Any) -> Any:
     return (Decoder(Classes(()), True) if app is None else Decoder(app._blueprint.classes)).decode(data)
 
 
-def check_options(app: ag.App[Any], options: Mapping[str, Any]) -> None:
-    """Raise what a run would, before its request waits in a queue or costs another run its life."""
-    checked_policy(options.get("save"))
-    app._settings({name: value for name, value in options.items() if name not in ("save", "discard")})
+def check_options(options: Mapping[str, Any]) -> None:
+    """Raise what a run would, before its request waits in a queue or cancels another run."""
+    thread_settings(options)
 
 
 def try_input(app: ag.App[Any], state: Any, input: Any) -> None:
     """Raise the `ValidationError` that this later input would meet."""
-    schema = app._program.schema
+    schema = program_of(app).schema
     schema.apply(state, schema.structure(input))
 
 

@@ -19,7 +19,7 @@ def dump_options(app: ag.App[Any], options: Mapping[str, Any]) -> dict[str, Any]
     for name in sorted(given.keys() - {*LIMITS, "metadata", "discard", "save"}):
         remedy = " Give it to run_worker." if name == "deps" else ""
         raise BadType(f"A run on a fleet has no option {name!r}.{remedy}")
-    check_options(app, given)
+    check_options(given)
     if "save" in given:
         given["save"] = attrs.asdict(given["save"])
     return {name: encode(app, value, name) for name, value in given.items()}
