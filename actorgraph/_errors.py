@@ -140,12 +140,13 @@ def redacting(error: E, message: str) -> E:
     return error
 
 
-def redacted(error: BaseException) -> str:
+def redacted(error: BaseException, text: str | None = None) -> str:
     """An error's message without the values that actorgraph or pydantic refused, since one may be a secret.
 
-    Where the message quotes the error that caused it, the quotation is redacted too.
+    Where the message quotes the error that caused it, the quotation is redacted too. `text` is the message to
+    redact, if that is not `str(error)`.
     """
-    text = str(error)
+    text = str(error) if text is None else text
     seen: set[int] = set()
     link: BaseException | None = error
     while link is not None and id(link) not in seen:

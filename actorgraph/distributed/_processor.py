@@ -270,7 +270,7 @@ class RequestProcessor:
         try:
             result = await run.wait()
         except ag.RunError as error:
-            self._finish("failed", run.statistics().seq, error=wire.dump_error(error))
+            self._finish("failed", run.statistics().seq, error=wire.dump_failure(error))
         else:
             value = encode(self._current_app(), result.value, "value")
             self._finish(result.status, run.statistics().seq, value=value, questions=result.interrupts)

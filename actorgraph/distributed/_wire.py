@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 import actorgraph as ag
-from actorgraph._errors import BadType
+from actorgraph._errors import BadType, redacted
 from actorgraph.distributed._internals import LIMITS, check_options, decode, encode, freeze, to_json
 
 _BUILT_IN = {"TypeError": TypeError, "ValueError": ValueError}
@@ -56,6 +56,13 @@ def dump_error(error: Exception) -> dict[str, Any]:
         "message": Exception.__str__(error) if known else f"{type(error).__name__}: {error}",
         "details": details,
     }
+
+
+def dump_failure(error: ag.RunError) -> dict[str, Any]:
+    """The error that ended a run. As in a thread's own `error`, a refused value is left out, since it may be secret."""
+    dumped = dump_error(error)
+    dumped["details"].pop("value", None)
+    return {**dumped, "message": redacted(error, dumped["message"])}
 
 
 def stored_error(text: str | None) -> dict[str, Any]:

@@ -47,6 +47,8 @@ async def step(state, ctx):
     if state.fail:
         trace(ctx, "failed")
         raise KeyError("no such thing")
+    if state.inputs == ["write a secret"]:
+        return {"n": "hunter2"}
     await ctx.emit("token")
     return ag.Command(update={"n": 1, "steps": [state.n]}, value=state.parcel)
 

@@ -86,6 +86,12 @@ async def test_a_failed_node_is_not_retried_until_a_resume(client, fleet):
         await run(client, counting, max_steps=2, save=ag.Every(commits=10))
 
 
+async def test_a_failed_run_keeps_no_refused_value(client):
+    with pytest.raises(ag.ValidationError, match="^From 'step': n cannot take a value of type str") as caught:
+        await run(client, counting, {"inputs": ["write a secret"]})
+    assert (caught.value.path, caught.value.value) == (("n",), None) and "hunter2" not in str(caught.value)
+
+
 async def test_a_paused_thread_holds_no_worker_and_no_workflow(fleet, nursery):
     await nursery.start(partial(fleet.work, max_runs=1))
     async with fleet.client() as client:
