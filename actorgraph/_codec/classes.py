@@ -21,10 +21,13 @@ Converter = Callable[[Any], Any]
 
 
 class Unstorable(Exception):
-    """Why a value cannot be stored. On the way out, `steps` gathers its path, innermost first."""
+    """Why a value cannot be stored. On the way out, `steps` gathers its path, innermost first.
 
-    def __init__(self, problem: str, value: Any = None) -> None:
-        self.problem = problem
+    `redacted` is the wording to store, where `problem` quotes a user's exception, which may show the value.
+    """
+
+    def __init__(self, problem: str, value: Any = None, *, redacted: str | None = None) -> None:
+        self.problem, self.redacted = problem, redacted or problem
         self.steps: list[Any] = []
         self.value = value
 

@@ -15,7 +15,7 @@ from actorgraph._codec import instances
 from actorgraph._codec.classes import Classes, Unstorable, attributes
 from actorgraph._codec.reachable import kind_of
 from actorgraph._codec.standins import Custom, Fields, Member, Named, named_class
-from actorgraph._errors import MigrationError, StoreError, ValidationError, show_path
+from actorgraph._errors import MigrationError, StoreError, ValidationError, redacting, show_path
 from actorgraph._state.schema import Schema
 from actorgraph._values.freeze import freeze
 from actorgraph._values.maps import PMap, PSet
@@ -84,14 +84,16 @@ class Encoder:
         try:
             # Reading takes two frames a level, and must succeed from a deeper stack than this one.
             return self._value(value, sys.getrecursionlimit() // 3)
-        except Unstorable as refusal:
-            where, problem, value = (*path, *reversed(refusal.steps)), refusal.problem, refusal.value
+        except Unstorable as error:
+            refusal = error
         except RecursionError:
-            where, problem = tuple(path), "contains itself, or nests too deeply. Flatten it."
+            refusal = Unstorable("contains itself, or nests too deeply. Flatten it.", value)
         while len(self._held) > count:
             del self._numbers[id(self._held.pop())]
-        place = f"The value at {show_path(where)}" if where else "The value"
-        raise ValidationError(f"{place} cannot be stored: it {problem}", path=where, value=value)
+        where = (*path, *reversed(refusal.steps))
+        lead = f"The value at {show_path(where)} cannot be stored: it" if where else "The value cannot be stored: it"
+        refused = ValidationError(f"{lead} {refusal.problem}", path=where, value=refusal.value)
+        raise redacting(refused, f"{lead} {refusal.redacted}")
 
     def encode_path(self, path: Sequence[Hashable]) -> list[Any]:
         """Each step by itself. Every commit has several paths, and nearly all are field names and indexes."""
@@ -252,7 +254,9 @@ class Encoder:
             if registration.implied:
                 remedy = f"Call ag.register({cls.__name__}, encode=..., decode=...)."
                 raise Unstorable(f"cannot be built again from its plain value. {remedy}") from error
-            raise Unstorable(f"made the encode function of {name!r} fail: {error!r}. Return plain data.") from error
+            problem, remedy = f"made the encode function of {name!r} fail", "Return plain data."
+            redacted = f"{problem}: {type(error).__name__}. {remedy}"
+            raise Unstorable(f"{problem}: {error!r}. {remedy}", redacted=redacted) from error
 
     def _member(self, value: Any, name: str) -> Member:
         member = Member(name, value.name, value.value)

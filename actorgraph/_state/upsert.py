@@ -26,7 +26,8 @@ def id_of(item: Any, key: Key, path: Path) -> Hashable:
         found: Hashable = key(item) if callable(key) else item[key] if isinstance(item, MAPS) else getattr(item, key)
         hash(found)
     except Exception as error:
-        raise refusal(path, item, f"upsert needs a hashable {name_of(key)} in each item ({error!r}).") from error
+        reason = f"upsert needs a hashable {name_of(key)} in each item"
+        raise refusal(path, item, f"{reason} ({error!r}).", f"{reason} ({type(error).__name__}).") from error
     if found is None:
         raise refusal(path, item, f"upsert cannot tell items apart whose {name_of(key)} is None. Give each its own.")
     return found
@@ -43,7 +44,8 @@ class Index:
         for position, item in enumerate(items):
             found = id_of(item, key, (*path, position))
             if self.tickets.setdefault(found, position) != position:
-                raise refusal((*path, position), item, f"an earlier item has the id {show(found)}. Drop one.")
+                reason = "an earlier item has the {}. Drop one."
+                raise refusal((*path, position), item, reason.format(f"id {show(found)}"), reason.format("same id"))
 
     def position(self, id: Hashable) -> int | None:
         ticket = self.tickets.get(id)

@@ -22,6 +22,14 @@ class Unknown:
     text: str
 
 
+class Pin:
+    def __init__(self, text):
+        self.text = text
+
+
+ag.register(Pin, name="stored_errors.Pin", encode=lambda pin: int(pin.text), decode=Pin)
+
+
 def summed(old, new):
     return old + int(new)
 
@@ -32,6 +40,9 @@ class Account(TypedDict, total=False):
     total: Annotated[int, ag.field(default=0, reducer=summed)]
     least: Annotated[Any, ag.field(default=0, reducer=ag.minimum)]
     anything: Any
+    held: Annotated[Any, ag.field(opaque=True)]
+    numbered: Annotated[list, ag.upsert(int)]
+    named: Annotated[list, ag.upsert(str)]
 
 
 @ag.state(check=lambda state: not state.word)
@@ -70,6 +81,9 @@ FAILURES = {
     "built-in reducer": (writing(least=SECRET), "least cannot take a value of type str"),
     "check": (writing(Checked, word=SECRET), "word"),
     "unstorable": (writing(anything=Unknown(SECRET)), "anything cannot be stored"),
+    "encode function": (writing(held=Pin(SECRET)), "fail: ValueError"),
+    "upsert's key": (writing(numbered=[SECRET]), "in each item (ValueError)"),
+    "one id twice": (writing(named=ag.overwrite([SECRET, SECRET])), "has the same id"),
     "no update": (app_of(lambda state: SECRET), "returned a value of type str"),
     "pydantic in a node": (app_of(validate), "Login refused pin: int_parsing, got str"),
     "pydantic, quoted": (app_of(wrap), "No login: Login refused pin"),
