@@ -23,6 +23,7 @@ PRIMITIVES: frozenset[type] = frozenset({int, str, bool, bytes, type(None)})
 
 _MASK = "**********"
 _ALWAYS_PRINTABLE_BITS = 2000  # Python's limit on the digits of an integer cannot be set below 640
+_LARGEST_EXPONENT = 4300  # a Fraction works out every digit, so that "1e99999999" would take minutes
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _INLINE_FLAGS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
 
@@ -139,7 +140,12 @@ def _show_fraction(value: Any) -> str:
 
 
 def _read_fraction(cls: Any, text: str) -> Any:
-    return cls(*(int(part, 0) for part in text.split("/"))) if "0x" in text else cls(text)
+    if "0x" in text:
+        return cls(*(int(part, 0) for part in text.split("/")))
+    exponent = text.lower().partition("e")[2]
+    if exponent and abs(int(exponent)) > _LARGEST_EXPONENT:
+        raise ValueError(f"its exponent is beyond {_LARGEST_EXPONENT}")
+    return cls(text)
 
 
 def _read_range(cls: Any, parts: list[Any]) -> Any:
@@ -154,9 +160,12 @@ def _show_numpy(value: Any) -> Any:
 
 
 def _read_numpy(cls: Any, data: Any) -> Any:
-    value = cls(data)
+    with sys.modules["numpy"].errstate(over="raise"):
+        value = cls(data)
     if value.dtype.kind in "biu" and (type(value.item()), value.item()) != (type(data), data):
         raise ValueError("it would be changed")
+    if value.dtype.kind in "fc" and type(data) is bool:
+        raise ValueError("it is no number")
     return value
 
 

@@ -87,7 +87,7 @@ async def test_a_failed_node_is_not_retried_until_a_resume(client, fleet):
 
 
 async def test_a_failed_run_keeps_no_refused_value(client):
-    with pytest.raises(ag.ValidationError, match="^From 'step': n cannot take a value of type str") as caught:
+    with pytest.raises(ag.ValidationError, match=r"^From 'step': n cannot take a value of type str") as caught:
         await run(client, counting, {"inputs": ["write a secret"]})
     assert (caught.value.path, caught.value.value) == (("n",), None) and "hunter2" not in str(caught.value)
 

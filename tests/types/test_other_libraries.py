@@ -1,6 +1,7 @@
 """Values from other libraries, and the messages for those that do not fit."""
 
 import datetime
+import fractions
 import json
 import os
 import subprocess
@@ -262,3 +263,19 @@ def test_a_registered_secret_is_stored_by_its_own_functions(file_url, tmp_path):
     assert subprocess.check_output([sys.executable, "-c", ENCRYPTING, file_url], text=True) == "hunter2\n"
     files = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert b"uhagre2" in files and b"hunter2" not in files
+
+
+@pytest.mark.parametrize(
+    ("hint", "taken", "refused"),
+    [
+        (np.float32, 1e30, 1e300),
+        (np.float32, 1, True),
+        (fractions.Fraction, "1e-300", "1e-5000"),
+        (fractions.Fraction, "1E300", "1E5_000"),
+    ],
+)
+async def test_a_number_that_its_type_would_change_or_labour_over_is_refused(hint, taken, refused):
+    app = app_of(holding(hint))
+    assert (await app.run({"value": taken})).state["value"] == hint(taken)
+    with pytest.raises(ag.ValidationError, match=f"not a valid {hint.__name__}"):
+        await app.run({"value": refused})
