@@ -1,55 +1,42 @@
-"""One tool call: check it, ask the policy, run it."""
+"""One tool call: check it, have it approved, run it."""
 
-import inspect
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
 
 import actorgraph as ag
-from actorgraph._errors import BadType
-from actorgraph.agents._tools import Tool, ToolCall, ToolFault
-
-Verdict = Literal["allow", "deny", "ask"]
-Policy = Callable[[ToolCall, ag.Context], Verdict | Awaitable[Verdict]]
+from actorgraph.agents._approval import Denial, Policy, approved, edit_note
+from actorgraph.agents._tools import Tool, ToolCall, ToolFault, ToolResult
 
 
-async def answer(call: ToolCall, tools: Mapping[str, Tool], policy: Policy | None, ctx: ag.Context) -> tuple[str, bool]:
-    """The text of the result, and whether it tells of a failure. Only a fault of the policy raises."""
+async def run_call(
+    call: ToolCall, tools: Mapping[str, Tool], policy: Policy | None, state: Any, ctx: ag.Context
+) -> ToolResult:
+    """The result of a call, also if it failed or did not run. Only a fault of the policy raises."""
     if call.name not in tools:
-        return f"There is no tool named {call.name!r}. The tools are: {', '.join(tools) or 'none'}.", True
+        known = ", ".join(tools) or "none"
+        return ToolResult(f"There is no tool named {call.name!r}. The tools are: {known}.", failed=True)
     if call.error is not None:
-        return call.error, True
+        return ToolResult(call.error, failed=True)
+    tool = tools[call.name]
     try:
-        invoke = tools[call.name]._bind(call.arguments)
+        invoke = tool._bind(call.arguments)
     except Exception as error:
-        return _describe(error), True
-    if policy is not None and (denial := await _denial(policy, call, ctx)) is not None:
-        return f"The call was denied, so the tool did not run. {denial}".strip(), True
-    await ctx.emit({"id": call.id, "name": call.name, "arguments": call.arguments}, kind="tool_call")
+        return _failure(error)
+    allowed = call if policy is None else await approved(call, tool, policy, ctx)
+    if isinstance(allowed, Denial):
+        return ToolResult(f"The call was denied, so the tool did not run. {allowed.reason}".strip(), failed=True)
+    await ctx.emit({"id": call.id, "name": call.name, "arguments": allowed.arguments}, kind="tool_call")
     try:
-        return await invoke(ctx), False
+        result = await (invoke if allowed is call else tool._bind(allowed.arguments))(state, ctx)
     except (Exception, SystemExit) as error:  # argparse and click exit over arguments that the model chose
-        return _describe(error), True
+        result = _failure(error)
+    return result if allowed is call else attrs.evolve(result, text=f"{edit_note(allowed)}\n{result.text}")
 
 
-async def _denial(policy: Policy, call: ToolCall, ctx: ag.Context) -> str | None:
-    try:
-        given = policy(call, ctx)
-        verdict = await given if inspect.isawaitable(given) else given
-    except PermissionError as error:
-        return str(error)
-    if verdict not in ("allow", "deny", "ask"):
-        raise BadType(f'The policy returned {verdict!r} for {call.name!r}. Return "allow", "deny" or "ask".')
-    if verdict == "deny":
-        return ""
-
-    async def asks() -> bool:
-        return verdict == "ask"
-
-    # The policy runs again after an answer. A person's no must stand even if the policy would now allow the call.
-    if await ctx.once("policy asked", asks) or verdict == "ask":
-        payload = {"tool": call.name, "arguments": call.arguments}
-        return None if await ctx.interrupt("approve", payload, expect=bool) else "A person declined it."
-    return None
+def _failure(error: BaseException) -> ToolResult:
+    return ToolResult(_describe(error), failed=True)
 
 
 def _describe(error: BaseException) -> str:

@@ -4,8 +4,9 @@ import functools
 import inspect
 import math
 import sys
+import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any
 
 import attrs
@@ -13,7 +14,8 @@ import trio
 
 import actorgraph as ag
 from actorgraph._api.callables import names_context
-from actorgraph.agents._tools import Invocation, Tool, ToolFault, by_name, invalid_arguments
+from actorgraph.agents._state import AgentState
+from actorgraph.agents._tools import Invocation, Tool, ToolFault, ToolResult, by_name, list_problems
 
 ToolLike = Tool | Callable[..., Any]
 
@@ -23,9 +25,12 @@ def tool(
 ) -> Tool:
     """Describe a function to a model, by its name, docstring and annotations. Raises `GraphError` if it cannot be.
 
-    A parameter named `ctx` or annotated `Context` receives the turn's context, and is hidden from the model, as are
-    the keywords that a `functools.partial` has bound. A `def` function runs in a worker thread, and cancellation
-    waits for it, unless it has a `timeout`: then the thread is left to finish alone.
+    A parameter annotated `Context` receives the turn's context, and one annotated with `AgentState` or a subclass
+    receives the state; so do `ctx` and `state` with no annotation. They are hidden from the model, as are the keywords
+    that a `functools.partial` has bound. To update the state, return `Command(update=..., value=result)`.
+
+    A `def` function runs in a worker thread, and cancellation waits for it, unless it has a `timeout`: then the thread
+    is left to finish alone.
     """
     if not callable(fn):
         raise ag.GraphError(f"{fn!r} is not a tool. Give a function, or what tool() or mcp_tools() returns.")
@@ -36,7 +41,7 @@ def tool(
     inner = fn.func if isinstance(fn, functools.partial) else fn
     name = getattr(inner, "__name__", type(inner).__name__) if name is None else name
     try:
-        contexts, parameters = _parameters(fn, inner)
+        contexts, states, parameters = _parameters(fn, inner)
         model = _model_of(name, parameters)
         schema = _schema_of(model)
     except Exception as error:
@@ -44,9 +49,15 @@ def tool(
 
     def bind(arguments: Mapping[str, Any]) -> Invocation:
         values = _checked(model, arguments)
-        return lambda ctx: _invoke(functools.partial(fn, **values, **dict.fromkeys(contexts, ctx)), timeout)
 
-    return Tool(name, inspect.getdoc(inner) or "" if description is None else description, schema, bind)
+        def invoke(state: Any, ctx: ag.Context) -> Awaitable[ToolResult]:
+            hidden = dict.fromkeys(contexts, ctx) | dict.fromkeys(states, state)
+            return _invoke(functools.partial(fn, **values, **hidden), timeout)
+
+        return invoke
+
+    description = inspect.getdoc(inner) or "" if description is None else description
+    return Tool(name, description, schema, bind, tuple(states.values()))
 
 
 def toolbox(tools: Any) -> dict[str, Tool]:
@@ -55,10 +66,11 @@ def toolbox(tools: Any) -> dict[str, Tool]:
     return by_name(item if isinstance(item, Tool) else tool(item) for item in tools)
 
 
-def _parameters(fn: Any, inner: Any) -> tuple[list[str], list[inspect.Parameter]]:
-    """The names that take the context, and the parameters that the model fills in."""
+def _parameters(fn: Any, inner: Any) -> tuple[list[str], dict[str, tuple[type, ...]], list[inspect.Parameter]]:
+    """The names that take the context, those that take the state with its classes, and what the model fills in."""
     bound = fn.keywords if isinstance(fn, functools.partial) else {}
     contexts, shown = [], []
+    states: dict[str, tuple[type, ...]] = {}
     for parameter in inspect.signature(fn).parameters.values():
         if parameter.name in bound:
             continue
@@ -67,11 +79,24 @@ def _parameters(fn: Any, inner: Any) -> tuple[list[str], list[inspect.Parameter]
         bare_ctx = parameter.name == "ctx" and parameter.annotation is parameter.empty
         if bare_ctx or names_context(parameter.annotation, fn):
             contexts.append(parameter.name)
+        elif parameter.name == "state" and parameter.annotation is parameter.empty:
+            states[parameter.name] = (AgentState,)
         elif parameter.annotation is parameter.empty:
             raise TypeError(f"its parameter {parameter.name!r} has no type. Annotate it.")
+        elif classes := _state_classes(hint := _resolved(parameter.annotation, inner)):
+            states[parameter.name] = classes
         else:
-            shown.append(parameter.replace(annotation=_resolved(parameter.annotation, inner)))
-    return contexts, shown
+            shown.append(parameter.replace(annotation=hint))
+    return contexts, states, shown
+
+
+def _state_classes(hint: Any) -> tuple[type, ...]:
+    origin, members = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        return _state_classes(members[0])
+    if origin in (typing.Union, types.UnionType):
+        return tuple(found for member in members for found in _state_classes(member))
+    return (hint,) if isinstance(hint, type) and issubclass(hint, AgentState) else ()
 
 
 def _resolved(hint: Any, fn: Any) -> Any:
@@ -112,11 +137,11 @@ def _checked(model: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
         # Strict, so that the function gets what the policy saw: a lax check would turn "no" into False.
         values = model.model_validate_json(pydantic_core.to_json(ag.thaw(arguments)), strict=True)
     except pydantic.ValidationError as error:
-        raise invalid_arguments((problem["loc"], problem["msg"]) for problem in error.errors()) from None
+        raise ToolFault(f"Invalid arguments, so the tool did not run. {list_problems(error)}") from None
     return {field.removeprefix("field "): value for field, value in values}
 
 
-async def _invoke(call: "functools.partial[Any]", timeout: float | None) -> str:
+async def _invoke(call: "functools.partial[Any]", timeout: float | None) -> ToolResult:
     with trio.move_on_after(math.inf if timeout is None else timeout):
         if inspect.iscoroutinefunction(call):
             result = call()
@@ -124,19 +149,22 @@ async def _invoke(call: "functools.partial[Any]", timeout: float | None) -> str:
             result = await trio.to_thread.run_sync(lambda: [call()], abandon_on_cancel=timeout is not None)
             # In a list, because trio refuses a coroutine from a thread, and a wrapper may return one.
             result = result[0]
-        return _as_text(await result if inspect.isawaitable(result) else result)
+        return _result_of(await result if inspect.isawaitable(result) else result)
     raise ToolFault(f"The tool timed out after {timeout:g} seconds. It may have taken effect.")
+
+
+def _result_of(returned: Any) -> ToolResult:
+    command = returned if isinstance(returned, ag.Command) else None
+    try:
+        return ToolResult(_as_text(returned if command is None else command.value), command=command)
+    except ValueError as error:  # The tool ran to its end, so its update stands.
+        return ToolResult(f"The tool ran, but its result is neither text nor JSON: {error}", True, command)
 
 
 def _as_text(result: Any) -> str:
     import pydantic_core
 
-    if isinstance(result, str):
-        return result
-    try:
-        return pydantic_core.to_json(result, fallback=_plain).decode()
-    except ValueError as error:
-        raise ToolFault(f"The tool ran, but its result is neither text nor JSON: {error}") from error
+    return result if isinstance(result, str) else pydantic_core.to_json(result, fallback=_plain).decode()
 
 
 def _plain(value: Any) -> Any:

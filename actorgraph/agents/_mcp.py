@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import actorgraph as ag
-from actorgraph.agents._tools import Invocation, Tool, ToolFault
+from actorgraph.agents._tools import Invocation, Tool, ToolFault, ToolResult
 
 if TYPE_CHECKING:
     import mcp
@@ -46,11 +46,11 @@ def _distinct_names(wanted: list[str]) -> list[str]:
 
 def _tool(client: "mcp.Client", listed: Any, name: str) -> Tool:
     def bind(arguments: Mapping[str, Any]) -> Invocation:
-        async def invoke(ctx: ag.Context) -> str:
+        async def invoke(state: Any, ctx: ag.Context) -> ToolResult:
             result = await client.call_tool(listed.name, ag.thaw(arguments))
             if result.is_error:
                 raise ToolFault(_text_of(result).strip() or "The tool failed, and gave no reason.")
-            return _text_of(result)
+            return ToolResult(_text_of(result))
 
         return invoke
 

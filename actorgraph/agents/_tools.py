@@ -13,7 +13,18 @@ import actorgraph as ag
 # Well under the limit of a state, inside which arguments are stored.
 MAX_NESTING = 64
 
-Invocation = Callable[[ag.Context], Awaitable[str]]
+
+@attrs.frozen
+class ToolResult:
+    """What the model is told about a call, and the `Command` that the tool returned, if it did."""
+
+    text: str
+    failed: bool = False
+    command: ag.Command | None = None
+
+
+# A tool with its checked arguments, as a function of the state and the context.
+Invocation = Callable[[Any, ag.Context], Awaitable[ToolResult]]
 
 
 class ToolFault(Exception):
@@ -37,6 +48,8 @@ class Tool:
     parameters: Mapping[str, Any]
     # Checking is apart from running, so that nobody is asked to approve a call that cannot run.
     _bind: Callable[[Mapping[str, Any]], Invocation] = attrs.field(repr=False)
+    # For each parameter that takes the state, the classes of which the state must be one.
+    _states: tuple[tuple[type, ...], ...] = attrs.field(default=(), repr=False)
 
 
 @attrs.frozen
@@ -82,6 +95,6 @@ def _is_too_deep(value: Any) -> bool:
     return bool(level)
 
 
-def invalid_arguments(problems: Iterable[tuple[Iterable[Any], str]]) -> ToolFault:
-    listed = "; ".join(f"{'.'.join(map(str, path)) or 'arguments'}: {problem}" for path, problem in problems)
-    return ToolFault(f"Invalid arguments, so the tool did not run. {listed}")
+def list_problems(error: Any) -> str:
+    """A pydantic `ValidationError` in few words, for a model."""
+    return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors())

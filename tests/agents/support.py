@@ -1,6 +1,12 @@
 """Real clients aimed at the scripted server, and ways to read any format."""
 
+import contextlib
+import re
+import subprocess
+import sys
+
 import anthropic
+import httpx
 import openai
 import trio
 
@@ -67,6 +73,19 @@ def emitted(events, kind):
 
 async def happened(event):
     assert await trio.to_thread.run_sync(event.wait, 60)
+
+
+@contextlib.contextmanager
+def serving(target, folder, env=None):
+    """An HTTP client for the threads of a graph named "chat", which the command serves."""
+    command = [sys.executable, "-m", "actorgraph", "serve", target, "--port", "0"]
+    with subprocess.Popen(command, cwd=folder, env=env, text=True, stdout=subprocess.PIPE) as process:
+        try:
+            [url] = re.findall(r"http://127\.0\.0\.1:\d+", process.stdout.readline())
+            with httpx.Client(base_url=f"{url}/graphs/chat/threads", trust_env=False, timeout=60) as client:
+                yield client
+        finally:
+            process.terminate()
 
 
 def add(a: int, b: int = 0) -> int:

@@ -1,18 +1,16 @@
-import contextlib
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
-import httpx
 import pytest
 
 from tests.agents.scripted import Say
-from tests.agents.support import results, user
+from tests.agents.support import results, serving, user
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+CHAT = f"{EXAMPLES / 'chat_agent.py'}:app"
 
 
 @pytest.fixture
@@ -87,27 +85,15 @@ def test_an_example_names_the_variables_that_are_missing(example, env):
     assert done.returncode == 1 and done.stderr.startswith("Set OPENAI_API_KEY, OPENAI_MODEL.")
 
 
-@contextlib.contextmanager
-def serving(env, folder):
-    command = [sys.executable, "-m", "actorgraph", "serve", f"{EXAMPLES / 'chat_agent.py'}:app", "--port", "0"]
-    with subprocess.Popen(command, cwd=folder, env=env, text=True, stdout=subprocess.PIPE) as process:
-        try:
-            [url] = re.findall(r"http://127\.0\.0\.1:\d+", process.stdout.readline())
-            with httpx.Client(base_url=f"{url}/graphs/chat/threads", trust_env=False, timeout=60) as client:
-                yield client
-        finally:
-            process.terminate()
-
-
 def test_the_chat_agent_streams_over_http_and_remembers_across_a_restart(server, env, tmp_path):
     calls = [("days_between", {"start": "2024-02-01", "end": "2024-03-01"}), ("current_time", {"zone": "Mars/Base"})]
     server.script = [Say(calls=calls), Say("29 days."), Say("You are welcome.")]
-    with serving(env, tmp_path) as client:
+    with serving(CHAT, tmp_path, env) as client:
         reply = client.post("/ada/runs", json={"input": user("How long was it?"), "wait": True}).json()
     assert (reply["status"], reply["value"]) == ("done", {"text": "29 days.", "stop": "done"})
 
     tokens = []
-    with serving(env, tmp_path) as client, client.stream("GET", "/ada/events") as stream:
+    with serving(CHAT, tmp_path, env) as client, client.stream("GET", "/ada/events") as stream:
         events = (json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:"))
         assert len(next(events)["state"]["messages"]) == 5
         client.post("/ada/runs", json={"input": user("Thanks.")}).raise_for_status()
