@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 
 import attrs
 
-from actorgraph._codec.reachable import Annotation, Reach, default_name, kind_of
+from actorgraph._codec.reachable import Annotation, ClassFinder, default_name, kind_of
 from actorgraph._errors import GraphError, MigrationError
 from actorgraph._state.options import takes
 from actorgraph._state.schema import Schema
@@ -86,9 +86,9 @@ def register(
 
 
 class Classes:
-    """What some schemas and one more annotation reach, and what is registered, now or later.
+    """The storable classes: those that the schemas and an optional annotation name, and all that are registered.
 
-    `extensions` has the latest result of `extended` for the name of each type.
+    Later calls of `register` count too. `extensions` caches the results of `extended`, by the name of the type.
     """
 
     def __init__(self, schemas: Iterable[Schema], annotation: Annotation | None = None) -> None:
@@ -105,7 +105,7 @@ class Classes:
 
     def extended(self, annotation: Annotation) -> "tuple[str, Classes]":
         """The name of a type, and these classes with those that it names."""
-        name = Reach().hint(*annotation)
+        name = ClassFinder().hint(*annotation)
         if name not in self.extensions or self.extensions[name]._annotation != annotation:
             self.extensions[name] = Classes(self._schemas, annotation)
         return name, self.extensions[name]
@@ -190,7 +190,7 @@ def attributes(value: Any) -> dict[str, Any]:
 
 
 class _Index:
-    """The classes by name, as of one number of registrations."""
+    """The classes by stored name. It is out of date once there are more than `count` registrations."""
 
     def __init__(self, schemas: tuple[Schema, ...], annotation: Annotation | None) -> None:
         self.count = len(_REGISTRATIONS)
@@ -201,16 +201,16 @@ class _Index:
         self.places: dict[type, str] = {}
         self.at: dict[str, set[type]] = {}
         self.verified: dict[type, str] = {}
-        self._reach = Reach()
+        self._finder = ClassFinder()
         for schema in schemas:
-            self._reach.schema(schema)
+            self._finder.schema(schema)
             self._place(schema, ())
         for each in latest:
-            self._reach.cls(each.cls, each.names)
+            self._finder.cls(each.cls, each.names)
         if annotation is not None:
-            self._reach.hint(*annotation)
-        self._named = self._by_name([*self._reach.classes, *(each.cls for each in latest if each.encode)])
-        self.scalars = self._reach.scalars
+            self._finder.hint(*annotation)
+        self._named = self._by_name([*self._finder.classes, *(each.cls for each in latest if each.encode)])
+        self.scalars = self._finder.scalars
         for cls in self.scalars:
             scalar: Any = scalar_of(cls)
             if cls not in self.registered and cls is not scalar.cls and scalar.stored and not scalar.family:
@@ -245,7 +245,7 @@ class _Index:
         return self._derived.get(name, [])
 
     def successors(self, name: str) -> list[type]:
-        """What stands for a pydantic generic that this process has not yet subscripted, or an SDK class that moved."""
+        """The classes to use for a pydantic generic that is not yet subscripted here, or an SDK class that moved."""
         if name not in self._successors:
             bare = name.partition("[")[0]
             found = self._named.get(bare) or self._derived.get(bare, [])
@@ -261,15 +261,15 @@ class _Index:
 
     def _subclasses(self) -> Iterable[type]:
         """The subclasses, imported by now, of the classes that annotations name, and what they reach in turn."""
-        reach = self._reach
+        finder = self._finder
         extent = None
-        while extent != (extent := (len(reach.bases), len(reach.sdks))):
-            models = [sys.modules[f"{sdk}._models"].BaseModel for sdk in reach.sdks if f"{sdk}._models" in sys.modules]
-            for cls in _descendants([*reach.bases, *models]):
+        while extent != (extent := (len(finder.bases), len(finder.sdks))):
+            models = [sys.modules[f"{sdk}._models"].BaseModel for sdk in finder.sdks if f"{sdk}._models" in sys.modules]
+            for cls in _descendants([*finder.bases, *models]):
                 if kind_of(cls):
-                    reach.cls(cls, {})
+                    finder.cls(cls, {})
         # `slots=True` leaves the class that it replaced among the subclasses until that is collected.
-        return {(cls.__module__, cls.__qualname__): cls for cls in reach.classes}.values()
+        return {(cls.__module__, cls.__qualname__): cls for cls in finder.classes}.values()
 
 
 def _descendants(bases: list[type]) -> Iterator[type]:

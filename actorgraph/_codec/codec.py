@@ -7,7 +7,7 @@ and the reader must meet the same data in the same order.
 
 import datetime
 import sys
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, Literal
 
@@ -17,7 +17,6 @@ from actorgraph._codec.reachable import kind_of
 from actorgraph._codec.standins import Custom, Fields, Member, Named, named_class
 from actorgraph._errors import MigrationError, StoreError, ValidationError, redacting, show_path
 from actorgraph._state.schema import Schema
-from actorgraph._values.freeze import freeze
 from actorgraph._values.maps import PMap, PSet
 from actorgraph._values.readonly import FrozenDict, FrozenList, FrozenSet
 from actorgraph._values.scalars import SCALARS, Scalar, exact_scalar, scalar_of
@@ -67,16 +66,12 @@ def _join(scalar: Scalar, arguments: list[Any], *, plain: bool) -> Any:
 class Encoder:
     """Writes the values of one journal entry."""
 
-    __slots__ = ("_classes", "_held", "_numbers")
+    __slots__ = ("_held", "_numbers", "classes")
 
     def __init__(self, classes: Classes) -> None:
-        self._classes = classes
+        self.classes = classes
         self._numbers: dict[int, int] = {}
         self._held: list[Any] = []  # by number; held so that no id is reused
-
-    @property
-    def classes(self) -> Classes:
-        return self._classes
 
     def encode(self, value: Any, path: Sequence[Hashable] = ()) -> Any:
         """Raises `ValidationError`, with `path` leading the place. A refused value takes up no numbers."""
@@ -105,9 +100,9 @@ class Encoder:
 
     def encode_state(self, state: Any, schema: Schema) -> Any:
         """A whole state, with no name for its class or its channels' classes."""
-        return self.encode(_by_position(state, schema))
+        return self.encode(_unnamed(state, schema))
 
-    def _value(self, value: Any, room: int) -> Any:
+    def _value(self, value: Any, levels_left: int) -> Any:
         cls: type = type(value)
         if cls is str:
             is_json = value.isascii() or _is_utf8(value)
@@ -123,33 +118,33 @@ class Encoder:
         identity = id(value)
         if identity in self._numbers:
             return {"$": self._numbers[identity]}
-        if not room:
+        if not levels_left:
             raise RecursionError
         data: Any
         if cls is FrozenDict:
-            data = self._object(value, room - 1)
+            data = self._object(value, levels_left - 1)
         elif cls is FrozenList:
-            data = self._items([], value, None, room - 1)
+            data = self._items([], value, None, levels_left - 1)
         elif cls is str and is_json:
             data = value
-        elif (scalar := exact_scalar(cls)) and not (scalar.overridable and self._classes.registration(cls)):
-            data = {"$": self._scalar(scalar, value, room - 1)}
+        elif (scalar := exact_scalar(cls)) and not (scalar.overridable and self.classes.registration(cls)):
+            data = {"$": self._scalar(scalar, value, levels_left - 1)}
         elif (base := self._as_base(value)) is not value:
-            return self._value(base, room - 1)
+            return self._value(base, levels_left - 1)
         else:
-            data = {"$": self._items(*self._split(value), room - 1)}
+            data = {"$": self._items(*self._split(value), levels_left - 1)}
         self._numbers[identity] = len(self._held)
         self._held.append(value)
         return data
 
-    def _scalar(self, scalar: Any, value: Any, room: int) -> list[Any]:
+    def _scalar(self, scalar: Any, value: Any, levels_left: int) -> list[Any]:
         try:
             arguments = scalar.stored.split(value)
         except ValueError as error:
             raise Unstorable(str(error), value) from None
         data = [scalar.tag]
         for argument in arguments:
-            data.append(self._value(argument, room))
+            data.append(self._value(argument, levels_left))
         return data
 
     def _as_base(self, value: Any) -> Any:
@@ -159,7 +154,7 @@ class Encoder:
         """
         cls: type = type(value)
         scalar = scalar_of(cls)
-        if scalar is None or kind_of(cls) or self._classes.registration(cls):
+        if scalar is None or kind_of(cls) or self.classes.registration(cls):
             return value
         if scalar.stored is None and isinstance(value, datetime.tzinfo):
             raise Unstorable(
@@ -167,7 +162,7 @@ class Encoder:
                 "zoneinfo.ZoneInfo or a datetime.timezone, or give that class to ag.register.",
                 value,
             )
-        declared = self._classes.declared(cls)
+        declared = self.classes.declared(cls)
         if scalar.stored is None or (declared is None and attributes(value)):
             return value
         try:
@@ -176,27 +171,27 @@ class Encoder:
         except Exception:  # a subclass may override anything; it is then refused as an unknown class
             return value
 
-    def _object(self, value: dict[Any, Any], room: int) -> Any:
+    def _object(self, value: dict[Any, Any], levels_left: int) -> Any:
         for key in value:
             if type(key) is not str or key == "$" or not (key.isascii() or _is_utf8(key)):
                 steps = chain.from_iterable(zip(value, value, strict=True))
-                return {"$": self._items(["map"], chain.from_iterable(value.items()), steps, room)}
+                return {"$": self._items(["map"], chain.from_iterable(value.items()), steps, levels_left)}
         data = {**value}
         try:
             for key, item in value.items():
                 if type(item) is not str or len(item) > _SHORT or not item.isascii():
-                    data[key] = self._value(item, room)
+                    data[key] = self._value(item, levels_left)
         except Unstorable as refusal:
             refusal.steps.append(key)
             raise
         return data
 
-    def _items(self, data: list[Any], items: Iterable[Any], steps: Iterable[Any] | None, room: int) -> list[Any]:
+    def _items(self, data: list[Any], items: Iterable[Any], steps: Iterable[Any] | None, levels_left: int) -> list[Any]:
         """Add the items to `data`. `steps` has the step of a path to each; None stands for their indexes."""
         start = len(data)
         try:
             for item in items:
-                data.append(self._value(item, room))
+                data.append(self._value(item, levels_left))
         except Unstorable as refusal:
             index = len(data) - start
             step = index if steps is None else next(step for at, step in enumerate(steps) if at == index)
@@ -223,7 +218,7 @@ class Encoder:
         if type(value) is Sentinel:
             return (value.value,)
         if not isinstance(value, Fields | Member | Named | Custom):
-            value = self._stand_in(value)
+            value = instances.stand_in(value, self.classes)
         if isinstance(value, Member):
             return "enum", value.name, value.member, value.value
         if isinstance(value, Named):
@@ -234,58 +229,24 @@ class Encoder:
             return "state", value.notes.get("version", 1), FrozenDict(value)
         return "record", value.name, FrozenDict(value), *([FrozenDict(value.notes)] if value.notes else [])
 
-    def _stand_in(self, value: Any) -> Any:
-        cls = getattr(type(value), "__ag_layout__", None)
-        cls = type(value) if cls is None else cls.cls
-        name, kind = self._classes.name_of(cls), kind_of(cls)
-        if kind == "record":
-            fields, notes = instances.split_record(value, self._classes)
-            return Fields(fields, name, notes)
-        if kind == "named":
-            if getattr(value, "__dict__", None):
-                raise Unstorable("is a named tuple with attributes besides its fields. Use a dataclass.")
-            return named_class(name, tuple(cls._fields))(value)
-        if kind == "enum":
-            return self._member(value, name)
-        registration: Any = self._classes.registration(cls)
-        try:
-            return Custom(name, freeze(registration.encode(value)))
-        except Exception as error:
-            if registration.implied:
-                remedy = f"Call ag.register({cls.__name__}, encode=..., decode=...)."
-                raise Unstorable(f"cannot be built again from its plain value. {remedy}") from error
-            problem, remedy = f"made the encode function of {name!r} fail", "Return plain data."
-            redacted = f"{problem}: {type(error).__name__}. {remedy}"
-            raise Unstorable(f"{problem}: {error!r}. {remedy}", redacted=redacted) from error
 
-    def _member(self, value: Any, name: str) -> Member:
-        member = Member(name, value.name, value.value)
-        try:
-            instances.build_member(type(value), member)
-        except MigrationError:
-            raise Unstorable(f"is not a declared member of {name}. Declare it, or use its value.") from None
-        # The value is only for a reader without the class. Where it would not do as a key, the name stands in.
-        return member if _is_simple(value.value) else Member(name, value.name, value.name)
-
-
-def _is_simple(value: Any) -> bool:
-    if type(value) in (tuple, frozenset):
-        return all(map(_is_simple, value))
-    scalar = exact_scalar(value.__class__)
-    return value is None or type(value) is bool or not (scalar is None or scalar.mutable or scalar.overridable)
-
-
-def _by_position(state: Any, schema: Schema) -> Any:
+def _unnamed(state: Any, schema: Schema) -> Any:
+    """A state and its channels as stand-ins with no class name, so that their classes can be renamed."""
     if schema.fields is None:
         return state
     values = dict(schema.values(state))
     for name, field in schema.fields.items():
         if field.channel is not None and name in values:
-            values[name] = _by_position(values[name], field.channel)
+            values[name] = _unnamed(values[name], field.channel)
     return Fields(values, "", {"version": schema.version})
 
 
-def _in_position(stored: Any, schema: Schema) -> Any:
+def _as_state(stored: Any, schema: Schema | None) -> Any:
+    """The reverse of `_unnamed`. With no schema, the state stays a mapping."""
+    if schema is None:
+        if not isinstance(stored, Mapping):
+            raise ValueError("a state is not a mapping")
+        return stored
     if schema.fields is None and type(stored) is PMap:
         return stored
     if schema.fields is None or type(stored) is not Fields:
@@ -294,7 +255,7 @@ def _in_position(stored: Any, schema: Schema) -> Any:
     for name, value in stored.items():
         channel = schema.fields[name].channel if name in schema.fields else None
         if channel is not None and type(value) is not channel.state_type:
-            values[name] = _in_position(value, channel)
+            values[name] = _as_state(value, channel)
         elif type(value) is Fields and name in schema.fields:
             raise MigrationError(f"{schema.name}.{name} was stored as a channel. Add a migration for it.")
     return instances.build_state(schema, values, stored.notes["version"])
@@ -317,22 +278,11 @@ class Decoder:
         self._values: list[Any] = []  # by number
 
     def decode(self, data: Any) -> Any:
-        try:
-            return self._value(data)
-        except StoreError:
-            raise
-        except Exception as error:
-            raise _unreadable(error) from error
+        return _reading(self._value, data)
 
     def decode_state(self, data: Any, schema: Schema | None) -> Any:
         """A whole state of this schema, with no validator run. A `plain` decoder takes None, and gives a mapping."""
-        stored = self.decode(data)
-        try:
-            return _a_mapping(stored) if schema is None else _in_position(stored, schema)
-        except StoreError:
-            raise
-        except Exception as error:
-            raise _unreadable(error) from error
+        return _reading(lambda stored: _as_state(stored, schema), self.decode(data))
 
     def _value(self, data: Any) -> Any:
         cls = type(data)
@@ -379,11 +329,11 @@ class Decoder:
         if tag in _COLLECTIONS:
             cls = _COLLECTIONS[tag]
             value = (_READ_ONLY.get(cls, cls) if plain else cls)(arguments)
-            return value if plain else _whole(value, len(arguments))
+            return value if plain else _require_size(value, len(arguments))
         if tag in SCALARS:
             return _join(SCALARS[tag], arguments, plain=plain)
         if tag == "map":
-            return _whole(FrozenDict(zip(arguments[::2], arguments[1::2], strict=True)), len(arguments) // 2)
+            return _require_size(FrozenDict(zip(arguments[::2], arguments[1::2], strict=True)), len(arguments) // 2)
         match tag, arguments:
             case _, [FrozenDict() as entries] if tag in _MAPPINGS:
                 return entries if plain and tag == "mutable-dict" else _MAPPINGS[tag](entries)
@@ -414,7 +364,9 @@ class Decoder:
             case "named", [str(name), FrozenDict() as fields]:
                 if mode:
                     return (tuple if mode is True else named_class(name, tuple(fields)))(fields.values())
-                return _in_order(instances.build_named(instances.class_for(classes, tag, name), fields), tuple(fields))
+                return _require_order(
+                    instances.build_named(instances.class_for(classes, tag, name), fields), tuple(fields)
+                )
             case "custom", [str(name), data]:
                 if mode:
                     return data if mode is True else Custom(name, data)
@@ -422,7 +374,7 @@ class Decoder:
         raise ValueError(f"unknown tag {tag!r}, or wrong arguments for it")
 
 
-def _whole(collection: Any, size: int) -> Any:
+def _require_size(collection: Any, size: int) -> Any:
     if len(collection) != size:
         raise MigrationError(
             "Two stored keys or members of a set are equal when read this way, so one would be lost. Read the thread "
@@ -431,21 +383,21 @@ def _whole(collection: Any, size: int) -> Any:
     return collection
 
 
-def _in_order(row: Any, stored: tuple[str, ...]) -> Any:
+def _require_order(row: Any, stored: tuple[str, ...]) -> Any:
     """Stored edits address a named tuple by index, so they would land on the wrong field."""
     if row._fields[: len(stored)] != stored:
         raise MigrationError(f"{type(row).__name__} was stored with the fields {stored}. Put them back in that order.")
     return row
 
 
-def _unreadable(error: Exception) -> StoreError:
-    return StoreError(
-        f"A stored value cannot be read ({type(error).__name__}: {str(error)[:200]}). It is damaged, or needs "
-        "something that this machine lacks. Restore the store from a backup, or read it where it was written."
-    )
-
-
-def _a_mapping(value: Any) -> Any:
-    if not isinstance(value, Mapping):
-        raise ValueError("a state is not a mapping")
-    return value
+def _reading(read: Callable[[Any], Any], data: Any) -> Any:
+    """`read(data)`, with any error as a `StoreError`."""
+    try:
+        return read(data)
+    except StoreError:
+        raise
+    except Exception as error:
+        raise StoreError(
+            f"A stored value cannot be read ({type(error).__name__}: {str(error)[:200]}). It is damaged, or needs "
+            "something that this machine lacks. Restore the store from a backup, or read it where it was written."
+        ) from error

@@ -7,7 +7,7 @@ from typing import Any
 
 from actorgraph._codec.classes import Classes, Unstorable
 from actorgraph._codec.reachable import kind_of
-from actorgraph._codec.standins import Custom, Fields, Member
+from actorgraph._codec.standins import Custom, Fields, Member, named_class
 from actorgraph._errors import MigrationError, ValidationError
 from actorgraph._state.compile import schema_of_class
 from actorgraph._state.schema import Schema
@@ -25,12 +25,55 @@ from actorgraph._values.records import (
     hidden_parts,
     layout_of,
 )
+from actorgraph._values.scalars import exact_scalar
 from actorgraph._values.updates import ABSENT
 
 _REMEDY = "Raise the state's version and add a migration, such as ag.transform_field"
 
 
-def split_record(record: Any, classes: Classes) -> tuple[Mapping[str, Any], dict[str, Any]]:
+def stand_in(value: Any, classes: Classes) -> Any:
+    """An instance of a user's class as a stand-in, which has a stored form. Raises `Unstorable`."""
+    cls: Any = value.__class__ if isinstance(value, ReadOnly) else type(value)
+    name, kind = classes.name_of(cls), kind_of(cls)
+    if kind == "record":
+        fields, notes = _split_record(value, classes)
+        return Fields(fields, name, notes)
+    if kind == "named":
+        if getattr(value, "__dict__", None):
+            raise Unstorable("is a named tuple with attributes besides its fields. Use a dataclass.")
+        return named_class(name, tuple(cls._fields))(value)
+    if kind == "enum":
+        return _member(value, name)
+    registration: Any = classes.registration(cls)
+    try:
+        return Custom(name, freeze(registration.encode(value)))
+    except Exception as error:
+        if registration.implied:
+            remedy = f"Call ag.register({cls.__name__}, encode=..., decode=...)."
+            raise Unstorable(f"cannot be built again from its plain value. {remedy}") from error
+        problem, remedy = f"made the encode function of {name!r} fail", "Return plain data."
+        redacted = f"{problem}: {type(error).__name__}. {remedy}"
+        raise Unstorable(f"{problem}: {error!r}. {remedy}", redacted=redacted) from error
+
+
+def _member(value: Any, name: str) -> Member:
+    member = Member(name, value.name, value.value)
+    try:
+        build_member(type(value), member)
+    except MigrationError:
+        raise Unstorable(f"is not a declared member of {name}. Declare it, or use its value.") from None
+    # The value is only for a reader without the class. Where it would not do as a key, the name stands in.
+    return member if _is_simple(value.value) else Member(name, value.name, value.name)
+
+
+def _is_simple(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(_is_simple, value))
+    scalar = exact_scalar(value.__class__)
+    return value is None or type(value) is bool or not (scalar is None or scalar.mutable or scalar.overridable)
+
+
+def _split_record(record: Any, classes: Classes) -> tuple[Mapping[str, Any], dict[str, Any]]:
     """The fields of a record, and notes on whatever else it takes to build it again."""
     cls = record.__class__
     notes: dict[str, Any] = {}
@@ -74,7 +117,7 @@ def _check_fields(name: str, stored: Collection[str], declared: Collection[str])
             )
 
 
-def _gained(name: str, field: str) -> MigrationError:
+def _missing_field(name: str, field: str) -> MigrationError:
     return MigrationError(
         f"The stored {name} lacks the field {field!r}, which has no default. Give it one, or raise the state's "
         "version and add a migration: ag.add_field, ag.rename_field or ag.transform_field."
@@ -90,7 +133,7 @@ def build_state(schema: Schema, stored: Mapping[str, Any], version: int) -> Any:
     values = dict(stored)
     for name, field in declared.items():
         if name not in values and field.required:
-            raise _gained(schema.name, name)
+            raise _missing_field(schema.name, name)
         try:
             if name not in values and (default := field.default((name,))) is not ABSENT:
                 values[name] = default
@@ -145,7 +188,7 @@ def _model_parts(layout: Any, stored: Fields, *, frozen: bool) -> dict[str, Any]
 def _default(cls: type, name: str, field: RecordField, earlier: Mapping[str, Any]) -> Any:
     """The value of a field that the class has gained since the instance was stored."""
     if field.default is None:
-        raise _gained(cls.__name__, name)
+        raise _missing_field(cls.__name__, name)
     return field.default(earlier)
 
 

@@ -49,7 +49,7 @@ def kind_of(cls: Any) -> str | None:
     return None if layout_of(cls) is None else "record"
 
 
-class Reach:
+class ClassFinder:
     """Collects classes from schemas and annotations. Each method also returns a description of what it was given.
 
     `classes` can be stored. So can the subclasses of `bases`, and the response objects of `sdks`. `scalars` are the
@@ -145,6 +145,6 @@ _DESCRIPTIONS: "weakref.WeakKeyDictionary[Schema, str]" = weakref.WeakKeyDiction
 def description(schema: Schema) -> str:
     """The declared shape of a schema, and of all that it reaches, as text."""
     if schema not in _DESCRIPTIONS:
-        reach = Reach()
-        _DESCRIPTIONS[schema] = "\n".join([reach.schema(schema), *sorted(reach.bodies.values())])
+        finder = ClassFinder()
+        _DESCRIPTIONS[schema] = "\n".join([finder.schema(schema), *sorted(finder.bodies.values())])
     return _DESCRIPTIONS[schema]

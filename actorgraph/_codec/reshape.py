@@ -1,7 +1,8 @@
-"""Run migration steps on stored data whose classes are not built.
+"""Run migration steps on stored data in which instances are still stand-ins.
 
-A record that a step has handled is noted as "loose": it keeps its class only if that still fits, and otherwise is
-plain data for the declared type: what a transform "returned" for it, or else its fields.
+A record that a step has changed gets the note "loose". It is later built as its stored class only if that still fits
+the declared type. Otherwise the declared type is built from plain data: the note "returned", which is what a transform
+function returned for the record, or else the record's fields.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Set
@@ -9,7 +10,7 @@ from typing import Any
 
 from actorgraph._codec.standins import Custom, Fields, Member
 from actorgraph._errors import MigrationError
-from actorgraph._state.migrations import Migration
+from actorgraph._state.options import Migration
 from actorgraph._state.schema import Schema
 from actorgraph._values.compare import edits
 from actorgraph._values.maps import PMap
@@ -89,7 +90,7 @@ def _transform(value: Any, function: Callable[[Any], Any]) -> Any:
 
 
 def _mutable(value: Any, records: dict[int, tuple[Any, Fields]], *, key: bool = False) -> Any:
-    """A plain, mutable copy, but for a `key`, which has to stay hashable. `records` gets each dict that was one."""
+    """A plain, mutable copy, though a `key` stays hashable. `records` maps each new dict's id to the record it was."""
     if isinstance(value, Member):
         return value.value
     if isinstance(value, tuple):
@@ -112,7 +113,7 @@ def _mutable(value: Any, records: dict[int, tuple[Any, Fields]], *, key: bool = 
 
 
 def _recognize(value: Any, records: dict[int, tuple[Any, Fields]]) -> Any:
-    """Give back their classes to the records that the function passed on, and to the fields that it left alone."""
+    """In what a transform returned, turn the dicts that were records back into stand-ins, keeping untouched fields."""
     if type(value) in (list, tuple):
         return type(value)(_recognize(item, records) for item in value)
     if type(value) is not dict:

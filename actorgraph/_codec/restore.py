@@ -1,4 +1,4 @@
-"""Build the classes that stand-ins remember, and the declared types from what migration steps left as plain data."""
+"""Build stand-ins into their classes, and the plain data that migration steps left into the declared types."""
 
 import contextlib
 from collections.abc import Mapping, Set
@@ -14,7 +14,7 @@ from actorgraph._state.compile import schema_of_class
 from actorgraph._state.schema import Schema
 from actorgraph._types.compile import shape_of
 from actorgraph._types.hints import SDKS, field_hints, local_names, package_of
-from actorgraph._types.shapes import ANY, Items, Keys, Pairs, Row, Shape
+from actorgraph._types.shapes import ANY, CollectionOf, MappingOf, Shape, TupleOf, TypedDictOf
 from actorgraph._types.structure import build
 from actorgraph._values.freeze import ATOMS, freeze, thaw
 from actorgraph._values.maps import PMap
@@ -27,7 +27,7 @@ _EXACT = (bool, int, float, str, bytes, type(None))
 _COLLECTIONS = {*CONTAINERS, list, tuple, set, frozenset, dict, Update}
 
 
-class _Located(MigrationError):
+class _LocatedError(MigrationError):
     """Its message has the path already."""
 
 
@@ -58,7 +58,7 @@ class Restorer:
         if field.channel is not None and isinstance(value, Mapping):
             version = value.notes.get("version") if isinstance(value, Fields) else None
             return self.state(value, version or field.channel.version, field.channel, path)
-        return field.settle(self.value(value, field.site.shape, path), path, from_json=True)
+        return field.prepare(self.value(value, field.rules.shape, path), path, from_json=True)
 
     def value(self, value: Any, shape: Shape, path: Path) -> Any:
         """`value` without stand-ins. `shape` only guides; whether the result fits it is for the caller to check."""
@@ -68,10 +68,10 @@ class Restorer:
         if key not in self._done:
             try:
                 self._done[key] = value, self._restore(value, shape, path)
-            except _Located:
+            except _LocatedError:
                 raise
             except MigrationError as error:
-                raise _Located(f"At {show_path(path)}: {error}" if path else str(error)) from error
+                raise _LocatedError(f"At {show_path(path)}: {error}" if path else str(error)) from error
         return self._done[key][1]
 
     def _restore(self, value: Any, shape: Shape, path: Path) -> Any:
@@ -91,18 +91,18 @@ class Restorer:
             return value
         if isinstance(value, Mapping):
             return self._mapping(value, shape, path)
-        holder = _only(shape, Items | Row)
-        shapes = holder.members if isinstance(holder, Row) else []
-        rest = holder.item if isinstance(holder, Items) else ANY
+        option = _only(shape, CollectionOf | TupleOf)
+        shapes = option.members if isinstance(option, TupleOf) else []
+        rest = option.item if isinstance(option, CollectionOf) else ANY
         items = [self.value(item, shapes[i] if i < len(shapes) else rest, (*path, i)) for i, item in enumerate(value)]
         if isinstance(value, Set) and rest is not ANY:
             items = [build(item, rest, path) for item in items]
-        return _whole(cls(items), value)
+        return _require_size(cls(items), value)
 
     def _mapping(self, value: Any, shape: Shape, path: Path) -> Any:
-        holder = _only(shape, Pairs | Keys)
-        keys, rest = (holder.key, holder.value) if isinstance(holder, Pairs) else (ANY, ANY)
-        shapes = holder.members if isinstance(holder, Keys) else {}
+        option = _only(shape, MappingOf | TypedDictOf)
+        keys, rest = (option.key, option.value) if isinstance(option, MappingOf) else (ANY, ANY)
+        shapes = option.members if isinstance(option, TypedDictOf) else {}
         records = [option.cls for option in shape.options if option.cls and kind_of(option.cls) in ("record", "named")]
         record = records[0] if len(records) == 1 and not shape.maps else None
         shapes = self._shapes_of(record) if record else shapes
@@ -114,7 +114,7 @@ class Restorer:
             # The way through JSON, which is the fallback, would spell bytes and the like as text.
             with contextlib.suppress(ValueError, TypeError):
                 return record.model_validate(thaw(entries), strict=True, by_name=True)
-        return _whole(type(value)(entries), value)
+        return _require_size(type(value)(entries), value)
 
     def _fields(self, stored: Fields, shape: Shape, path: Path) -> Any:
         if stored.name and not stored.notes.get("loose"):
@@ -173,7 +173,7 @@ def _is_exact(shape: Shape) -> bool:
     return type(shape) is Shape and shape.cls is not None and (shape.cls in _EXACT or kind_of(shape.cls) == "record")
 
 
-def _whole(made: Any, stored: Any) -> Any:
+def _require_size(made: Any, stored: Any) -> Any:
     if len(made) != len(stored):
         raise MigrationError("Two stored keys or members of a set are now equal. Merge them with ag.transform_field.")
     return made

@@ -1,4 +1,4 @@
-"""What stands for a stored instance while its class is not built. Each remembers enough to build it later."""
+"""A stand-in takes the place of a stored instance whose class is not built, and has what it takes to build it later."""
 
 import contextlib
 import functools

@@ -11,8 +11,7 @@ from actorgraph._codec.reachable import description
 from actorgraph._codec.reshape import steps_since
 from actorgraph._codec.restore import Restorer
 from actorgraph._errors import GraphError, MigrationError, ValidationError
-from actorgraph._state.migrations import Migration
-from actorgraph._state.options import takes
+from actorgraph._state.options import Migration, takes
 from actorgraph._state.schema import Schema
 from actorgraph._types.shapes import ANY
 

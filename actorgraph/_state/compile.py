@@ -9,12 +9,12 @@ from typing import Any, ClassVar, TypeVar
 import attrs
 
 from actorgraph._errors import GraphError
-from actorgraph._state.options import Spec, StateOptions, check_nesting, check_on_conflict, takes
-from actorgraph._state.reducers import Reducer, ReducerFunction, append_last, meaning, merge, replace, upsert
+from actorgraph._state.options import FieldOptions, StateOptions, check_nesting, check_on_conflict, takes
+from actorgraph._state.reducers import Reducer, ReducerFunction, append_last, merge, replace, resolve_reducer, upsert
 from actorgraph._state.schema import Field, Schema
-from actorgraph._state.steps import Site
+from actorgraph._state.steps import FieldRules
 from actorgraph._types.compile import shape_of, spell
-from actorgraph._types.containers import empty, holders
+from actorgraph._types.containers import empty, options_for
 from actorgraph._types.hints import (
     Unresolved,
     hints_of,
@@ -40,14 +40,14 @@ class Declaration:
     cls: type
     state_type: Any = None
     options: StateOptions = attrs.field(factory=StateOptions)
-    specs: Mapping[str, Spec] = attrs.field(factory=dict)
+    specs: Mapping[str, FieldOptions] = attrs.field(factory=dict)
     # The function that defines the class may yet define what it refers to.
     frames: tuple[types.FrameType, ...] = ()
     _resolved: tuple[dict[str, Any], dict[str, Any]] | None = None
     _schemas: dict[tuple[bool, int], Schema] = attrs.field(factory=dict)
 
     def schema(self, on_conflict: str | None = None, limit: int | None = None, outer: tuple[type, ...] = ()) -> Schema:
-        """The schema under a graph's settings. `outer` has the classes that are compiling it as their channel."""
+        """The schema under a graph's settings. `outer` has the enclosing classes, if this one is a channel."""
         key = (on_conflict == "last", limit or self.options.max_nesting)
         if key not in self._schemas:
             if self.cls in outer:
@@ -87,12 +87,12 @@ class _Compiler:
     limit: int
     channel: Callable[[Any], Schema]
 
-    def fields(self, hints: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, Field]:
+    def fields(self, hints: Mapping[str, Any], specs: Mapping[str, FieldOptions]) -> dict[str, Field]:
         """Raises one `GraphError` for all the fields that are declared wrongly."""
         fields, problems = {}, []
         for name, hint in hints.items():
             try:
-                fields[name] = self._field(name, hint, specs.get(name, Spec()))
+                fields[name] = self._field(name, hint, specs.get(name, FieldOptions()))
             except Unresolved:
                 raise
             except GraphError as error:
@@ -101,7 +101,7 @@ class _Compiler:
             raise GraphError(*problems)
         return fields
 
-    def _field(self, name: str, hint: Any, spec: Spec) -> Field:
+    def _field(self, name: str, hint: Any, spec: FieldOptions) -> Field:
         declared, extras, _ = unwrap(hint)
         spec = _with_extras(spec, [*inner_extras(declared), *extras])
         if spec.channel and not (is_typed_dict(declared) or hasattr(declared, "__ag_state__")):
@@ -111,29 +111,29 @@ class _Compiler:
         shape = ANY if channel else shape_of(declared, self.cls, self.names)
         if not spec.opaque:
             _check_freezable(shape)
-        reducer = meaning(spec.reducer, shape)
+        reducer = resolve_reducer(spec.reducer, shape)
         has_default = spec.default is not ABSENT or spec.factory is not None
         if is_typed_dict(self.cls) and not (isinstance(reducer, Reducer) or has_default or shape is ANY):
             spec = attrs.evolve(spec, default=empty(shape, ("list", "map", "set")))
-        site = Site(shape, spec.opaque, self.limit, races=(spec.on_conflict or self.on_conflict) != "last")
-        return Field(self.cls, name, declared, reducer, spec, site, channel)
+        rules = FieldRules(shape, spec.opaque, self.limit, races=(spec.on_conflict or self.on_conflict) != "last")
+        return Field(self.cls, name, declared, reducer, spec, rules, channel)
 
 
 def _check_freezable(shape: Shape) -> None:
     """Freezing makes a read-only dict of these, which would then never fit its own annotation."""
     for option in shape.options:
-        if option.cls in (Counter, OrderedDict, defaultdict) and not holders(shape, "map"):
+        if option.cls in (Counter, OrderedDict, defaultdict) and not options_for(shape, "map"):
             raise GraphError(
                 f"A state holds a {option.name} as a read-only dict. Declare it as a dict or a Mapping, which keep "
                 "their order, or with ag.field(opaque=True)."
             )
 
 
-def _with_extras(spec: Spec, extras: list[Any]) -> Spec:
+def _with_extras(spec: FieldOptions, extras: list[Any]) -> FieldOptions:
     """Take in the reducer or the `field(...)` of an `Annotated`. Other libraries' extras are left to them."""
     for extra in extras:
-        if isinstance(extra, Spec):
-            if attrs.astuple(spec, recurse=False)[2:] != attrs.astuple(Spec(), recurse=False)[2:]:
+        if isinstance(extra, FieldOptions):
+            if attrs.astuple(spec, recurse=False)[2:] != attrs.astuple(FieldOptions(), recurse=False)[2:]:
                 raise GraphError("Its options are given twice. Put them all in one ag.field(...).")
             given = spec.default is not ABSENT or spec.factory is not None
             spec = attrs.evolve(extra, default=spec.default, factory=spec.factory) if given else extra
@@ -202,8 +202,8 @@ def schema_for(
 @functools.lru_cache(maxsize=32)
 def _schemaless(reducer: Any, races: bool, limit: int) -> Schema:
     # To merge the whole state as one map is to replace each of its keys.
-    reducer = replace if reducer is merge else meaning(reducer, ANY)
-    any_key = Field(None, "", Any, reducer, Spec(), Site(limit=limit, races=races), None)
+    reducer = replace if reducer is merge else resolve_reducer(reducer, ANY)
+    any_key = Field(None, "", Any, reducer, FieldOptions(), FieldRules(limit=limit, races=races), None)
     return Schema(StateOptions(max_nesting=limit), any_key)
 
 

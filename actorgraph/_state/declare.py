@@ -10,8 +10,15 @@ import attrs
 
 from actorgraph._errors import GraphError
 from actorgraph._state.compile import Declaration
-from actorgraph._state.migrations import checked_migrations
-from actorgraph._state.options import Spec, StateOptions, Validator, check_nesting, check_on_conflict, takes
+from actorgraph._state.options import (
+    FieldOptions,
+    StateOptions,
+    Validator,
+    check_nesting,
+    check_on_conflict,
+    checked_migrations,
+    takes,
+)
 from actorgraph._types.hints import Unresolved, defining_frames, own_annotations
 from actorgraph._values.display import name_of
 from actorgraph._values.freeze import MAX_NESTING
@@ -45,12 +52,12 @@ def field(
     for each in validators:
         if not takes(each, 3) or inspect.iscoroutinefunction(each):
             raise GraphError(f"The validator {name_of(each)} must be a plain function of (state, attribute, value).")
-    return Spec(default, factory, reducer, validators, on_conflict, opaque)
+    return FieldOptions(default, factory, reducer, validators, on_conflict, opaque)
 
 
 def channel() -> Any:
     """Declare a field whose type is another state class as a channel: its fields are updated one by one."""
-    return Spec(channel=True)
+    return FieldOptions(channel=True)
 
 
 @attrs.frozen(repr=False)
@@ -117,14 +124,14 @@ def state(
     return decorate if cls is None else decorate(cls)
 
 
-def _make_class(cls: Any) -> tuple[dict[str, Spec], tuple[Any, ...]]:
+def _make_class(cls: Any) -> tuple[dict[str, FieldOptions], tuple[Any, ...]]:
     """Turn `cls` into an attrs class, in place. Returns its fields, and the checks that it inherits."""
     _check_class(cls)
     for name in own_annotations(cls):
         spec = vars(cls).get(name)
-        if isinstance(spec, Spec):
+        if isinstance(spec, FieldOptions):
             default = attrs.NOTHING if spec.default is ABSENT else spec.default
-            made = attrs.field(default=default, factory=spec.factory, alias=name, metadata={Spec: spec})
+            made = attrs.field(default=default, factory=spec.factory, alias=name, metadata={FieldOptions: spec})
             setattr(cls, name, made)
     # No slots: copying one dict is the quickest way to make the next state.
     attrs.frozen(cls, slots=False, kw_only=True, init=False, auto_attribs=True, field_transformer=_keep_names)
@@ -148,7 +155,7 @@ def _check_class(cls: Any) -> None:
     if issubclass(cls, dict | tuple) or {"__attrs_attrs__", "__dataclass_fields__", "model_config"} & set(vars(cls)):
         problems.append("is already a record of another kind. Use @ag.state alone, on a plain class.")
     for name, member in vars(cls).items():
-        if isinstance(member, Spec) and name not in own_annotations(cls):
+        if isinstance(member, FieldOptions) and name not in own_annotations(cls):
             problems.append(f"has no type for {name!r}. Annotate it, as in `{name}: int = ...`.")
         elif name in ("__init__", "__attrs_post_init__", "__post_init__", "__setattr__", "__slots__"):
             problems.append(f"defines {name}, which updates would bypass. Use a factory, a validator or check=.")
@@ -158,10 +165,10 @@ def _check_class(cls: Any) -> None:
         raise GraphError(*(f"{cls.__name__} {problem}" for problem in problems))
 
 
-def _spec(cls: type, attribute: Any) -> Spec:
+def _spec(cls: type, attribute: Any) -> FieldOptions:
     """The options of a field, which may also have been declared with a bare default or with `attrs.field`."""
-    if Spec in attribute.metadata:
-        found: Spec = attribute.metadata[Spec]
+    if FieldOptions in attribute.metadata:
+        found: FieldOptions = attribute.metadata[FieldOptions]
         return found
     default, validators = attribute.default, (attribute.validator,) if attribute.validator else ()
     if attribute.converter or getattr(default, "takes_self", False) or type(default).__module__ == "dataclasses":
@@ -169,8 +176,8 @@ def _spec(cls: type, attribute: Any) -> Spec:
             f"{cls.__name__}.{attribute.name} uses an option that updates would bypass. Use ag.field(...)."
         )
     if isinstance(default, attrs.Factory):  # type: ignore[arg-type]
-        return Spec(factory=default.factory, validators=validators)
-    return Spec(ABSENT if default is attrs.NOTHING else default, validators=validators)
+        return FieldOptions(factory=default.factory, validators=validators)
+    return FieldOptions(ABSENT if default is attrs.NOTHING else default, validators=validators)
 
 
 def _init(self: Any, /, **values: Any) -> None:

@@ -1,7 +1,7 @@
-"""Cut an update loose from the code that made it.
+"""What is done to a node's update before it is applied: copying it, and catching a returned state.
 
-An update waits in the keeper's mailbox while other tasks run, and they may hold its lists and dicts. Whatever
-cannot be frozen is left as it is, for `Schema.apply` to refuse with the full path.
+An update waits in the keeper's mailbox while other tasks run, and they may still hold its lists and dicts. So `detach`
+copies it. Whatever cannot be frozen is left as it is, for `Schema.apply` to refuse with the full path.
 """
 
 from collections.abc import Mapping
@@ -46,24 +46,24 @@ def _for_field(field: Field, value: Any, limit: int) -> Any:
     return value.copy() if field.reducer is not replace and type(value) in (list, dict, set) else value
 
 
-def _around_markers(value: Any, room: int, seen: dict[int, Any]) -> Any:
-    """`seen` has the copy of each container met, or while that is being made the container: it may hold itself."""
+def _around_markers(value: Any, levels_left: int, seen: dict[int, Any]) -> Any:
+    """Freeze all but the markers and the containers that hold them. `seen` stops at a container that holds itself."""
     if id(value) in seen:
         return seen[id(value)][1]
     try:
-        return freeze(value, (), room, in_state=True)
+        return freeze(value, (), levels_left, in_state=True)
     except ValidationError as error:
         if not isinstance(error.value, (Marker, Update)):
             return value
     copy = value
     seen[id(value)] = value, copy
     if type(value) is Overwrite:
-        copy = Overwrite(_around_markers(value.value, room, seen))
+        copy = Overwrite(_around_markers(value.value, levels_left, seen))
     elif isinstance(value, list) or type(value) is tuple:
-        items = [_around_markers(item, room - 1, seen) for item in value]
+        items = [_around_markers(item, levels_left - 1, seen) for item in value]
         copy = items if isinstance(value, list) else tuple(items)
     elif isinstance(value, Mapping):
-        copy = {key: _around_markers(item, room - 1, seen) for key, item in value.items()}
+        copy = {key: _around_markers(item, levels_left - 1, seen) for key, item in value.items()}
     seen[id(value)] = value, copy
     return copy
 

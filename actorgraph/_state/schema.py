@@ -13,13 +13,12 @@ from typing import Any
 import attrs
 
 from actorgraph._errors import GraphError, ValidationError, redacting, show_path
-from actorgraph._state.inputs import structure_value
 from actorgraph._state.merge import conform_maps
-from actorgraph._state.options import Spec, StateOptions, takes
-from actorgraph._state.reducers import Reducer, add, deep_merge, gather, replace, step_for
-from actorgraph._state.steps import Applied, Site, Step
+from actorgraph._state.options import FieldOptions, StateOptions, takes
+from actorgraph._state.reducers import Reducer, add, deep_merge, gather, replace, step_for, structure_value
+from actorgraph._state.steps import Applied, FieldRules, Step
 from actorgraph._state.upsert import Index
-from actorgraph._types.containers import LISTS, conform, empty, fit, holders
+from actorgraph._types.containers import LISTS, conform, empty, fit, options_for
 from actorgraph._types.errors import misplaced, missing_names, refusal, too_deep, unknown_name
 from actorgraph._types.hints import is_typed_dict
 from actorgraph._types.json_schema import Json, JsonSchemaWriter, json_object
@@ -43,14 +42,21 @@ class Field:
     """A compiled field. In a schemaless state one of these serves every key."""
 
     def __init__(
-        self, owner: type | None, name: str, type: Any, reducer: Any, spec: Spec, site: Site, channel: "Schema | None"
+        self,
+        owner: type | None,
+        name: str,
+        type: Any,
+        reducer: Any,
+        spec: FieldOptions,
+        rules: FieldRules,
+        channel: "Schema | None",
     ) -> None:
         self.name, self.type, self.reducer, self.channel = name, type, reducer, channel
-        self.site, self.opaque, self.validators = site, site.opaque, spec.validators
+        self.rules, self.opaque, self.validators = rules, rules.opaque, spec.validators
         self._check_reducer()
-        self.step: Step = channel.step if channel else step_for(reducer, site)
+        self.step: Step = channel.step if channel else step_for(reducer, rules)
         # The classes of value that `Schema.step` may write itself, with nothing to freeze, check or reduce.
-        self.direct = site.shape.scalars if reducer is replace and channel is None else frozenset()
+        self.direct = rules.shape.scalars if reducer is replace and channel is None else frozenset()
         self._factory = spec.factory
         # The default, unless it has to be made each time.
         self.constant = ABSENT if spec.factory else self._constant_default(spec.default)
@@ -71,18 +77,18 @@ class Field:
             raise
         except Exception as error:
             raise refusal(path, None, f"its factory {name_of(self._factory)} raised {error!r}.") from error
-        return self.settle(value, path)
+        return self.prepare(value, path)
 
-    def settle(self, value: Any, path: Path, *, from_json: bool = False) -> Any:
-        """Make a whole value of this field, with no reducer: frozen, checked and in the promised container."""
-        site, shape = self.site, self.site.shape
+    def prepare(self, value: Any, path: Path, *, from_json: bool = False) -> Any:
+        """Make a whole value of this field, with no reducer: frozen, checked and in the right container."""
+        rules, shape = self.rules, self.rules.shape
         if self.channel is not None:
             return value if type(value) is self.channel.state_type else self.channel.build(value, path)
         if type(value) in shape.scalars:
             return value
-        value = site.admit(value, path)
+        value = rules.admit(value, path)
         if from_json and not shape.test(value):
-            value = site.admit(build(value, shape, path), path)
+            value = rules.admit(build(value, shape, path), path)
         elif not from_json and self.reducer is replace:
             value = fit(value, shape, path)
         elif not from_json:
@@ -92,16 +98,16 @@ class Field:
     def structure(self, value: Any, path: Path) -> Any:
         """Turn this field's part of an update that came as JSON into the declared types."""
         if type(value) is Overwrite:
-            return Overwrite(self.settle(value.value, path, from_json=True))
+            return Overwrite(self.prepare(value.value, path, from_json=True))
         if isinstance(value, Marker):
             return value
         if self.channel is None:
-            return structure_value(value, self.reducer, self.site.shape, path)
+            return structure_value(value, self.reducer, self.rules.shape, path)
         return self.channel.structure(value, path) if isinstance(value, Mapping | self.channel.state_type) else value
 
     def _conform(self, value: Any, path: Path) -> Any:
         """Move a whole value into the containers that the reducer would have given it."""
-        shape, reducer = self.site.shape, self.reducer
+        shape, reducer = self.rules.shape, self.reducer
         if reducer is deep_merge and not self.opaque:
             return conform_maps(value, shape, path=path)
         if isinstance(reducer, Reducer) and reducer.name == "upsert" and isinstance(value, (*LISTS, tuple)):
@@ -117,10 +123,10 @@ class Field:
             return (found == "list") is (self.reducer is operator.add)
         return isinstance(self.reducer, Reducer) and self.reducer.kind == found
 
-    def mark(self, old: Any, marker: Any, path: Path, out: Applied) -> tuple[Any, Any]:
+    def apply_marker(self, old: Any, marker: Any, path: Path, out: Applied) -> tuple[Any, Any]:
         """The step for `overwrite` and `DELETE`."""
         if type(marker) is Overwrite:
-            value = self.settle(marker.value, path)
+            value = self.prepare(marker.value, path)
             marker = Overwrite(value)
         elif marker is not DELETE:
             raise misplaced(marker, path)
@@ -132,7 +138,7 @@ class Field:
             out.places.append(path)
         out.gathered += [(where, None) for where in self._gathering(path)]
         if value is not ABSENT:
-            return self.site.note(old, value, path, out), marker
+            return self.rules.record_change(old, value, path, out), marker
         if old is not ABSENT:
             out.effect.append(("remove", path, old, None))
         return ABSENT, marker
@@ -140,7 +146,7 @@ class Field:
     @property
     def races(self) -> bool:
         inner = self.channel.fields if self.channel else None
-        return any(field.races for field in inner.values()) if inner else self.site.races
+        return any(field.races for field in inner.values()) if inner else self.rules.races
 
     def _gathering(self, path: Path) -> list[Path]:
         """The `gather` fields that a write of this whole field replaces: itself, or those in its channel."""
@@ -160,11 +166,11 @@ class Field:
                 raise refusal(path, value, f"the validator {name_of(validator)} returned False.")
 
     def _check_reducer(self) -> None:
-        reducer, shape = self.reducer, self.site.shape
+        reducer, shape = self.reducer, self.rules.shape
         if not callable(reducer) or not takes(reducer, 2) or inspect.iscoroutinefunction(reducer):
             raise GraphError(f"The reducer {name_of(reducer)} must be a plain function of (old, new), or a built-in.")
         if isinstance(reducer, Reducer) and reducer.kind is not None:
-            count = len(holders(shape, reducer.kind))
+            count = len(options_for(shape, reducer.kind))
             if count == 0 or (count > 1 and reducer.kind != "map"):
                 wanted = {"list": "list or Sequence", "map": "dict or Mapping", "set": "set or Set"}[reducer.kind]
                 raise GraphError(f"{reducer} needs one {wanted} type, not {shape.name}. Change one or the other.")
@@ -176,9 +182,9 @@ class Field:
                 self._factory = dict
             return ABSENT
         if default is ABSENT:  # a key of a schemaless state, which has no name here, is simply absent
-            return ABSENT if not self.name else _start(self.reducer, self.site.shape)
+            return ABSENT if not self.name else _start(self.reducer, self.rules.shape)
         try:
-            return self.settle(default, path)
+            return self.prepare(default, path)
         except ValidationError as error:
             raise GraphError(f"The default does not fit: {error}") from error
 
@@ -235,7 +241,7 @@ class Schema:
             return input
         try:
             if type(input) is self.state_type:
-                return Site(limit=self.max_nesting + 1).frozen(input, ())
+                return FieldRules(limit=self.max_nesting + 1).frozen(input, ())
             return self.build({} if input is None else input, (), checked_by=checked_by)
         except RecursionError:
             raise too_deep() from None
@@ -246,7 +252,7 @@ class Schema:
         for name, value in (input if type(input) is dict else self._given(input, path)).items():
             field = self._fields.get(name) or self.field(name, value, path)
             if checked_by is None or not _alike(field, checked_by._fields.get(name, checked_by._any_key)):
-                value = field.settle(value.value if type(value) is Overwrite else value, (*path, name), from_json=True)
+                value = field.prepare(value.value if type(value) is Overwrite else value, (*path, name), from_json=True)
             values[name] = value
         if self.fields is None:
             return PMap(values)
@@ -287,7 +293,7 @@ class Schema:
             return {"type": "object"}
         properties = {}
         for name, field in self.fields.items():
-            properties[name] = field.channel.describe(writer) if field.channel else writer.shape(field.site.shape)
+            properties[name] = field.channel.describe(writer) if field.channel else writer.shape(field.rules.shape)
             if field.constant is not ABSENT and not field.channel:
                 properties[name] = {**properties[name], "default": to_json(field.constant)}
         required = [name for name, field in self.fields.items() if field.required]
@@ -296,7 +302,7 @@ class Schema:
     def apply(self, state: Any, update: Any, behind: Callable[[Path], int] | None = None) -> Applied:
         """Apply all of `update`, or raise `ValidationError`. `state` is not changed.
 
-        `behind` tells, for a `gather` field, how many of its items the new ones go ahead of.
+        `behind(path)` tells how many items at the end of a `gather` field must stay after the new ones.
         """
         out = Applied(behind)
         try:
@@ -306,7 +312,7 @@ class Schema:
         return out
 
     def step(self, state: Any, update: Any, path: Path, out: Applied) -> tuple[Any, Any]:
-        """The step of the whole state, and so also that of a channel."""
+        """Apply an update to each field that it names. This is also the step of a channel that has this schema."""
         if type(update) not in _UPDATES and not isinstance(update, Mapping):
             raise self._not_an_update(update, path)
         if state is ABSENT:
@@ -319,12 +325,12 @@ class Schema:
             where = (*path, name) if path else (name,)
             # The commonest write, one scalar for another, is recorded here as the step would. NaN is left to that.
             if type(new) in field.direct and type(old) is type(new) and old != new and new == new:
-                if field.site.races:
+                if field.rules.races:
                     out.places.append(where)
                 out.effect.append(("replace", where, old, new))
                 changed[name] = new
                 continue
-            value, given = (field.mark if type(new) in _MARKS else field.step)(old, new, where, out)
+            value, given = (field.apply_marker if type(new) in _MARKS else field.step)(old, new, where, out)
             if value is not old:
                 changed[name] = value
             if given is not new:

@@ -1,4 +1,7 @@
-"""The steps of the reducers for single values, lists and sets, and of a user's own reducer."""
+"""Steps: a *step* is a reducer compiled for one field, which also freezes, checks and records what it writes.
+
+Here are those for single values, lists, sets and a user's own reducer. `merge` and `upsert` have the others.
+"""
 
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -7,9 +10,9 @@ from typing import Any
 import attrs
 
 from actorgraph._errors import ValidationError, redacted, redacting
-from actorgraph._types.containers import LISTS, SETS, conform, family, fit, holders, item_shape, list_types
-from actorgraph._types.errors import misplaced, not_a, refusal
-from actorgraph._types.shapes import ANY, Items, Pairs, Shape
+from actorgraph._types.containers import LISTS, SETS, conform, container_class, fit, item_shape, list_types, options_for
+from actorgraph._types.errors import misplaced, refusal, wrong_container
+from actorgraph._types.shapes import ANY, CollectionOf, MappingOf, Shape
 from actorgraph._values.compare import Edit, edits
 from actorgraph._values.containers import extend, include, splice
 from actorgraph._values.display import name_of, show, show_type
@@ -24,9 +27,10 @@ from actorgraph._values.updates import ABSENT, DELETE, Marker
 class Applied:
     """The outcome of one update.
 
-    `effect` replays it with no reducer. `places` are the places written, changed or not. `gathered` has, for each
-    `gather` field, the number of items added, or None if the field was overwritten. `update` is the update as it
-    was given, frozen. `behind` is the argument of `Schema.apply`, carried here for the steps to use.
+    `state` is the new state, and `update` the update as it was given, frozen. `effect` has the edits that repeat the
+    change without a reducer. `places` are the paths that were written, changed or not, for finding conflicts.
+    `gathered` has, for each `gather` field, the number of items added, or None if the field was overwritten. `behind`
+    is the argument of `Schema.apply`, carried here for the steps to use.
     """
 
     __slots__ = ("behind", "effect", "gathered", "places", "state", "update")
@@ -41,14 +45,14 @@ class Applied:
 
 
 Step = Callable[[Any, Any, Path, Applied], tuple[Any, Any]]
-"""From the old value (or ABSENT) and what the update gives: the new value, and what was given, frozen.
+"""`step(old, given, path, out)` returns the new value and a frozen copy of `given`, and records the change in `out`.
 
-A step returns the old object itself when nothing changed."""
+`old` is ABSENT if there is no value yet. If nothing changed, the new value is `old` itself."""
 
 
 @attrs.frozen
-class Site:
-    """One field, as its reducer sees it. `limit` is its max_nesting; with `races`, the places written are noted."""
+class FieldRules:
+    """What a step must know of its field. `limit` is max_nesting; `races` is whether parallel writes conflict."""
 
     shape: Shape = ANY
     opaque: bool = False
@@ -78,7 +82,7 @@ class Site:
             return FrozenList([self.admit(item, (*path, index)) for index, item in enumerate(items)])
         return self.frozen(items, path)
 
-    def note(self, old: Any, value: Any, path: Path, out: Applied) -> Any:
+    def record_change(self, old: Any, value: Any, path: Path, out: Applied) -> Any:
         """Record the change from `old` to `value`, and return the one to keep."""
         if old is value:
             return old
@@ -97,26 +101,26 @@ class Site:
         return value
 
 
-def replace_step(site: Site) -> Step:
-    shape, scalars, races = site.shape, site.shape.scalars, site.races
+def replace_step(rules: FieldRules) -> Step:
+    shape, scalars, races = rules.shape, rules.shape.scalars, rules.races
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
         if races:
             out.places.append(path)
         if type(new) not in scalars:
-            new = fit(site.admit(new, path), shape, path)
-        return site.note(old, new, path, out), new
+            new = fit(rules.admit(new, path), shape, path)
+        return rules.record_change(old, new, path, out), new
 
     return step
 
 
-def fold_step(site: Site, name: str, combine: Callable[[Any, Any], Any]) -> Step:
+def fold_step(rules: FieldRules, name: str, combine: Callable[[Any, Any], Any]) -> Step:
     """For `add`, `minimum` and `maximum`. Where there is no value yet, the first is taken as it is."""
-    shape, scalars = site.shape, site.shape.scalars
+    shape, scalars = rules.shape, rules.shape.scalars
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
         if type(new) not in scalars:
-            new = site.admit(new, path)
+            new = rules.admit(new, path)
             if not isinstance(new, timedelta):
                 new = fit(new, shape, path)
         try:
@@ -125,27 +129,27 @@ def fold_step(site: Site, name: str, combine: Callable[[Any, Any], Any]) -> Step
             reason = f"{name} cannot combine it with"
             raise refusal(path, new, f"{reason} {show(old)} ({error}).", f"{reason} {show_type(old)}.") from error
         if type(value) not in scalars:
-            value = site.admit(value, path)
+            value = rules.admit(value, path)
             value = shape.check(value if shape is ANY else conform(value, shape), path)
-        return site.note(old, value, path, out), new
+        return rules.record_change(old, value, path, out), new
 
     return step
 
 
-def list_step(site: Site, *, gathers: bool = False, keep: int | None = None) -> Step:
+def list_step(rules: FieldRules, *, gathers: bool = False, keep: int | None = None) -> Step:
     """For `append`, `append_last` and `gather`."""
-    (holder,) = holders(site.shape, "list")
-    make, item = family(holder, "list"), item_shape(holder)
-    lists, scalars, test = list_types(holder), item.scalars, item.test
+    (option,) = options_for(rules.shape, "list")
+    make, item = container_class(option, "list"), item_shape(option)
+    lists, scalars, test = list_types(option), item.scalars, item.test
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
         if isinstance(new, lists):
-            items = new = site.admit_items(new, path)
+            items = new = rules.admit_items(new, path)
             for each in items:
                 if type(each) not in scalars and not test(each):
-                    raise holder.fault(make(items), path)
+                    raise option.mismatch(make(items), path)
         else:
-            new = item.check(site.admit(new, path), path)
+            new = item.check(rules.admit(new, path), path)
             items = (new,)
         if keep is not None and len(items) > keep:
             items = items[-keep:]
@@ -153,8 +157,8 @@ def list_step(site: Site, *, gathers: bool = False, keep: int | None = None) -> 
             out.gathered.append((path, len(items)))
         if type(old) is not make and not isinstance(old, lists):
             if old is not ABSENT and old is not None:
-                raise not_a("list", old, new, path)
-            return site.note(old, make(items), path, out), new
+                raise wrong_container("list", old, new, path)
+            return rules.record_change(old, make(items), path, out), new
         if not items:
             return old, new
         if keep is not None:
@@ -176,26 +180,26 @@ def _drop_oldest(old: Any, count: int, path: Path, out: Applied) -> Any:
     return splice(old, 0, count, ())
 
 
-def union_step(site: Site) -> Step:
-    (holder,) = holders(site.shape, "set")
-    make, item = family(holder, "set"), item_shape(holder)
+def union_step(rules: FieldRules) -> Step:
+    (option,) = options_for(rules.shape, "set")
+    make, item = container_class(option, "set"), item_shape(option)
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
         if isinstance(new, LISTS):
-            items = new = site.admit_items(new, path)
+            items = new = rules.admit_items(new, path)
         elif isinstance(new, SETS):
-            items = new = frozenset(site.admit_items(new, path)) if site.opaque else site.admit(new, path)
+            items = new = frozenset(rules.admit_items(new, path)) if rules.opaque else rules.admit(new, path)
         else:
-            new = site.admit(new, path)
+            new = rules.admit(new, path)
             items = (new,)
         try:
             members = dict.fromkeys(item.check(member, path) for member in in_order(items))
         except TypeError as error:
             raise refusal(path, new, f"the members of a set must be hashable ({error}).") from error
         if old is ABSENT or old is None:
-            return site.note(old, make(members), path, out), new
+            return rules.record_change(old, make(members), path, out), new
         if not isinstance(old, SETS):
-            raise not_a("set", old, new, path)
+            raise wrong_container("set", old, new, path)
         added = [member for member in members if member not in old]
         out.effect += [("include", path, None, member) for member in added]
         return (include(old, added) if added else old), new
@@ -203,50 +207,50 @@ def union_step(site: Site) -> Step:
     return step
 
 
-def custom_step(site: Site, reducer: Callable[[Any, Any], Any]) -> Step:
+def custom_step(rules: FieldRules, reducer: Callable[[Any, Any], Any]) -> Step:
     """For a user's reducer. What it is given may be of any type; what it returns must fit the field.
 
     Where there is no value yet, the first is taken as it is: a made-up start such as 0 would be wrong for `max`.
     """
-    shape = site.shape
+    shape = rules.shape
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
-        new = _admit_with_markers(new, path, site)
+        new = _admit_with_markers(new, path, rules)
         try:
             value = new if old is ABSENT else reducer(old, new)
         except Exception as error:
             problem = f"its reducer {name_of(reducer)} raised {type(error).__name__}"
             rule = "(A reducer returns a new value and changes no argument.)"
             raise refusal(path, new, f"{problem}: {error} {rule}", f"{problem}. {rule}") from error
-        value = site.admit(value, path)
-        if shape is not ANY and not site.opaque:
+        value = rules.admit(value, path)
+        if shape is not ANY and not rules.opaque:
             value = conform(value, shape)
         start = len(out.effect)
-        value = site.note(old, value, path, out)
+        value = rules.record_change(old, value, path, out)
         if not all(_edit_fits(edit, shape, len(path)) for edit in out.effect[start:]) and not shape.test(value):
-            fault = shape.fault(value, path)
+            mismatch = shape.mismatch(value, path)
             source = f"That came from the reducer {name_of(reducer)}."
             if old is ABSENT:
                 source = f"It has no value yet, so the reducer {name_of(reducer)} did not run. Give it a default."
-            redacting(fault, f"{redacted(fault)} ({source})").args = (f"{fault.args[0]} ({source})",)
-            raise fault
+            redacting(mismatch, f"{redacted(mismatch)} ({source})").args = (f"{mismatch.args[0]} ({source})",)
+            raise mismatch
         return value, new
 
     return step
 
 
-def _admit_with_markers(new: Any, path: Path, site: Site) -> Any:
+def _admit_with_markers(new: Any, path: Path, rules: FieldRules) -> Any:
     """Freeze around any markers, which a user's reducer may hand on to a built-in one."""
     if isinstance(new, Marker):
-        return new if new is DELETE else type(new)(site.admit(new.value, path))
+        return new if new is DELETE else type(new)(rules.admit(new.value, path))
     try:
-        return site.admit(new, path)
+        return rules.admit(new, path)
     except ValidationError as error:
         if not isinstance(error.value, Marker) or not isinstance(new, Mapping | list):
             raise
     if isinstance(new, list):
-        return FrozenList([_admit_with_markers(item, (*path, at), site) for at, item in enumerate(new)])
-    return FrozenDict({key: _admit_with_markers(item, (*path, key), site) for key, item in new.items()})
+        return FrozenList([_admit_with_markers(item, (*path, at), rules) for at, item in enumerate(new)])
+    return FrozenDict({key: _admit_with_markers(item, (*path, key), rules) for key, item in new.items()})
 
 
 def _edit_fits(edit: Edit, shape: Shape, depth: int) -> bool:
@@ -255,12 +259,12 @@ def _edit_fits(edit: Edit, shape: Shape, depth: int) -> bool:
     for key in path[depth:]:
         if shape is ANY:
             return True
-        if isinstance(shape, Items):
+        if isinstance(shape, CollectionOf):
             shape = shape.item
-        elif isinstance(shape, Pairs) and shape.key.test(key):
+        elif isinstance(shape, MappingOf) and shape.key.test(key):
             shape = shape.value
         else:
             return False
     if op == "include":
-        return shape is ANY or (isinstance(shape, Items) and shape.item.test(new))
+        return shape is ANY or (isinstance(shape, CollectionOf) and shape.item.test(new))
     return op in ("remove", "exclude") or shape.test(new)

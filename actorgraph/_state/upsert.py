@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from actorgraph._state.steps import Applied, Site
-from actorgraph._types.containers import MAPS, family, holders, item_shape, list_types
-from actorgraph._types.errors import not_a, refusal
+from actorgraph._state.steps import Applied, FieldRules
+from actorgraph._types.containers import MAPS, container_class, item_shape, list_types, options_for
+from actorgraph._types.errors import refusal, wrong_container
 from actorgraph._values.containers import splice
 from actorgraph._values.display import name_of, show
 from actorgraph._values.paths import Path
@@ -34,28 +34,28 @@ def id_of(item: Any, key: Key, path: Path) -> Hashable:
 
 
 class Index:
-    """The position of each id. An id keeps the ticket it came with, so that a removal renumbers nothing."""
+    """The position of each id: its serial number, less the earlier ones removed. So a removal renumbers nothing."""
 
-    __slots__ = ("removed", "tickets")
+    __slots__ = ("removed", "serials")
 
     def __init__(self, items: Any, key: Key, path: Path) -> None:
-        self.tickets: dict[Hashable, int] = {}
+        self.serials: dict[Hashable, int] = {}
         self.removed: list[int] = []
         for position, item in enumerate(items):
             found = id_of(item, key, (*path, position))
-            if self.tickets.setdefault(found, position) != position:
+            if self.serials.setdefault(found, position) != position:
                 reason = "an earlier item has the {}. Drop one."
                 raise refusal((*path, position), item, reason.format(f"id {show(found)}"), reason.format("same id"))
 
     def position(self, id: Hashable) -> int | None:
-        ticket = self.tickets.get(id)
-        return None if ticket is None else ticket - bisect.bisect_left(self.removed, ticket)
+        serial = self.serials.get(id)
+        return None if serial is None else serial - bisect.bisect_left(self.removed, serial)
 
     def add(self, id: Hashable) -> None:
-        self.tickets[id] = len(self.tickets) + len(self.removed)
+        self.serials[id] = len(self.serials) + len(self.removed)
 
     def remove(self, id: Hashable) -> None:
-        bisect.insort(self.removed, self.tickets.pop(id))
+        bisect.insort(self.removed, self.serials.pop(id))
 
 
 class Indexes:
@@ -97,11 +97,11 @@ class Indexes:
 class Upserter:
     """The step of one field."""
 
-    def __init__(self, site: Site, key: Key) -> None:
-        (holder,) = holders(site.shape, "list")
-        self._site, self._key = site, key
-        self._make, self._item = family(holder, "list"), item_shape(holder)
-        self._lists = list_types(holder)
+    def __init__(self, rules: FieldRules, key: Key) -> None:
+        (option,) = options_for(rules.shape, "list")
+        self._rules, self._key = rules, key
+        self._make, self._item = container_class(option, "list"), item_shape(option)
+        self._lists = list_types(option)
         self._indexes = Indexes()
 
     def step(self, old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
@@ -114,22 +114,22 @@ class Upserter:
         if isinstance(old, self._lists):
             return self._write(old, items, path, out), given
         if old is not ABSENT and old is not None:
-            raise not_a("list", old, given, path)
+            raise wrong_container("list", old, given, path)
         start = len(out.effect)
         value = self._write(self._make(()), items, path, out)
         del out.effect[start:]  # a new list is one edit, not one for each item
-        return self._site.note(old, value, path, out), given
+        return self._rules.record_change(old, value, path, out), given
 
     def _admit(self, item: Any, path: Path) -> Any:
         if type(item) is Remove:
-            return Remove(self._site.admit(item.value, path))
-        return self._item.check(self._site.admit(item, path), path)
+            return Remove(self._rules.admit(item.value, path))
+        return self._item.check(self._rules.admit(item, path), path)
 
     def _write(self, value: Any, items: list[Any], path: Path, out: Applied) -> Any:
         index = self._indexes.take(value) or Index(value, self._key, path)
         for item in items:
             found = id_of(item, _removed_id if type(item) is Remove else self._key, path)
-            if self._site.races:
+            if self._rules.races:
                 out.places.append((*path, found))
             at = index.position(found)
             if type(item) is Remove:
@@ -141,7 +141,7 @@ class Upserter:
                 out.effect.append(("add", (*path, len(value)), None, item))
                 index.add(found)
                 value = splice(value, len(value), 0, (item,))
-            elif self._site.note(before := value[at], item, (*path, at), out) is not before:
+            elif self._rules.record_change(before := value[at], item, (*path, at), out) is not before:
                 value = splice(value, at, 1, (item,))
         if len(value) >= max(_WORTH_KEEPING, len(index.removed)):
             self._indexes.keep(value, index)

@@ -10,7 +10,7 @@ import attrs
 
 from actorgraph._errors import GraphError
 from actorgraph._types import hints
-from actorgraph._types.shapes import ANY, Choice, Either, Items, Keys, Pairs, Row, Shape
+from actorgraph._types.shapes import ANY, CollectionOf, LiteralOf, MappingOf, Shape, TupleOf, TypedDictOf, UnionOf
 
 _COLLECTIONS = frozenset(
     {list, set, frozenset, abc.Iterable, abc.Collection, abc.Reversible, abc.Container}
@@ -51,9 +51,9 @@ def _compile(hint: Any, scope: _Scope) -> Shape:
     match kind:
         case "union":
             members = [_compile(member, scope) for member in arguments]
-            return ANY if ANY in members else Either(spell(hint), members)
+            return ANY if ANY in members else UnionOf(spell(hint), members)
         case "literal":
-            return Choice(spell(hint), arguments)
+            return LiteralOf(spell(hint), arguments)
         case "text":
             return _forward(hint, scope)
         case "alias":
@@ -82,13 +82,13 @@ def _special(hint: Any, scope: _Scope) -> Shape:
 def _forward(hint: str | ForwardRef, scope: _Scope) -> Shape:
     key = text, module = hints.forward_text(hint, scope.module)
     if key not in scope.seen:
-        shape = scope.seen[key] = Either(text, [])
+        shape = scope.seen[key] = UnionOf(text, [])
         shape.members.append(_compile(hints.resolve(text, module, scope.names), scope))
     return scope.seen[key]
 
 
 def _enter(hint: Any, origin: Any, scope: _Scope) -> tuple[Any, _Scope]:
-    """The key of a named, perhaps generic, type and the scope of its body."""
+    """For an alias or a TypedDict: its key in `seen`, and the scope for its body, with its type variables bound."""
     given = [_compile(argument, scope) for argument in get_args(hint)]
     variables = dict(zip(getattr(origin, "__parameters__", ()), given, strict=False))
     inner = attrs.evolve(scope, module=origin.__module__ or scope.module, variables=variables)
@@ -98,7 +98,7 @@ def _enter(hint: Any, origin: Any, scope: _Scope) -> tuple[Any, _Scope]:
 def _alias(hint: Any, origin: Any, scope: _Scope) -> Shape:
     key, inner = _enter(hint, origin, scope)
     if key not in scope.seen:
-        shape = scope.seen[key] = Either(spell(hint), [])
+        shape = scope.seen[key] = UnionOf(spell(hint), [])
         inner = attrs.evolve(inner, names={**scope.names, origin.__name__: origin})
         shape.members.append(_compile(origin.__value__, inner))
     return scope.seen[key]
@@ -107,7 +107,7 @@ def _alias(hint: Any, origin: Any, scope: _Scope) -> Shape:
 def _typed_dict(hint: Any, origin: Any, scope: _Scope) -> Shape:
     key, inner = _enter(hint, origin, scope)
     if key not in scope.seen:
-        shape = scope.seen[key] = Keys(spell(hint), wire=hints.package_of(origin) in hints.SDKS)
+        shape = scope.seen[key] = TypedDictOf(spell(hint), from_sdk=hints.package_of(origin) in hints.SDKS)
         shared = scope.names if origin.__module__ == scope.module else {}
         inner = attrs.evolve(inner, names={**shared, **hints.local_names(origin)}, owner=origin)
         members = hints.hints_of(origin, inner.names)
@@ -124,15 +124,15 @@ def _generic(hint: Any, origin: type, scope: _Scope) -> Shape:
     arguments, name = get_args(hint), spell(hint)
     if origin is tuple:
         if hint in (tuple, typing.Tuple) or arguments[1:] == (...,):  # noqa: UP006
-            return Items(name, tuple, _compile(arguments[0], scope) if arguments else ANY)
-        return Row(name, [_compile(argument, scope) for argument in arguments])
+            return CollectionOf(name, tuple, _compile(arguments[0], scope) if arguments else ANY)
+        return TupleOf(name, [_compile(argument, scope) for argument in arguments])
     if origin in _COLLECTIONS:
-        return Items(name, origin, _compile(arguments[0], scope) if arguments else ANY)
+        return CollectionOf(name, origin, _compile(arguments[0], scope) if arguments else ANY)
     if origin in (dict, abc.Mapping, abc.MutableMapping):
         if len(arguments) not in (0, 2):
             raise GraphError(f"The annotation {name} needs a key type and a value type, as in dict[str, int].")
         key, value = (_compile(argument, scope) for argument in arguments or (Any, Any))
-        return Pairs(name, origin, key, value)
+        return MappingOf(name, origin, key, value)
     if origin is type and arguments:
         bases = tuple(option.cls or object for option in _compile(arguments[0], scope).options)
         bases = tuple(object if getattr(base, "_is_protocol", False) else base for base in bases)

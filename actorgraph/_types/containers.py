@@ -1,13 +1,13 @@
-"""Which container holds a collection: a read-only built-in or a persistent one, as its annotation promises.
+"""Which container holds a collection: a read-only built-in for `list`, say, and a persistent one for `Sequence`.
 
-A `kind` is "list", "map" or "set". A `holder` is an option of a shape that can hold a collection of that kind.
+A `kind` is "list", "map" or "set". An `option` is one member of a union, or a whole shape that is no union.
 """
 
 from collections import abc
 from collections.abc import Mapping
 from typing import Any
 
-from actorgraph._types.shapes import ANY, Items, Keys, Pairs, Shape
+from actorgraph._types.shapes import ANY, CollectionOf, MappingOf, Shape, TypedDictOf
 from actorgraph._values.maps import PMap, PSet
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import FrozenDict, FrozenList, FrozenSet
@@ -18,8 +18,8 @@ LISTS = (list, PVector)
 MAPS = (dict, PMap, Mapping)
 SETS = (set, frozenset, PSet)
 
-# For each kind of collection, the container that keeps the promise of each annotation.
-_FAMILIES: dict[str, dict[Any, Any]] = {
+# For each kind of collection, the container to use for each annotation.
+_CONTAINERS: dict[str, dict[Any, Any]] = {
     "list": {list: FrozenList, abc.MutableSequence: FrozenList, tuple: tuple}
     | dict.fromkeys((abc.Sequence, abc.Reversible, abc.Collection, abc.Iterable, Any), PVector),
     "set": {set: FrozenSet, abc.MutableSet: FrozenSet, frozenset: frozenset}
@@ -28,28 +28,32 @@ _FAMILIES: dict[str, dict[Any, Any]] = {
 }
 
 
-def holders(shape: Shape, kind: str) -> list[Shape]:
+def options_for(shape: Shape, kind: str) -> list[Shape]:
     """The options of `shape` that can hold a collection of this kind."""
-    families = _FAMILIES[kind]
-    return [s for s in shape.options if s is ANY or (isinstance(s, Items | Pairs | Keys) and s.cls in families)]
+    classes = _CONTAINERS[kind]
+    return [
+        s
+        for s in shape.options
+        if s is ANY or (isinstance(s, CollectionOf | MappingOf | TypedDictOf) and s.cls in classes)
+    ]
 
 
-def family(holder: Shape, kind: str) -> Any:
-    """The class of container that `holder` promises."""
-    return _FAMILIES[kind][Any if holder is ANY else holder.cls]
+def container_class(option: Shape, kind: str) -> Any:
+    """The class in which a collection of this shape is kept."""
+    return _CONTAINERS[kind][Any if option is ANY else option.cls]
 
 
-def list_types(holder: Shape) -> tuple[Any, ...]:
+def list_types(option: Shape) -> tuple[Any, ...]:
     """What counts as several items for a list field. A tuple is one item, unless the field is itself a tuple."""
-    return (*LISTS, tuple) if holder.cls is tuple else LISTS
+    return (*LISTS, tuple) if option.cls is tuple else LISTS
 
 
-def item_shape(holder: Shape) -> Shape:
-    return holder.item if isinstance(holder, Items) else ANY
+def item_shape(option: Shape) -> Shape:
+    return option.item if isinstance(option, CollectionOf) else ANY
 
 
 def conform(value: Any, shape: Shape) -> Any:
-    """Move a collection into the container that `shape` promises. Anything else is returned as it is."""
+    """Move a collection into the container that `shape` calls for. Anything else is returned as it is."""
     if isinstance(value, LISTS) or type(value) is tuple:
         kind = "list"
     elif isinstance(value, SETS):
@@ -58,10 +62,10 @@ def conform(value: Any, shape: Shape) -> Any:
         kind = "map"
     else:
         return value
-    found = holders(shape, kind)
+    found = options_for(shape, kind)
     if len(found) != 1:
         return value
-    make = family(found[0], kind)
+    make = container_class(found[0], kind)
     if type(value) is make or (type(value) is tuple and (make is not PVector or shape is ANY)):
         return value
     return make(value)
@@ -73,13 +77,13 @@ def fit(value: Any, shape: Shape, path: Path) -> Any:
         return value
     if isinstance(value, PVector | PMap | PSet):
         return shape.check(conform(value, shape), path)
-    raise shape.fault(value, path)
+    raise shape.mismatch(value, path)
 
 
 def empty(shape: Shape, kinds: tuple[str, ...]) -> Any:
     """The empty collection of the first of these kinds that `shape` takes, or ABSENT."""
     for kind in kinds:
-        for holder in holders(shape, kind):
-            if shape.test(value := family(holder, kind)(())):
+        for option in options_for(shape, kind):
+            if shape.test(value := container_class(option, kind)(())):
                 return value
     return ABSENT

@@ -28,7 +28,7 @@ def missing_names(owner: str, names: list[str], path: Path, otherwise: str = "de
     return ValidationError(f"{owner} requires {listed}. Give a value for it, or {otherwise}.", path=(*path, names[0]))
 
 
-def not_a(kind: str, old: Any, new: Any, path: Path) -> ValidationError:
+def wrong_container(kind: str, old: Any, new: Any, path: Path) -> ValidationError:
     reason = f"its reducer needs a {kind}, but it holds {{}}. Use ag.overwrite to replace that."
     return refusal(path, new, reason.format(show(old)), reason.format(show_type(old)))
 

@@ -4,7 +4,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Annotated, Any, ForwardRef, Literal, TypeVar, get_args, get_origin
 
 from actorgraph._errors import GraphError
@@ -114,10 +114,12 @@ def resolve(hint: Any, module: str, names: Mapping[str, Any]) -> Any:
         raise GraphError(f"The annotation {hint!r} is not a type: {error}. Correct it, or use Any.") from error
 
 
-def hints_of(cls: type, names: Mapping[str, Any], only: Container[str] | None = None) -> dict[str, Any]:
+def hints_of(
+    cls: type, names: Mapping[str, Any], only: Container[str] | None = None, resolver: Callable[..., Any] = resolve
+) -> dict[str, Any]:
     """The resolved annotations of a class and its bases."""
     return {
-        name: resolve(hint, base.__module__, names)
+        name: resolver(hint, base.__module__, names)
         for base in reversed(cls.__mro__)
         for name, hint in own_annotations(base).items()
         if only is None or name in only
@@ -136,11 +138,7 @@ def field_hints(cls: Any, names: Mapping[str, Any]) -> dict[str, Any]:
     found = {name: field.hint for name, field in declared_fields(cls).items()}
     # pydantic has resolved a model's fields, but not its private attributes.
     wanted = set(cls.__private_attributes__ if is_model_class(cls) else found) if layout_of(cls) else None
-    for base in reversed(cls.__mro__):
-        for name, hint in own_annotations(base).items():
-            if wanted is None or name in wanted:
-                found[name] = resolve_if_possible(hint, base.__module__, names)
-    return found
+    return found | hints_of(cls, names, wanted, resolve_if_possible)
 
 
 def own_annotations(cls: type) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from actorgraph._types.shapes import Choice, Either, Items, Keys, Pairs, Row, Shape
+from actorgraph._types.shapes import CollectionOf, LiteralOf, MappingOf, Shape, TupleOf, TypedDictOf, UnionOf
 from actorgraph._types.structure import record_inputs
 from actorgraph._values.json_view import to_json
 from actorgraph._values.records import is_model_class, is_named_tuple, layout_of
@@ -27,19 +27,19 @@ class JsonSchemaWriter:
         return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, **definitions}
 
     def shape(self, shape: Shape) -> Json:
-        if isinstance(shape, Choice):
+        if isinstance(shape, LiteralOf):
             return {"enum": to_json(shape.values)}
-        if isinstance(shape, Items):
+        if isinstance(shape, CollectionOf):
             return {"type": "array", "items": self.shape(shape.item)}
-        if isinstance(shape, Row):
+        if isinstance(shape, TupleOf):
             size = len(shape.members)
             items = {"prefixItems": [self.shape(member) for member in shape.members]} if size else {}
             return {"type": "array", **items, "minItems": size, "maxItems": size}
-        if isinstance(shape, Pairs):
+        if isinstance(shape, MappingOf):
             return {"type": "object", "additionalProperties": self.shape(shape.value)}
-        if isinstance(shape, Either) and len(shape.members) > 1:
+        if isinstance(shape, UnionOf) and len(shape.members) > 1:
             return {"anyOf": [self.shape(member) for member in shape.members]}
-        if isinstance(shape, Either | Keys):
+        if isinstance(shape, UnionOf | TypedDictOf):
             return self._named(shape, shape.name)
         return {} if shape.cls is None else self._instance(shape.cls)
 
@@ -62,9 +62,9 @@ class JsonSchemaWriter:
         return {"$ref": f"#/$defs/{self._names[thing]}"}
 
     def _define(self, thing: Any, name: str) -> Json:
-        if isinstance(thing, Either):
+        if isinstance(thing, UnionOf):
             return self.shape(thing.members[0])
-        if isinstance(thing, Keys):
+        if isinstance(thing, TypedDictOf):
             extra = False if thing.extra is None else self.shape(thing.extra)
             return json_object({key: self.shape(s) for key, s in thing.members.items()}, sorted(thing.required), extra)
         if hasattr(thing, "__ag_state__"):

@@ -11,7 +11,7 @@ from typing import Any
 
 from actorgraph._errors import GraphError
 from actorgraph._types.compile import shape_of
-from actorgraph._types.shapes import ANY, Items, Keys, Pairs, Row, Shape
+from actorgraph._types.shapes import ANY, CollectionOf, MappingOf, Shape, TupleOf, TypedDictOf
 from actorgraph._values.freeze import thaw
 from actorgraph._values.json_view import to_json
 from actorgraph._values.records import fields_of, is_model_class, is_record
@@ -83,8 +83,8 @@ def _survives_json(value: Any) -> bool:
 class _ViewReader:
     """Undoes what a model's JSON view adds: computed fields, serialization aliases, and text for numbers and bytes.
 
-    It follows the annotations, with `options` the types that a value may have. `met_extras` tells whether it passed
-    an unknown key to a model that allows those.
+    It walks the data beside the annotations: `options` are the types that a value may have. Afterwards, `met_extras`
+    tells whether it kept an unknown key for a model that allows extras.
     """
 
     def __init__(self) -> None:
@@ -95,8 +95,8 @@ class _ViewReader:
         if type(value) is dict:
             return self._object(value, options)
         if type(value) is list:
-            inner = [shape.item for shape in options if isinstance(shape, Items)]
-            inner += [member for shape in options if isinstance(shape, Row) for member in shape.members]
+            inner = [shape.item for shape in options if isinstance(shape, CollectionOf)]
+            inner += [member for shape in options if isinstance(shape, TupleOf) for member in shape.members]
             options = _options(inner)
             return [self.read(item, options) for item in value]
         classes = {shape.cls for shape in options} - {type(None)}
@@ -111,8 +111,10 @@ class _ViewReader:
         models = [shape.cls for shape in options if is_model_class(shape.cls)]
         entries = {}
         for key, item in value.items():
-            inner = [shape.value for shape in options if isinstance(shape, Pairs)]
-            inner += [shape.members[key] for shape in options if isinstance(shape, Keys) and key in shape.members]
+            inner = [shape.value for shape in options if isinstance(shape, MappingOf)]
+            inner += [
+                shape.members[key] for shape in options if isinstance(shape, TypedDictOf) and key in shape.members
+            ]
             inner += [ANY] * (ANY in options)
             fields = [_fields(model)[key] for model in models if key in _fields(model)]
             if not (inner or fields):

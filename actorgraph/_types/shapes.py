@@ -1,4 +1,4 @@
-"""Shapes: compiled types that test a value quickly and, if it fails, say where and why."""
+"""A shape is a compiled annotation. It tests a value quickly and, if the value fails, says where and why."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import cached_property
@@ -14,7 +14,7 @@ from actorgraph._values.scalars import PRIMITIVES
 
 
 class Shape:
-    """A type with no parts. `cls` is set where that type is a class."""
+    """The shape of a type with no parts, and the base of the others. `cls` is set where the type is a class."""
 
     test: Callable[[Any], bool]
 
@@ -23,7 +23,7 @@ class Shape:
         self.test = test
         self.cls = cls
 
-    def admits_outside(self, value: Any) -> bool:
+    def fits_container(self, value: Any) -> bool:
         """Whether `value` is the right kind of container, whatever it holds."""
         return False
 
@@ -31,12 +31,12 @@ class Shape:
         """Each part of a container of the right kind, with its path and shape."""
         return ()
 
-    def fault(self, value: Any, path: Path) -> ValidationError:
+    def mismatch(self, value: Any, path: Path) -> ValidationError:
         """The error for a value that fails `test`, located at its innermost wrong part."""
-        if self.admits_outside(value):
+        if self.fits_container(value):
             for where, item, shape in self.parts(value, path):
                 if not shape.test(item):
-                    return shape.fault(item, where)
+                    return shape.mismatch(item, where)
         found, remedy = type_name(value), "Convert the value"
         if type(value).__module__ == "numpy":
             remedy += " with .tolist()" if type(value).__name__ == "ndarray" else " with .item()"
@@ -46,7 +46,7 @@ class Shape:
 
     def check(self, value: Any, path: Path) -> Any:
         if not self.test(value):
-            raise self.fault(value, path)
+            raise self.mismatch(value, path)
         return value
 
     @property
@@ -57,11 +57,11 @@ class Shape:
     @cached_property
     def maps(self) -> tuple["Shape", ...]:
         """The options that a mapping could fit."""
-        return tuple(shape for shape in self.options if shape is ANY or isinstance(shape, Pairs | Keys))
+        return tuple(shape for shape in self.options if shape is ANY or isinstance(shape, MappingOf | TypedDictOf))
 
     @cached_property
     def scalars(self) -> frozenset[type]:
-        """The `PRIMITIVES`, and float, of which every instance fits, so that the class is all there is to check."""
+        """The simple classes of which every instance fits, so that a value of one needs no other test."""
         every = PRIMITIVES | {float}
         return every if ANY in self.options else every.intersection(shape.cls for shape in self.options)
 
@@ -73,33 +73,33 @@ class Shape:
 ANY = Shape("Any", lambda value: True)
 
 
-class Items(Shape):
+class CollectionOf(Shape):
     """A collection whose items all have one shape."""
 
     def __init__(self, name: str, cls: type, item: Shape) -> None:
         kinds = (set, FrozenSet) if cls is set else cls
         test_item = item.test
 
-        def outside(value: Any) -> bool:
+        def fits_container(value: Any) -> bool:
             return isinstance(value, kinds) and not isinstance(value, (str, bytes))
 
         def test(value: Any) -> bool:
             # An iterator, possible in an opaque field, would be used up by looking.
-            return outside(value) and (not isinstance(value, Collection) or all(map(test_item, value)))
+            return fits_container(value) and (not isinstance(value, Collection) or all(map(test_item, value)))
 
-        super().__init__(name, outside if item is ANY else test, cls)
+        super().__init__(name, fits_container if item is ANY else test, cls)
         self.item = item
-        self._outside = outside
+        self._fits_container = fits_container
 
-    def admits_outside(self, value: Any) -> bool:
-        return self._outside(value)
+    def fits_container(self, value: Any) -> bool:
+        return self._fits_container(value)
 
     def parts(self, value: Any, path: Path) -> Iterable[tuple[Path, Any, Shape]]:
         ordered = hasattr(value, "index")
         return (((*path, index) if ordered else path, item, self.item) for index, item in enumerate(value))
 
 
-class Row(Shape):
+class TupleOf(Shape):
     """A tuple of fixed length."""
 
     def __init__(self, name: str, members: list[Shape]) -> None:
@@ -107,16 +107,16 @@ class Row(Shape):
         self.members = members
 
     def _test(self, value: Any) -> bool:
-        return self.admits_outside(value) and all(s.test(item) for s, item in zip(self.members, value, strict=True))
+        return self.fits_container(value) and all(s.test(item) for s, item in zip(self.members, value, strict=True))
 
-    def admits_outside(self, value: Any) -> bool:
+    def fits_container(self, value: Any) -> bool:
         return isinstance(value, tuple) and len(value) == len(self.members)
 
     def parts(self, value: Any, path: Path) -> Iterable[tuple[Path, Any, Shape]]:
         return (((*path, index), item, self.members[index]) for index, item in enumerate(value))
 
 
-class Pairs(Shape):
+class MappingOf(Shape):
     """A mapping whose keys have one shape and whose values have another."""
 
     def __init__(self, name: str, cls: type, key: Shape, value: Shape) -> None:
@@ -133,7 +133,7 @@ class Pairs(Shape):
         self.key = key
         self.value = value
 
-    def admits_outside(self, value: Any) -> bool:
+    def fits_container(self, value: Any) -> bool:
         return isinstance(value, self.cls)
 
     def parts(self, value: Any, path: Path) -> Iterable[tuple[Path, Any, Shape]]:
@@ -146,28 +146,28 @@ class Pairs(Shape):
         return self.value
 
 
-class Keys(Shape):
+class TypedDictOf(Shape):
     """A TypedDict. Its members are filled in afterwards, so that it can contain itself.
 
-    One that describes a model provider's request (`wire`) takes what that provider's client takes: response
+    One that describes a model provider's request (`from_sdk`) takes what that provider's client takes: response
     objects in place of dicts, keys it does not list, and None for an optional key.
     """
 
-    def __init__(self, name: str, *, wire: bool) -> None:
+    def __init__(self, name: str, *, from_sdk: bool) -> None:
         super().__init__(name, self._test, dict)
-        self.wire = wire
+        self.from_sdk = from_sdk
         self.members: dict[str, Shape] = {}
         self.required: frozenset[str] = frozenset()
-        self.extra: Shape | None = ANY if wire else None
+        self.extra: Shape | None = ANY if from_sdk else None
 
     def _entries(self, value: Any) -> Any:
         if isinstance(value, dict):
             return value
-        is_response = self.wire and is_model_class(type(value))
+        is_response = self.from_sdk and is_model_class(type(value))
         return {**vars(value), **(value.__pydantic_extra__ or {})} if is_response else None
 
-    def _excused(self, key: str, item: Any) -> bool:
-        return item is None and self.wire and key not in self.required
+    def _is_allowed_none(self, key: str, item: Any) -> bool:
+        return item is None and self.from_sdk and key not in self.required
 
     def _test(self, value: Any) -> bool:
         entries = value if isinstance(value, dict) else self._entries(value)
@@ -176,24 +176,26 @@ class Keys(Shape):
         members, extra = self.members, self.extra
         for key, item in entries.items():
             shape = members.get(key, extra)
-            if shape is None or not (shape.test(item) or self._excused(key, item)):
+            if shape is None or not (shape.test(item) or self._is_allowed_none(key, item)):
                 return False
         return True
 
-    def admits_outside(self, value: Any) -> bool:
+    def fits_container(self, value: Any) -> bool:
         return self._entries(value) is not None
 
     def tag_fits(self, value: Any) -> bool:
-        """Whether each `Literal` member, by which the members of a union tell themselves apart, is right."""
+        """Whether the `Literal` keys match. They tell which member of a union the value was meant to be."""
         entries = self._entries(value)
-        return all(s.test(entries[key]) for key, s in self.members.items() if isinstance(s, Choice) and key in entries)
+        return all(
+            s.test(entries[key]) for key, s in self.members.items() if isinstance(s, LiteralOf) and key in entries
+        )
 
     def parts(self, value: Any, path: Path) -> Iterable[tuple[Path, Any, Shape]]:
         for key, item in self._entries(value).items():
-            if not self._excused(key, item):
+            if not self._is_allowed_none(key, item):
                 yield (*path, key), item, self.members.get(key) or self.extra or ANY
 
-    def fault(self, value: Any, path: Path) -> ValidationError:
+    def mismatch(self, value: Any, path: Path) -> ValidationError:
         entries = self._entries(value)
         if entries is not None:
             for key, item in entries.items():
@@ -201,7 +203,7 @@ class Keys(Shape):
                     return unknown_name(self.name, self.members, (*path, key), item)
             if missing := sorted(self.required - entries.keys()):
                 return missing_names(self.name, missing, path, "mark the key NotRequired")
-        return super().fault(value, path)
+        return super().mismatch(value, path)
 
     def child(self, key: Any, value: Any, path: Path) -> Shape:
         shape = self.members.get(key, self.extra)
@@ -210,7 +212,7 @@ class Keys(Shape):
         return shape
 
 
-class Choice(Shape):
+class LiteralOf(Shape):
     """A `Literal`. `True` is not `1` here."""
 
     def __init__(self, name: str, values: tuple[Any, ...]) -> None:
@@ -220,7 +222,7 @@ class Choice(Shape):
         self.values = values
 
 
-class Either(Shape):
+class UnionOf(Shape):
     """A union. An alias is a union of one, filled in afterwards so that it can contain itself."""
 
     def __init__(self, name: str, members: list[Shape]) -> None:
@@ -237,7 +239,7 @@ class Either(Shape):
     def options(self) -> tuple[Shape, ...]:
         return tuple(option for member in self.members for option in member.options)
 
-    def fault(self, value: Any, path: Path) -> ValidationError:
-        near = [shape for shape in self.options if shape.admits_outside(value)]
-        near = [shape for shape in near if not isinstance(shape, Keys) or shape.tag_fits(value)] or near
-        return near[0].fault(value, path) if len(near) == 1 else super().fault(value, path)
+    def mismatch(self, value: Any, path: Path) -> ValidationError:
+        near = [shape for shape in self.options if shape.fits_container(value)]
+        near = [shape for shape in near if not isinstance(shape, TypedDictOf) or shape.tag_fits(value)] or near
+        return near[0].mismatch(value, path) if len(near) == 1 else super().mismatch(value, path)

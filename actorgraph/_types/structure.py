@@ -14,7 +14,7 @@ from actorgraph._types.compile import shape_of
 from actorgraph._types.errors import missing_names, refusal, unknown_name
 from actorgraph._types.hints import hints_of, local_names
 from actorgraph._types.pydantic_models import build_model
-from actorgraph._types.shapes import Choice, Either, Items, Keys, Pairs, Row, Shape
+from actorgraph._types.shapes import CollectionOf, LiteralOf, MappingOf, Shape, TupleOf, TypedDictOf, UnionOf
 from actorgraph._values.compare import edits
 from actorgraph._values.freeze import freeze
 from actorgraph._values.json_view import to_json
@@ -35,20 +35,20 @@ def build(value: Any, shape: Shape, path: Path) -> Any:
     """Return `value` itself if it fits `shape`, or else a value built from it, which is not yet frozen."""
     if shape.test(value):
         return value
-    if isinstance(shape, Either):
+    if isinstance(shape, UnionOf):
         return _either(value, shape, path)
-    if isinstance(shape, Items | Row) and isinstance(value, list | PVector | Set):
+    if isinstance(shape, CollectionOf | TupleOf) and isinstance(value, list | PVector | Set):
         return _collection(value, shape, path)
-    if isinstance(shape, Pairs | Keys) and isinstance(value, Mapping):
+    if isinstance(shape, MappingOf | TypedDictOf) and isinstance(value, Mapping):
         return _mapping(value, shape, path)
-    if isinstance(shape, Choice):
+    if isinstance(shape, LiteralOf):
         return _member(value, shape.values, shape, path)
     if type(shape) is Shape and shape.cls is not None:
         return _instance(value, shape, path)
-    raise shape.fault(value, path)
+    raise shape.mismatch(value, path)
 
 
-def _either(value: Any, shape: Either, path: Path) -> Any:
+def _either(value: Any, shape: UnionOf, path: Path) -> Any:
     built, errors = [], []
     for option in shape.options:
         try:
@@ -61,13 +61,13 @@ def _either(value: Any, shape: Either, path: Path) -> Any:
         return built[0]
     # An error that lies deeper, or that a constructor gave, says more than that no member fits.
     inner = [error for error in errors if len(error.path) > len(path)] or [e for e in errors if e.__cause__]
-    raise inner[0] if len(inner) == 1 else shape.fault(value, path)
+    raise inner[0] if len(inner) == 1 else shape.mismatch(value, path)
 
 
-def _collection(value: Any, shape: Items | Row, path: Path) -> Any:
+def _collection(value: Any, shape: CollectionOf | TupleOf, path: Path) -> Any:
     is_set = issubclass(shape.cls, Set)
-    if (isinstance(value, Set) and not is_set) or (isinstance(shape, Row) and len(value) != len(shape.members)):
-        raise shape.fault(value, path)
+    if (isinstance(value, Set) and not is_set) or (isinstance(shape, TupleOf) and len(value) != len(shape.members)):
+        raise shape.mismatch(value, path)
     items = [build(item, inner, where) for where, item, inner in shape.parts(value, path)]
     if not is_set:
         return tuple(items) if shape.cls is tuple else items
@@ -77,8 +77,8 @@ def _collection(value: Any, shape: Items | Row, path: Path) -> Any:
         raise refusal(path, value, f"the members of a set must be hashable ({error}).") from error
 
 
-def _mapping(value: Mapping[Any, Any], shape: Pairs | Keys, path: Path) -> Any:
-    if isinstance(shape, Keys):
+def _mapping(value: Mapping[Any, Any], shape: MappingOf | TypedDictOf, path: Path) -> Any:
+    if isinstance(shape, TypedDictOf):
         built = dict(value)
         built.update({where[-1]: build(item, inner, where) for where, item, inner in shape.parts(built, path)})
         return shape.check(built, path)
@@ -88,7 +88,7 @@ def _mapping(value: Mapping[Any, Any], shape: Pairs | Keys, path: Path) -> Any:
     return built
 
 
-def build_key(key: Any, shape: Pairs, path: Path) -> Any:
+def build_key(key: Any, shape: MappingOf, path: Path) -> Any:
     """A key as its declared type. JSON spells every key as a string, even a number."""
     try:
         return build(key, shape.key, path)
@@ -109,7 +109,7 @@ def _member(value: Any, members: Any, shape: Shape, path: Path) -> Any:
         for member in members:
             if not edits(to_json(member), shown):
                 return member
-    raise shape.fault(value, path)
+    raise shape.mismatch(value, path)
 
 
 def _instance(value: Any, shape: Shape, path: Path) -> Any:
@@ -123,7 +123,7 @@ def _instance(value: Any, shape: Shape, path: Path) -> Any:
         return _scalar(value, scalar, shape, path)
     make = _maker(cls, value, path)
     if make is None:
-        raise shape.fault(value, path)
+        raise shape.mismatch(value, path)
     try:
         return make(value)
     except (ValidationError, GraphError):
@@ -136,12 +136,12 @@ def _instance(value: Any, shape: Shape, path: Path) -> Any:
 def _scalar(value: Any, scalar: Scalar, shape: Shape, path: Path) -> Any:
     form = scalar.json
     if not isinstance(value, form.takes) or (type(value) is bool and bool not in form.takes):
-        raise shape.fault(value, path)
+        raise shape.mismatch(value, path)
     try:
         built = form.read(shape.cls, value)
     except Exception as error:  # the class's own constructor may raise anything
         if shape.cls in (int, float):
-            raise shape.fault(value, path) from None
+            raise shape.mismatch(value, path) from None
         reason, remedy = f"it is not a valid {shape.name}", f"Give {form.hint}."
         raise refusal(path, value, f"{reason} ({error}). {remedy}", f"{reason}. {remedy}") from error
     return shape.check(built, path)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from typing import Any
 
 from actorgraph._values import maps, vector
-from actorgraph._values.align import gaps, shared_prefix
 from actorgraph._values.json_view import key_name
 from actorgraph._values.maps import PMap, PSet, Shared
 from actorgraph._values.paths import Path
@@ -12,7 +11,7 @@ from actorgraph._values.readonly import FrozenDict, FrozenList, FrozenSet
 from actorgraph._values.records import FIELDS_SET, ReadOnly, fields_of, hidden_parts, is_named_tuple, layout_of
 from actorgraph._values.scalars import ENCODERS, PRIMITIVES
 from actorgraph._values.updates import ABSENT
-from actorgraph._values.vector import PVector
+from actorgraph._values.vector import PVector, gaps, shared_prefix
 
 # (op, path, old, new). The op is "add", "remove" or "replace"; or for a member of a set "include" or "exclude".
 Edit = tuple[str, Path, Any, Any]
@@ -150,7 +149,7 @@ class _Comparison:
         return True
 
     def _stretch(self, old: Sequence[Any], new: Sequence[Any], at: int, path: Path) -> None:
-        """`old` starts at index `at` once the edits so far are applied."""
+        """Add the edits for one stretch of a sequence. `at` is its index once the earlier edits are applied."""
         most = min(len(old), len(new))
         head = shared_prefix(old, new, most)
         tail = shared_prefix(reversed(old), reversed(new), most - head) if head < most else 0

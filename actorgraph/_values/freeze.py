@@ -1,7 +1,7 @@
 """Make values deeply immutable, and mutable again.
 
-Each `_freeze_*` function takes a value, the levels of nesting it still has `room` for, and what this call has `seen`
-so far. It returns the frozen value and its depth. A path is put together only when something is refused.
+Each `_freeze_*` function takes a value, the levels of nesting that are left, and the containers `seen` so far in this
+call. It returns the frozen value and its depth. A path is put together only when something is refused.
 """
 
 import copy
@@ -34,7 +34,7 @@ _Seen = dict[int, tuple[Any, _Frozen | None]]
 
 
 class _SeenInPayload(_Seen):
-    """Marks a call for a value that is passed on, not put in a state."""
+    """The class of `seen` when freezing a payload, where a registered mutable class is copied instead of refused."""
 
 
 class _Refusal(Exception):
@@ -81,35 +81,35 @@ def _place(path: Sequence[Hashable]) -> str:
     return f"The value at {show_path(path[:12])}{'...' if len(path) > 12 else ''}"
 
 
-def _freeze(value: Any, room: int, seen: _Seen) -> _Frozen:
+def _freeze(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
     cls = type(value)
-    if cls in CONTAINERS and (depth := getattr(value, "_depth", UNKNOWN)) <= room and depth != UNKNOWN:
+    if cls in CONTAINERS and (depth := getattr(value, "_depth", UNKNOWN)) <= levels_left and depth != UNKNOWN:
         return value, depth
     freezer = _FREEZERS.get(cls) or (_verify if cls in CONTAINERS else _freezer_for(value, seen))
     if freezer is None:
         return value, 0
-    if room < 1:
+    if levels_left < 1:
         raise _Refusal(value, None)
     identity = id(value)
     if identity in seen:
         result = seen[identity][1]
         if result is None:
             raise _Refusal(value, "contains itself, so it nests beyond any max_nesting. Refer to it by an id instead.")
-        if result[1] <= room:
+        if result[1] <= levels_left:
             return result
     seen[identity] = value, None
-    result = freezer(value, room, seen)
+    result = freezer(value, levels_left, seen)
     seen[identity] = value, result
     return result
 
 
-def _freeze_items(items: Iterable[Any], room: int, seen: _Seen) -> tuple[list[Any], int]:
+def _freeze_items(items: Iterable[Any], levels_left: int, seen: _Seen) -> tuple[list[Any], int]:
     frozen = list(items)
     deepest = 0
     for index, item in enumerate(frozen):
         if type(item) not in ATOMS:
             try:
-                frozen[index], depth = _freeze(item, room - 1, seen)
+                frozen[index], depth = _freeze(item, levels_left - 1, seen)
             except _Refusal as refusal:
                 refusal.steps.append(index)
                 raise
@@ -118,20 +118,20 @@ def _freeze_items(items: Iterable[Any], room: int, seen: _Seen) -> tuple[list[An
     return frozen, deepest + 1
 
 
-def _freeze_entries(mapping: Mapping[Any, Any], room: int, seen: _Seen) -> tuple[Mapping[Any, Any], int]:
+def _freeze_entries(mapping: Mapping[Any, Any], levels_left: int, seen: _Seen) -> tuple[Mapping[Any, Any], int]:
     """Gives `mapping` itself if all that it holds is already frozen."""
     changed = {}
     keys = {}
     deepest = 0
     for key, item in mapping.items():
         if type(key) not in ATOMS:
-            frozen, depth = _freeze_key(key, room - 1, seen)
+            frozen, depth = _freeze_key(key, levels_left - 1, seen)
             deepest = max(deepest, depth)
             if frozen is not key:
                 keys[key] = frozen
         if type(item) not in ATOMS:
             try:
-                frozen, depth = _freeze(item, room - 1, seen)
+                frozen, depth = _freeze(item, levels_left - 1, seen)
             except _Refusal as refusal:
                 refusal.steps.append(key)
                 raise
@@ -146,8 +146,8 @@ def _freeze_entries(mapping: Mapping[Any, Any], room: int, seen: _Seen) -> tuple
     return mapping, deepest + 1
 
 
-def _freeze_key(key: Any, room: int, seen: _Seen) -> _Frozen:
-    frozen, depth = _freeze(key, room, seen)
+def _freeze_key(key: Any, levels_left: int, seen: _Seen) -> _Frozen:
+    frozen, depth = _freeze(key, levels_left, seen)
     if frozen is not key and not (isinstance(frozen, Hashable) and frozen in {key}):
         raise _Refusal(
             key,
@@ -157,22 +157,22 @@ def _freeze_key(key: Any, room: int, seen: _Seen) -> _Frozen:
     return frozen, depth
 
 
-def _freeze_list(value: Any, room: int, seen: _Seen) -> _Frozen:
-    items, depth = _freeze_items(value, room, seen)
+def _freeze_list(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
+    items, depth = _freeze_items(value, levels_left, seen)
     frozen = FrozenList(items)
     frozen._depth = depth
     return frozen, depth
 
 
-def _freeze_dict(value: Any, room: int, seen: _Seen) -> _Frozen:
-    entries, depth = _freeze_entries(value, room, seen)
+def _freeze_dict(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
+    entries, depth = _freeze_entries(value, levels_left, seen)
     frozen = FrozenDict(entries)
     frozen._depth = depth
     return frozen, depth
 
 
-def _freeze_set(value: Any, room: int, seen: _Seen) -> _Frozen:
-    members, depth = _freeze_entries(dict.fromkeys(value), room, seen)
+def _freeze_set(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
+    members, depth = _freeze_entries(dict.fromkeys(value), levels_left, seen)
     if isinstance(value, frozenset):
         return value if all(map(is_, value, members)) else frozenset(members), depth
     frozen = FrozenSet(members)
@@ -180,34 +180,34 @@ def _freeze_set(value: Any, room: int, seen: _Seen) -> _Frozen:
     return frozen, depth
 
 
-def _freeze_tuple(value: Any, room: int, seen: _Seen) -> _Frozen:
-    items, depth = _freeze_items(value, room, seen)
+def _freeze_tuple(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
+    items, depth = _freeze_items(value, levels_left, seen)
     return value if all(map(is_, value, items)) else tuple.__new__(type(value), items), depth
 
 
-def _verify(value: Any, room: int, seen: _Seen) -> _Frozen:
+def _verify(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
     """Look inside a read-only container whose depth is unknown, or is a bound that may have become too high."""
     content: Iterable[Any]
     if CONTAINERS[type(value)] is list:
-        content, depth = _freeze_items(value, room, seen)
+        content, depth = _freeze_items(value, levels_left, seen)
         intact = all(map(is_, value, content))
     else:
         entries = value if isinstance(value, Mapping) else dict.fromkeys(value)
-        content, depth = _freeze_entries(entries, room, seen)
+        content, depth = _freeze_entries(entries, levels_left, seen)
         intact = content is entries
     frozen: Any = value if intact else type(value)(content)
     frozen._depth = depth
     return frozen, depth
 
 
-def _freeze_record(value: Any, room: int, seen: _Seen) -> _Frozen:
+def _freeze_record(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
     is_copy = isinstance(value, ReadOnly)
-    if is_copy and (depth := getattr(value, "_ag_depth", UNKNOWN)) <= room and depth != UNKNOWN:
+    if is_copy and (depth := getattr(value, "_ag_depth", UNKNOWN)) <= levels_left and depth != UNKNOWN:
         return value, depth
     layout: Any = layout_of(value.__class__)
     parts = layout.read(value)
     try:
-        content, depth = _freeze_entries(parts, room, seen)
+        content, depth = _freeze_entries(parts, levels_left, seen)
     except _Refusal as refusal:
         if refusal.steps[-1] in (EXTRA, PRIVATE):
             refusal.steps.pop()
@@ -224,7 +224,7 @@ def _build_record(layout: Layout, value: Any, parts: Mapping[str, Any], seen: _S
         raise _mutable(value, seen) from None
 
 
-def _copy_registered(value: Any, room: int, seen: _Seen) -> _Frozen:
+def _copy_registered(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
     """The copy is still mutable. Its unknown depth makes a state look into whatever holds it, and refuse it."""
     try:
         return copy.deepcopy(value), UNKNOWN
@@ -232,14 +232,14 @@ def _copy_registered(value: Any, room: int, seen: _Seen) -> _Frozen:
         raise _Refusal(value, f"cannot be copied ({error}). Pass clients and other live objects in deps.") from error
 
 
-def _measure_state(value: Any, room: int, seen: _Seen) -> _Frozen:
-    """A state has frozen its own fields, but it counts towards the nesting of whatever holds it."""
+def _measure_state(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
+    """Find the depth of a state, which is already frozen, but counts towards the nesting of whatever holds it."""
     deepest = 0
     if type(seen) is _SeenInPayload:
         seen = {}  # what its opaque fields hold is not to be copied
     for name, item in fields_of(value).items():
         try:
-            deepest = max(deepest, _freeze(item, room - 1, seen)[1])
+            deepest = max(deepest, _freeze(item, levels_left - 1, seen)[1])
         except _Refusal as refusal:
             if refusal.problem is None:
                 refusal.steps.append(name)

@@ -104,12 +104,12 @@ class PMap(Mapping[K, V]):
         for key, value in entries.items():
             number, page = draft._find(key)
             if page is None:
-                number, page = draft._make_room(key)
+                number, page = draft._add_key(key)
             draft._root = _with_page(draft._root, draft._shift, number, page | {key: value})
         return draft
 
-    def _make_room(self, key: K) -> tuple[int, _Node]:
-        """On a draft, note a new key, and give the page that is to take it."""
+    def _add_key(self, key: K) -> tuple[int, _Node]:
+        """On a copy that is still being built, index a new key, and return the page to put it in."""
         page = self._page(self._last)
         if len(page) == WIDTH:
             self._last, page = self._last + 1, {}
@@ -134,7 +134,7 @@ class PMap(Mapping[K, V]):
         return draft
 
     def _forget(self, key: K) -> None:
-        """On a draft, remove a key if it is there."""
+        """On a copy that is still being built, remove a key if it is there."""
         number, page = self._find(key)
         if page is None:
             return
@@ -222,7 +222,7 @@ class _Items(ItemsView[Any, Any]):
 
 
 def _build(entries: dict[K, V], depth: int) -> PMap[K, V]:
-    """A map that takes `entries` for its own."""
+    """A map of these entries. It may keep the dict, so the caller must not change that afterwards."""
     made: PMap[K, V] = object.__new__(PMap)
     made._size = len(entries)
     made._depth = depth

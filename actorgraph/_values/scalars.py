@@ -63,10 +63,11 @@ class Stored:
 class Scalar:
     """One scalar type.
 
-    `stored` is None for a base class that only says that its subclasses are immutable. `exact` copies an instance of a
-    subclass into this class, where `split` and `join` would not. With `sums`, `ag.add` starts from `cls()`. With
-    `overridable`, `ag.register` can give the class another stored form. With `family`, the stored form names the
-    subclass, so that each comes back as itself.
+    `stored`: None if the class has no stored form of its own, as for an abstract base.
+    `exact`: copies an instance of a subclass into this class, where `split` and `join` would not.
+    `sums`: `ag.add` starts from `cls()`.
+    `overridable`: `ag.register` can give the class another stored form.
+    `family`: the stored form names the subclass, so that each comes back as itself.
     """
 
     module: str

@@ -7,10 +7,10 @@ they are empty. They never merge, so an edit leaves every node off its own path 
 import operator
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, compress, count, islice
+from operator import is_not
 from typing import Any, TypeAlias, TypeVar, overload
 
-from actorgraph._values.align import Gap, gaps
 from actorgraph._values.freeze import admit
 from actorgraph._values.readonly import UNKNOWN, read_only
 
@@ -19,6 +19,9 @@ T = TypeVar("T")
 WIDTH = 32
 
 _new = object.__new__
+
+# old[a:b] became new[c:d].
+Gap = tuple[int, int, int, int]
 
 
 class _Branch:
@@ -218,3 +221,38 @@ def _height(node: _Node) -> int:
 
 def _open(nodes: list[Any], opening: set[int]) -> list[Any]:
     return [kid for node in nodes for kid in (node.kids if id(node) in opening else (node,))]
+
+
+def shared_prefix(old: Iterable[Any], new: Iterable[Any], most: int) -> int:
+    """How many leading items, up to `most`, are the very same objects. `most` is at most the shorter length."""
+    return min(next(compress(count(), map(is_not, old, new)), most), most)
+
+
+def gaps(old: Sequence[Any], new: Sequence[Any]) -> list[Gap]:
+    """The stretches between the objects that both have. It is greedy, so with repeats they may not be the shortest."""
+    found = []
+    i = j = 0
+    while i < len(old) or j < len(new):
+        if i < len(old) and j < len(new) and old[i] is new[j]:
+            i, j = i + 1, j + 1
+        else:
+            next_i, next_j = _nearest_shared(old, new, i, j)
+            found.append((i, next_i, j, next_j))
+            i, j = next_i, next_j
+    return found
+
+
+def _nearest_shared(old: Sequence[Any], new: Sequence[Any], i: int, j: int) -> tuple[int, int]:
+    in_old: dict[int, int] = {}
+    in_new: dict[int, int] = {}
+    while i < len(old) or j < len(new):
+        if i < len(old):
+            if id(old[i]) in in_new:
+                return i, in_new[id(old[i])]
+            in_old.setdefault(id(old[i]), i)
+        if j < len(new):
+            if id(new[j]) in in_old:
+                return in_old[id(new[j])], j
+            in_new.setdefault(id(new[j]), j)
+        i, j = i + 1, j + 1
+    return len(old), len(new)
