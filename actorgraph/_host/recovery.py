@@ -38,13 +38,16 @@ class RecoverOptions(TypedDict, total=False):
 
 @attrs.define(eq=False)
 class Recovery:
-    """Resumes a graph's stopped threads through the host's `start`. One that does not fit the graph is tried once."""
+    """Resumes a graph's stopped threads through the host's `start`.
+
+    One that does not fit the graph is tried again only if it has run since, as its `updated` time shows.
+    """
 
     app: CompiledGraph[Any]
     options: Mapping[str, Any]
     store: Store
     start: Callable[..., Awaitable[HostedRun[Any]]]
-    _unfit: set[str] = attrs.field(init=False, factory=set)
+    _unfit: dict[str, float] = attrs.field(init=False, factory=dict)
     _scope: trio.CancelScope = attrs.field(init=False, factory=trio.CancelScope)
 
     def __attrs_post_init__(self) -> None:
@@ -68,7 +71,7 @@ class Recovery:
         """Resume the threads that are stopped now, except forks that have not run yet."""
         runs = []
         for info in await self.store.threads(status="stopped", graph=self.app.name):
-            if info.new_fork or info.id in self._unfit:
+            if info.new_fork or self._unfit.get(info.id) == info.updated:
                 continue
             try:
                 # Waiting for a slot for the thread before this one may have taken long.
@@ -78,6 +81,6 @@ class Recovery:
                 continue
             except Error as error:
                 if isinstance(error, MigrationError):
-                    self._unfit.add(info.id)
+                    self._unfit[info.id] = info.updated
                 log_failure("thread not recovered", self.app.name, info.id, error)
         return runs

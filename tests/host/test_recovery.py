@@ -189,3 +189,16 @@ async def test_a_fork_waits_until_somebody_resumes_it_and_is_recovered_from_then
             await trio.sleep(1)
         await trio.sleep(10 * LEASE)
         assert (len(calls), (await fork.info()).status, (await fork.info()).new_fork) == (3, "done", False)
+
+
+async def test_a_thread_that_did_not_fit_is_recovered_once_it_has_new_work(autojump_clock):
+    calls = []
+    old, new = chain(gone=slow(calls)), chain(kept=slow(calls))
+    async with shared_store() as (backend, store), ag.open_host(store) as host:
+        await crash(backend, old, first=True)
+        assert await host.recover(new) == []
+        async with killed_host(backend) as other:
+            await other.start(new, {}, thread="t", discard=True)
+            await trio.sleep(1)
+        await trio.sleep(10 * LEASE)
+        assert (calls, (await store.thread("t").info()).status) == (["gone", "kept", "kept"], "done")
