@@ -1,44 +1,40 @@
-"""Keeping trio's `MockClock` from jumping while an OS thread works.
+"""The one hook for tests in the runtime: work in an OS thread takes no time on trio's `MockClock`.
 
-That clock jumps whenever every task is blocked, so a wait for an OS thread would last until the next timeout of the
-program under test. One runnable task makes the wait take no virtual time.
+That clock jumps whenever every task is blocked, and trio counts a task that waits for an OS thread as blocked. So each
+call to a store would last until the next timeout of the program under test. The hook cannot live in
+`actorgraph.testing`, because such tests need not import it. On any other clock it does nothing.
 """
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import trio
 
+# For each hold, the real time at which it gives up. None while no task is holding the clock.
+_holds: trio.lowlevel.RunVar[dict[object, float] | None] = trio.lowlevel.RunVar("actorgraph.clock", None)
 
-class ClockHold:
-    """Counts the calls in progress, and holds a mock clock while there are any, for at most `seconds` of real time.
 
-    A `with` block counts as one call.
-    """
+def hold_mock_clock(seconds: float = math.inf) -> AbstractContextManager[None]:
+    """Keep a mock clock from jumping inside a `with` block, for at most `seconds` of real time."""
+    return _hold(seconds) if hasattr(trio.lowlevel.current_clock(), "autojump_threshold") else nullcontext()
 
-    def __init__(self, seconds: float = math.inf) -> None:
-        self.calls = 0
-        self._seconds = seconds
-        self._may_jump = hasattr(trio.lowlevel.current_clock(), "autojump_threshold")
 
-    def begin(self) -> None:
-        self.calls += 1
-        if self._may_jump:
-            self._may_jump = False
-            trio.lowlevel.spawn_system_task(self._stay_runnable)
+@contextmanager
+def _hold(seconds: float) -> Iterator[None]:
+    if (holds := _holds.get()) is None:
+        _holds.set(holds := {})
+        trio.lowlevel.spawn_system_task(_stay_runnable, holds)
+    holds[key := object()] = time.monotonic() + seconds
+    try:
+        yield
+    finally:
+        del holds[key]
 
-    def end(self) -> None:
-        self.calls -= 1
 
-    def __enter__(self) -> None:
-        self.begin()
-
-    def __exit__(self, *_: object) -> None:
-        self.end()
-
-    async def _stay_runnable(self) -> None:
-        until = time.monotonic() + self._seconds
-        while self.calls and time.monotonic() < until:
-            time.sleep(0.00005)  # Lets the OS thread have the GIL.
-            await trio.lowlevel.checkpoint()
-        self._may_jump = True
+async def _stay_runnable(holds: dict[object, float]) -> None:
+    while any(time.monotonic() < until for until in holds.values()):
+        time.sleep(0.00005)  # Lets the OS thread have the GIL.
+        await trio.lowlevel.checkpoint()
+    _holds.set(None)

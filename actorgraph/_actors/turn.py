@@ -20,7 +20,7 @@ from actorgraph._actors.outcomes import HandedBack, as_command, freeze_answer, i
 from actorgraph._actors.program import Function, Node, Subgraph, backoff
 from actorgraph._actors.questions import BREAKPOINT, Ask, Interrupt, Pause
 from actorgraph._actors.subgraph import SubgraphCall
-from actorgraph._clock import ClockHold
+from actorgraph._clock import hold_mock_clock
 from actorgraph._core.commands import Command, Outcome, Seen
 from actorgraph._core.entries import Declared
 from actorgraph._core.ledger import Turn
@@ -268,7 +268,7 @@ class RunningTurn:
         if permit is None:
             return await handler.fn(*args)
         # A jumping mock clock would time out even an instant handler. The hold is brief, so one that hangs still does.
-        with ClockHold(seconds=0.5):
+        with hold_mock_clock(seconds=0.5):
             return await permit.call(handler.fn, args, abandon=node.abandon or node.timeout is not None)
 
     async def _stop_actor(self) -> None:

@@ -16,6 +16,7 @@ from actorgraph._cli.errors import FAILED, CommandError
 from actorgraph._cli.screen import Screen
 from actorgraph._cli.text import Line
 from actorgraph._cli.tls import with_tls
+from actorgraph.stores._open import is_local
 
 # module: (its extra, the packages that the extra installs)
 _EXTRAS = {"server": ("server", ("starlette", "hypercorn")), "distributed": ("temporal", ("temporalio",))}
@@ -34,7 +35,7 @@ def require(module: str, user: str) -> Any:
 
 
 def require_shared(url: str) -> None:
-    if store_urls.scheme_of(url) in ("memory", "file", "sqlite"):
+    if store_urls.scheme_of(url) and is_local(url):
         raise CommandError(
             "Temporal's workers need a store that they can all reach. Give a postgresql:// or redis:// URL, with "
             f"--store or {store_urls.STORE_VARIABLE}."

@@ -1,4 +1,4 @@
-"""Where threads are kept, and the commands that lead back to them."""
+"""The store's URL: its default, opening it, and writing it into a command for the user to run."""
 
 import os
 import re
@@ -7,14 +7,14 @@ import shutil
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from urllib.parse import unquote
+from pathlib import Path
 
 import actorgraph as ag
 from actorgraph._cli.errors import CommandError
+from actorgraph.stores._open import SCHEMES, is_local, local_path
 
 DEFAULT_STORE = "sqlite:///actorgraph.db"
 STORE_VARIABLE = "ACTORGRAPH_STORE"
-_SCHEMES = ("memory", "file", "sqlite", "redis", "rediss", "postgres", "postgresql")
 
 
 def default_store() -> str:
@@ -23,7 +23,7 @@ def default_store() -> str:
 
 def scheme_of(url: str) -> str:
     scheme, separator, _ = url.partition("://")
-    if not separator or scheme.lower() not in _SCHEMES:
+    if not separator or scheme.lower() not in SCHEMES:
         # Anything but a plain path may hold a password.
         name = url if re.fullmatch(r"[\w./~-]+", url) else "runs.db"
         raise CommandError(f"--store takes a URL: sqlite:///{name}, file:///folder, redis://... or postgresql://...")
@@ -33,7 +33,8 @@ def scheme_of(url: str) -> str:
 @asynccontextmanager
 async def open_store(url: str, *, create: bool, lease: float = 10) -> AsyncIterator[ag.Store]:
     """Without `create`, a local store that does not exist is an error, and is not made."""
-    if (path := _local_path(url)) and not create and _is_missing_or_empty(path):
+    scheme_of(url)  # which explains a URL that is none, in the command's terms
+    if not create and (path := local_path(url)) and _is_missing_or_empty(path):
         raise CommandError(
             f"There is no store at {path}. Name the one that the run used, with --store or {STORE_VARIABLE}."
         )
@@ -41,29 +42,18 @@ async def open_store(url: str, *, create: bool, lease: float = 10) -> AsyncItera
         yield store
 
 
-def _local_path(url: str) -> str | None:
-    scheme, rest = scheme_of(url), url.partition("://")[2]
-    if scheme == "sqlite" and rest.startswith("/") and rest != "/:memory:":
-        rest = rest[1:]
-    elif scheme == "file" and "@" not in rest.partition("/")[0]:
-        rest = rest.removeprefix("localhost") if rest.startswith("localhost/") else rest
-    else:
-        return None
-    return None if "?" in rest else os.path.expanduser(unquote(rest, errors="surrogateescape"))
-
-
-def _is_missing_or_empty(path: str) -> bool:
+def _is_missing_or_empty(path: Path) -> bool:
     """Opening would make a store of an empty file or folder too."""
     try:
         return not (set(os.listdir(path)) - {"lost+found"} if os.path.isdir(path) else os.path.getsize(path))
     except (FileNotFoundError, NotADirectoryError):
         return True
     except (OSError, ValueError):
-        return False  # the store words these
+        return False  # Opening the store explains these.
 
 
 def without_password(url: str) -> str:
-    if scheme_of(url) in ("memory", "file", "sqlite"):
+    if is_local(url):
         return url
     url = re.sub(r"(?i)(?<=[?&])\w*password=[^&]*&?", "", url).rstrip("?&")
     # Up to the last @, which one in the password must not end early. After a port, an @ is part of the options.

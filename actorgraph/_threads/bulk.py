@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import trio
 
-from actorgraph._clock import ClockHold
+from actorgraph._clock import hold_mock_clock
 
 T = TypeVar("T")
 
@@ -21,5 +21,5 @@ async def in_thread_if_big(size: int, fn: Callable[[], T]) -> T:
     # The default limiter may be used up by `def` nodes that wait for the very keeper that is calling.
     if (limiter := _limiter.get()) is None:
         _limiter.set(limiter := trio.CapacityLimiter(_MOST_THREADS))
-    with ClockHold():
+    with hold_mock_clock():
         return await trio.to_thread.run_sync(fn, limiter=limiter)

@@ -1,6 +1,5 @@
 """All that this package takes from below the public API: a host's checks, the codec, and a store's backend."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +18,7 @@ from actorgraph._threads.thread import thread_settings
 from actorgraph._values.freeze import freeze
 from actorgraph._values.json_view import to_json
 from actorgraph.stores import Backend
+from actorgraph.stores._open import is_local
 
 __all__ = ["LIMITS", "Takeover", "admission", "checked_answers", "first_error", "freeze", "to_json", "ungrouped"]
 
@@ -63,13 +63,8 @@ def update_limit(store: ag.Store) -> int:
 
 
 def require_shared(store: str | ag.Store) -> None:
-    described = repr(store._backend) if isinstance(store, ag.Store) else str(store)
-    if local := re.match(
-        r"(?:<Backend |<[\w.]*\.(?=MemoryBackend))?(memory|file|sqlite)(?:://|Backend)", described, re.I
-    ):
-        raise ag.StoreError(
-            f"A {local[1].lower()}:// store cannot be shared between machines. Use postgresql://… or redis://…."
-        )
+    if is_local(store._backend if isinstance(store, ag.Store) else store):
+        raise ag.StoreError("A local store cannot be shared between machines. Use postgresql://… or redis://….")
 
 
 def warn(event: str, **details: Any) -> None:

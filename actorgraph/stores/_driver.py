@@ -1,8 +1,10 @@
-"""The blocking side of a persistent backend."""
+"""What a persistent store implements: the calls of `Backend`, as blocking methods."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
+
+import attrs
 
 from actorgraph._errors import StoreError
 from actorgraph.stores._backend import Head
@@ -46,8 +48,8 @@ class Driver(ABC):
     def prepare(self) -> None:
         """Check that this is a store of our layout, creating it if the place is empty."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """Close the connection, if the driver has one of its own."""
 
     @abstractmethod
     def acquire(self, thread: str, seconds: float, attempt: str) -> int:
@@ -80,3 +82,20 @@ class Driver(ABC):
 
     @abstractmethod
     def delete(self, thread: str, token: int) -> None: ...
+
+
+@attrs.frozen
+class Setup:
+    """How to run one store. `label` names it in messages, and holds no password.
+
+    `writers` and `readers` are the most OS threads of each kind. With `group_commit`, the queued writes go to
+    `Driver.run_all` together. `cleanup` is called last, once every driver is closed.
+    """
+
+    label: str
+    connect: Callable[[], Driver]
+    writers: int
+    readers: int
+    group_commit: bool = False
+    is_local: bool = False
+    cleanup: Callable[[], None] = lambda: None

@@ -15,11 +15,9 @@ from typing import NamedTuple
 from actorgraph._errors import StoreError
 from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head
-from actorgraph.stores._driver import Driver, T, Work
-from actorgraph.stores._file_logs import ThreadLogs, put, sync_folder
-from actorgraph.stores._frames import Damage, Extent
+from actorgraph.stores._driver import Driver, Setup, T, Work
+from actorgraph.stores._file_logs import Damage, Extent, ThreadLogs, put, sync_folder
 from actorgraph.stores._liveness import HolderLiveness, try_lock, unlock_and_close
-from actorgraph.stores._threaded import Setup
 
 _MARKER = "actorgraph-store"
 _LEASE = struct.Struct("<Qd16s")
@@ -27,7 +25,7 @@ _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _LeaseRecord(NamedTuple):
-    """A lease file's content. It is never flushed: no holder outlives a power cut."""
+    """A lease file's content. It is never synced to disk, since a power cut ends its holder too."""
 
     token: int | None = None
     expires: float = 0.0
@@ -52,7 +50,7 @@ class _Shared:
 
 def setup(root: Path) -> Setup:
     shared = _Shared(root)
-    return Setup(f"file://{root}", lambda: _FileDriver(shared), 8, 4, cleanup=shared.holders.close)
+    return Setup(f"file://{root}", lambda: _FileDriver(shared), 8, 4, is_local=True, cleanup=shared.holders.close)
 
 
 def _key(thread: str) -> str:
@@ -82,9 +80,6 @@ class _FileDriver(Driver):
         self._label = f"The folder {self._root!r}"
         self._polled: dict[str, tuple[object, int]] = {}
 
-    def close(self) -> None:
-        self._polled.clear()
-
     def run(self, work: Work[T]) -> T:
         try:
             return work(self)
@@ -102,7 +97,7 @@ class _FileDriver(Driver):
             raise _rules.not_a_store(f"The path {self._root!r}")
         created = [folder for folder in (root, *root.parents) if not folder.exists()]
         root.mkdir(parents=True, exist_ok=True)
-        # The marker comes before all else, so another process that is creating the store shows only drafts of it.
+        # The marker is written first. If another process is creating the store, only its draft can be here yet.
         names = [name for name in os.listdir(root) if name != "lost+found" and not name.startswith(f"{_MARKER}.")]
         if not names:
             put(root / _MARKER, b"actorgraph files %d\n" % _rules.LAYOUT)
@@ -162,13 +157,13 @@ class _FileDriver(Driver):
         return self._shared.holders.leased_for(claim.holder, claim.expires)
 
     def _next_token(self) -> int:
-        # An append is atomic, so the offset it ends at is a counter that needs no lock for a frozen process to keep.
+        # An append is atomic, so the offset at which it ends is a counter. A lock could be kept by a frozen process.
         with open(f"{self._root}/tokens", "ab", buffering=0) as file:
             file.write(b".")
             return file.tell()
 
     def acquire(self, thread: str, seconds: float, attempt: str) -> int:
-        # The first look needs no lock, for which a busy holder would make us queue.
+        # Check without the lock first, so that a thread that is busy writing is refused at once.
         if not (left := self._leased_for(thread)):
             with self._locked(thread, os.O_CREAT) as fd:
                 if not (left := self._leased_for(thread)):
@@ -238,12 +233,8 @@ class _FileDriver(Driver):
     def read(self, thread: str, start: int, limit: int) -> list[bytes]:
         def look(logs: ThreadLogs) -> list[bytes]:
             first, tail = self._bounds(thread, logs)
-            if start < first and tail.end:
-                raise _rules.trimmed(thread, start, first)
-            stop = min(tail.end, start + limit)
-            return (
-                _rules.consecutive_records(thread, start, stop, logs.rows(start, stop)) if max(start, 0) < stop else []
-            )
+            rows = logs.rows(start, min(tail.end, start + limit))
+            return _rules.read_page(thread, first, tail.end, start, limit, rows)
 
         return self._read_unlocked(_key(thread), look) or []
 

@@ -1,7 +1,8 @@
 """Tells whether the process that took a lease on a local store is still alive.
 
 Each open store that takes leases keeps a file of its own locked. The operating system drops the lock when the
-process dies, but not when it is frozen. This only decides how soon a lease lapses: tokens keep writers apart.
+process dies, but not when it is frozen. This only lets a dead process's lease lapse early. It is the lease's token
+that keeps writers apart.
 """
 
 import os
@@ -80,6 +81,7 @@ class HolderLiveness:
             return True
 
     def leased_for(self, holder: str | None, expires: float) -> float:
+        """The seconds left of a lease, or 0 if its holder is dead."""
         left = expires - time.time()
         return left if holder is not None and left > 0 and self._alive(holder) else 0.0
 

@@ -12,9 +12,9 @@ from urllib.parse import unquote
 from actorgraph._errors import StoreError
 from actorgraph.stores import _rules
 from actorgraph.stores._backend import Backend
+from actorgraph.stores._driver import Setup
 from actorgraph.stores._memory import MemoryBackend
-from actorgraph.stores._threaded import Setup, open_threaded
-from actorgraph.stores._workers import run_blocking
+from actorgraph.stores._threaded import ThreadedBackend, open_threaded, run_blocking
 
 _FORMS = (
     "Use memory://, file:///folder, sqlite:///relative.db, sqlite:////absolute.db, redis://host:port/0 or "
@@ -27,6 +27,8 @@ _SERVERS = {
     "postgres": ("postgres", "psycopg"),
     "postgresql": ("postgres", "psycopg"),
 }
+_LOCAL_SCHEMES = ("memory", "file", "sqlite")
+SCHEMES = (*_LOCAL_SCHEMES, *_SERVERS)
 
 
 @asynccontextmanager
@@ -37,10 +39,7 @@ async def open_backend(url: str) -> AsyncIterator[Backend]:
     server, or a place that holds something else. Leaving the block, even by cancellation, waits for the calls in
     progress and closes every OS thread and connection.
     """
-    parts = re.fullmatch(r"([A-Za-z][A-Za-z0-9+]{0,30})://(.*)", url, re.DOTALL) if isinstance(url, str) else None
-    if parts is None or "\0" in url:
-        raise StoreError(f"This is not the URL of a store. {_FORMS}")
-    scheme, rest = parts[1].lower(), parts[2]
+    scheme, rest = _split(url)
     if scheme == "memory":
         if rest:
             raise StoreError("Nothing may follow memory://, which always opens a new, empty store.")
@@ -50,11 +49,31 @@ async def open_backend(url: str) -> AsyncIterator[Backend]:
         # Importing a driver and resolving a path both touch the disk.
         setup = await run_blocking(lambda: _setup(scheme, rest))
     except (OSError, ImportError) as error:
-        if _rules.is_out_of_descriptors(error):
+        if _rules.is_out_of_descriptors(error, needed=2):
             raise _rules.out_of_descriptors(f"A {scheme}:// store") from error
         raise StoreError(f"The driver for {scheme}:// cannot be loaded: {error}. Check the installation.") from error
     async with open_threaded(setup) as backend:
         yield backend
+
+
+def _split(url: str) -> tuple[str, str]:
+    parts = re.fullmatch(r"([A-Za-z][A-Za-z0-9+]{0,30})://(.*)", url, re.DOTALL) if isinstance(url, str) else None
+    if parts is None or "\0" in url:
+        raise StoreError(f"This is not the URL of a store. {_FORMS}")
+    return parts[1].lower(), parts[2]
+
+
+def is_local(store: str | Backend) -> bool:
+    """Whether a URL or an open backend is known to be a store that other machines cannot reach."""
+    if isinstance(store, str):
+        return store.partition("://")[0].lower() in _LOCAL_SCHEMES
+    return isinstance(store, MemoryBackend) or (isinstance(store, ThreadedBackend) and store.is_local)
+
+
+def local_path(url: str) -> Path | None:
+    """The file or folder that a URL names, or None for a store in memory or on a server."""
+    scheme, rest = _split(url)
+    return _sqlite_path(rest) if scheme == "sqlite" else _folder_path(rest) if scheme == "file" else None
 
 
 def _setup(scheme: str, rest: str) -> Setup:
@@ -74,7 +93,7 @@ def _setup(scheme: str, rest: str) -> Setup:
     try:
         importlib.import_module(package)
     except ImportError as error:
-        if _rules.is_out_of_descriptors(error):
+        if _rules.is_out_of_descriptors(error, needed=2):
             raise
         raise StoreError(
             f"A {scheme}:// store needs the package {package}. Install it with: pip install 'actorgraph[{extra}]'"

@@ -14,8 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from actorgraph._errors import StoreError
 from actorgraph.stores import _remote, _rules
 from actorgraph.stores._backend import Head
-from actorgraph.stores._pool import Pool
-from actorgraph.stores._threaded import Setup
+from actorgraph.stores._driver import Setup
 
 _FORM = "postgresql://[user[:password]@]host[:port]/database[?option=value]"
 # Ids are bytea, so that neither the database's encoding nor its collation has a say in them.
@@ -101,7 +100,7 @@ def setup(url: str) -> Setup:
         )
     defaults = {"connect_timeout": _remote.CONNECT_SECONDS, "fallback_application_name": "actorgraph"}
     settings = {**defaults, **options, "client_encoding": "utf8"}
-    pool = Pool(lambda: _connect(settings), _Connection.close, server.max_connections)
+    pool = _remote.Pool(lambda: _connect(settings), _Connection.close, server.max_connections)
     return _remote.setup(server, pool, _PostgresDriver)
 
 
@@ -198,12 +197,8 @@ class _PostgresDriver(_remote.RemoteDriver[_Connection]):
 
     def read(self, thread: str, start: int, limit: int) -> list[bytes]:
         rows = self._rows(_READ, thread, start=start, stop=start + limit, budget=_rules.READ_BYTES)
-        if not rows:
-            return []
-        first, end = rows[0][:2]
-        if start < first:
-            raise _rules.trimmed(thread, start, first)
-        return _rules.consecutive_records(thread, start, min(end, start + limit), (row[2:] for row in rows))
+        first, end = rows[0][:2] if rows else (0, 0)
+        return _rules.read_page(thread, first, end, start, limit, (row[2:] for row in rows))
 
     def _heads(self, condition: str, thread: str, **values: object) -> list[Head]:
         return [Head(name.decode(), *rest) for name, *rest in self._rows(_HEADS + condition, thread, **values)]

@@ -15,20 +15,23 @@ from redis.retry import Retry
 from actorgraph._errors import StoreError
 from actorgraph.stores import _remote, _rules
 from actorgraph.stores._backend import Head
-from actorgraph.stores._pool import Pool
-from actorgraph.stores._threaded import Setup
+from actorgraph.stores._driver import Setup
 
 _FORM = "redis://[[user]:password@]host[:port][/database number]"
 _ACL = (
     "~actorgraph:* +eval +evalsha +select +time +exists +type +unlink +hget +hmget +hset +hsetnx +hdel +zadd +zrem "
     "+zrangebylex"
 )
-# By a pattern for the error's text.
+# The first that fits is taken. Redis gives one code, ERR, to SELECT on a cluster and to a script that an ACL stops.
 _REMEDIES = {
-    "maxmemory|MISCONF": "Give the server more memory or disk space, or prune or delete threads.",
-    "(?i)cluster|hash slot": "Redis Cluster is not supported. Use a single server, with or without replicas.",
-    "ACL|NOPERM|no permissions|user executing the script": f"Allow the user all of this in its ACL: {_ACL}",
-    "unexpected keyword": "A Redis connection has no such option. Remove it from the URL.",
+    redis.OutOfMemoryError: "Give the server more memory, or prune or delete threads.",
+    redis.exceptions.NoPermissionError: f"Allow the user all of this in its ACL: {_ACL}",
+    redis.ResponseError: (
+        "Check that the server is a single one (Redis Cluster is not supported), that it has the URL's database and "
+        f"can save to disk, and that the user's ACL allows all of this: {_ACL}"
+    ),
+    TypeError: "A Redis connection has no such option. Remove it from the URL.",
+    Exception: "Check the URL's credentials and options.",
 }
 
 # ARGV[1] is the thread and, in a write, ARGV[2] the token. Lua would print a large number with an exponent, so
@@ -152,7 +155,8 @@ def setup(url: str) -> Setup:
             options = parse_url(server.url)  # type: ignore[no-untyped-call]
     if options is None:
         raise StoreError(f"The store's URL is malformed. Write it as {_FORM}.")
-    return _remote.setup(server, Pool(lambda: _connect(options), _disconnect, server.max_connections), _RedisDriver)
+    pool = _remote.Pool(lambda: _connect(options), _disconnect, server.max_connections)
+    return _remote.setup(server, pool, _RedisDriver)
 
 
 def _connect(given: dict[str, Any]) -> Any:
@@ -205,10 +209,7 @@ class _RedisDriver(_remote.RemoteDriver[Any]):
         return dropped and not isinstance(error, redis.AuthenticationError)
 
     def _remedy(self, error: Exception) -> str:
-        for pattern, remedy in _REMEDIES.items():
-            if re.search(pattern, str(error)):
-                return remedy
-        return "Check the URL's credentials, database number and options, and that the user may run scripts."
+        return next(remedy for kind, remedy in _REMEDIES.items() if isinstance(error, kind))
 
     def _call(self, script: _Script, *arguments: object) -> Any:
         self._connection.send_command("EVALSHA", script.sha, 0, *arguments)
@@ -249,11 +250,7 @@ class _RedisDriver(_remote.RemoteDriver[Any]):
         if (found := self._call(_READ, thread, start, limit, _rules.READ_BYTES)) is None:
             raise _evicted(thread)
         first, end, records = found
-        if not end:
-            return []
-        if start < first:
-            raise _rules.trimmed(thread, start, first)
-        return _rules.consecutive_records(thread, start, min(end, start + limit), enumerate(records, start))
+        return _rules.read_page(thread, first, end, start, limit, enumerate(records, start))
 
     def head(self, thread: str) -> Head | None:
         if (found := self._call(_HEAD, thread)) is None:

@@ -2,26 +2,96 @@
 
 import math
 import re
+import threading
 import time
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable
-from typing import Generic
+from typing import Generic, TypeVar
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 import attrs
 
 from actorgraph._errors import Error, StoreError
 from actorgraph.stores import _rules
-from actorgraph.stores._driver import Driver, T, Unreachable, Work
-from actorgraph.stores._pool import C, Pool
-from actorgraph.stores._threaded import Setup
+from actorgraph.stores._driver import Driver, Setup, T, Unreachable, Work
+
+C = TypeVar("C")
 
 CONNECT_SECONDS = 3
 REPLY_SECONDS = 20.0
 # A dropped connection is tried again for this long, which covers a quick restart of the server.
 RETRY_SECONDS = 4.0
 _CONNECTIONS = 13  # Eight writers, four readers and the poller.
-_NO_ROOM = re.compile("too many (clients|connections)|connection slots|max number of clients|no more connections")
+# After the server has refused one more connection, no other is tried for this many seconds.
+_GROWTH_PAUSE = 2.0
+
+
+class Pool(Generic[C]):
+    """Up to `size` connections, made on demand. If the server allows fewer, borrowers share those that exist."""
+
+    def __init__(self, connect: Callable[[], C], disconnect: Callable[[C], None], size: int) -> None:
+        self._connect, self._disconnect, self._size = connect, disconnect, size
+        self._changed = threading.Condition()
+        self._idle: list[C] = []
+        self._borrowers: deque[object] = deque()  # Served in order, so that busy writers cannot starve a reader.
+        self._open = self._opening = 0
+        self._grow_after = 0.0
+
+    def borrow(self) -> C:
+        """Wait for a connection. A failure to connect is raised only if the pool has no other to wait for."""
+        while (connection := self._take_or_reserve()) is None:
+            try:
+                connection = self._connect()
+                break
+            except Exception:
+                if not self._open:
+                    raise
+            finally:
+                self._end_reservation(connected=connection is not None)
+        return connection
+
+    def _take_or_reserve(self) -> C | None:
+        """Return an idle connection, or None once the caller may make a new one."""
+        with self._changed:
+            self._borrowers.append(me := object())
+            self._changed.wait_for(lambda: self._borrowers[0] is me and (self._idle or self._may_grow()))
+            self._borrowers.popleft()
+            self._changed.notify_all()
+            if self._idle:
+                return self._idle.pop()
+            self._opening += 1
+            return None
+
+    def _may_grow(self) -> bool:
+        return self._open + self._opening < self._size and (not self._open or time.monotonic() >= self._grow_after)
+
+    def _end_reservation(self, *, connected: bool) -> None:
+        with self._changed:
+            self._opening -= 1
+            self._open += connected
+            if not connected:
+                self._grow_after = time.monotonic() + _GROWTH_PAUSE
+            self._changed.notify_all()
+
+    def give_back(self, connection: C) -> None:
+        with self._changed:
+            self._idle.append(connection)
+            self._changed.notify_all()
+
+    def discard(self, connection: C) -> None:
+        """Close a borrowed connection instead of giving it back."""
+        self._disconnect(connection)
+        with self._changed:
+            self._open -= 1
+            self._grow_after = 0.0
+            self._changed.notify_all()
+
+    def close_idle(self) -> None:
+        with self._changed:
+            idle, self._idle = self._idle, []
+        for connection in idle:
+            self.discard(connection)
 
 
 @attrs.define
@@ -81,16 +151,13 @@ def _is_address(text: str) -> bool:
 
 
 class RemoteDriver(Driver, Generic[C]):
-    """Every operation is one atomic request that is safe to repeat, so a lost reply is met by sending it again."""
+    """Every operation is one atomic request that is safe to repeat, so one whose reply is lost is sent again."""
 
     _connection: C  # Borrowed for one try of some work.
 
     def __init__(self, server: Server, pool: Pool[C]) -> None:
         self._server, self._pool = server, pool
         self._repeating = False  # Whether an earlier try of this work may have taken effect.
-
-    def close(self) -> None:
-        """The connections are the pool's."""
 
     @abstractmethod
     def _is_dropped(self, error: Exception) -> bool:
@@ -137,16 +204,13 @@ class RemoteDriver(Driver, Generic[C]):
 
     def _explain(self, error: Exception) -> StoreError:
         store, cause = f"The store {self._server.label}", self._server.scrub(str(error))
-        if _rules.is_out_of_descriptors(error) or (self._is_dropped(error) and _rules.lacks_descriptors(2)):
+        if _rules.is_out_of_descriptors(error, needed=2 if self._is_dropped(error) else 0):
             return Unreachable(*_rules.out_of_descriptors(store).args)
         if not self._is_dropped(error):
             return StoreError(f"{store} refused a request: {cause}. {self._remedy(error)}")
-        if _NO_ROOM.search(str(error)):
-            return Unreachable(
-                f"{store} has no connection to spare: {cause}. Raise the server's limit, or have each store take "
-                "fewer, as with ?max_connections=4 in its URL."
-            )
+        # libpq gives a failure to connect no code, so the remedy covers each cause that the quoted reason may name.
         return Unreachable(
             f"{store} cannot be reached: {cause}. Check that the server is running, and the URL's host, port, "
-            "database and credentials."
+            "database and credentials. If it has no connection to spare, raise its limit, or have each store take "
+            "fewer, as with ?max_connections=4 in its URL."
         )

@@ -50,20 +50,18 @@ def damaged_head(thread: str, error: StoreError) -> Head:
     return Head(thread, 0, 0, b"damaged", 0.0, str(error))
 
 
-def is_out_of_descriptors(error: BaseException) -> bool:
-    """Judged by the text, since client libraries and failed imports pass on no `errno`."""
-    return any(os.strerror(code) in str(error) for code in (errno.EMFILE, errno.ENFILE))
+def is_out_of_descriptors(error: BaseException, needed: int = 0) -> bool:
+    """Whether the error says that no file can be opened, or `needed` files cannot be opened now.
 
-
-def lacks_descriptors(needed: int) -> bool:
-    """Whether that many files cannot be opened now. SQLite and libpq do not always say why they could not connect."""
+    The second test is for SQLite, the clients of servers and failed imports, whose errors have no `errno`.
+    """
     try:
         with ExitStack() as stack:
             for _ in range(needed):
                 stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
-    except OSError as error:
-        return is_out_of_descriptors(error)
-    return False
+    except OSError as refusal:
+        error = refusal
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
 
 
 def out_of_descriptors(label: str) -> StoreError:
@@ -102,8 +100,17 @@ def locked(label: str) -> StoreError:
     )
 
 
-def consecutive_records(thread: str, start: int, stop: int, rows: Iterable[tuple[int, bytes]]) -> list[bytes]:
-    """Take records from `(position, record)` rows that must run from `start` to `stop` without a gap."""
+def read_page(
+    thread: str, first: int, end: int, start: int, limit: int, rows: Iterable[tuple[int, bytes]]
+) -> list[bytes]:
+    """The result of `Backend.read`, for a thread that keeps the records from `first` to `end`.
+
+    `rows` are the `(position, record)` pairs that the store has from `start` on. A gap in them is damage.
+    """
+    if start < first and end:
+        raise trimmed(thread, start, first)
+    if (stop := min(end, start + limit)) <= max(start, 0):
+        return []
     records: list[bytes] = []
     size = 0
     for position, record in rows:

@@ -6,15 +6,15 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from actorgraph._errors import Error, StoreError
 from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head
-from actorgraph.stores._driver import Driver, Job, T, Work
+from actorgraph.stores._driver import Driver, Job, Setup, T, Work
 from actorgraph.stores._liveness import HolderLiveness
 from actorgraph.stores._sqlite_rows import Row, Rows
-from actorgraph.stores._threaded import Setup
 
 _APPLICATION_ID = int.from_bytes(b"AGph")
 # Records sit in a rowid table: WITHOUT ROWID would give each one of over a kilobyte a page to itself.
@@ -63,9 +63,8 @@ def setup(path: Path) -> Setup:
             "process writes. Start it with multiprocessing.get_context('spawn'), or fork before opening the store."
         )
     shared = _Shared(path)
-    return Setup(
-        f"sqlite:///{path}", lambda: _SqliteDriver(shared), 1, 2, group_commit=True, cleanup=shared.holders.close
-    )
+    connect = partial(_SqliteDriver, shared)
+    return Setup(f"sqlite:///{path}", connect, 1, 2, group_commit=True, is_local=True, cleanup=shared.holders.close)
 
 
 def _code(error: BaseException) -> int:
@@ -161,7 +160,7 @@ class _SqliteDriver(Driver):
             return _rules.not_a_store(self._label)
         code = sqlite3.SQLITE_CANTOPEN if isinstance(error, OSError) else _code(error)
         # A connection opens three files: the database, its log and the log's index.
-        if _rules.is_out_of_descriptors(error) or (code == sqlite3.SQLITE_CANTOPEN and _rules.lacks_descriptors(3)):
+        if code == sqlite3.SQLITE_CANTOPEN and _rules.is_out_of_descriptors(error, needed=3):
             return _rules.out_of_descriptors(self._label)
         remedy = _REMEDIES.get(code, "If it is damaged, restore it from a backup.")
         return StoreError(f"{self._label} failed: {error}. {remedy}")
@@ -222,7 +221,7 @@ class _SqliteDriver(Driver):
 
     def acquire(self, thread: str, seconds: float, attempt: str) -> int:
         if not self._db.in_transaction:
-            # The first look needs no write lock, for which a busy holder would make us queue.
+            # Check without the write lock first, so that a thread that is busy writing is refused at once.
             self._check_free(thread)
             self._db.rollback()
         holder, db = self._holders.own_name(), self._write()
@@ -269,19 +268,16 @@ class _SqliteDriver(Driver):
         row = self._read().find(thread)
         if row and not row.covers_its_records():  # One that is missing is reported below, by its position.
             raise row.damage()
-        if row is None or not row.end:
+        if row is None:
             return []
-        key, first, end = row.key, row.first, row.end
-        if start < first:
-            raise _rules.trimmed(thread, start, first)
-        stop = min(end, start + limit)
         query = (
             "SELECT position, CAST(record AS BLOB) FROM records "
             "WHERE thread = ? AND position >= ? AND position < ? ORDER BY position"
         )
-        with closing(self._db.execute(query, (key, start, stop))) as rows:
+        with closing(self._db.execute(query, (row.key, start, min(row.end, start + limit)))) as rows:
             # Damage can leave a NULL in any column, and SQLite skips a test for one that the schema forbids.
-            return _rules.consecutive_records(thread, start, stop, (found for found in rows if found[1] is not None))
+            present = (found for found in rows if found[1] is not None)
+            return _rules.read_page(thread, row.first, row.end, start, limit, present)
 
     def _head(self, row: Row) -> Head:
         return Head(row.name, row.first, row.end, row.summary, self._holders.leased_for(row.holder, row.expires))

@@ -5,17 +5,19 @@ import os
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
+from queue import Empty, SimpleQueue
+from typing import Any
 
-import attrs
 import trio
+from trio.lowlevel import Abort
 
+from actorgraph._clock import hold_mock_clock
 from actorgraph._errors import StoreError
 from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head, Lease
-from actorgraph.stores._driver import Driver
+from actorgraph.stores._driver import Driver, Job, Setup, T, Unreachable, Work
 from actorgraph.stores._waiters import Waiters
-from actorgraph.stores._workers import Workers, run_blocking
 
 # Seconds between two looks for the records of other processes: short while they keep coming, longer when not.
 _POLL_FAST, _POLL_SLOW = 0.005, 0.1
@@ -23,41 +25,165 @@ _POLL_FAST, _POLL_SLOW = 0.005, 0.1
 _MAX_LIMIT = 1 << 30
 
 
-@attrs.frozen
-class Setup:
-    """How to run one store. `label` names it in messages, and holds no password."""
+class _Call(Job):
+    """A job and the task that waits for it. `task` is None once that task has been cancelled."""
 
-    label: str
-    connect: Callable[[], Driver]
-    writers: int
-    readers: int
-    group_commit: bool = False
-    cleanup: Callable[[], None] = lambda: None
+    __slots__ = ("task",)
+
+    def __init__(self, work: Work[Any]) -> None:
+        self.work, self.error = work, None
+        self.task: trio.lowlevel.Task | None = trio.lowlevel.current_task()
+
+    def abandon(self, _: object) -> Abort:
+        self.task = None
+        return Abort.SUCCEEDED
+
+
+def _never_abort(_: object) -> Abort:
+    return Abort.FAILED
+
+
+async def run_blocking(fn: Callable[[], T]) -> T:
+    """Call a blocking function that needs no driver, in an OS thread."""
+    started = False
+
+    def start() -> T:
+        nonlocal started
+        started = True
+        return fn()
+
+    try:
+        with hold_mock_clock():
+            # The default limiter may be used up by the user's own blocking calls.
+            return await trio.to_thread.run_sync(start, limiter=trio.CapacityLimiter(1))
+    except RuntimeError as error:
+        if started:
+            raise
+        raise _rules.out_of_os_threads("The store") from error
+
+
+def _start_thread(target: Callable[[], None], name: str, label: str) -> threading.Thread:
+    thread = threading.Thread(target=target, name=name, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        raise _rules.out_of_os_threads(f"The store {label}") from error
+    return thread
+
+
+class _Workers:
+    """Up to `size` long-lived OS threads, each with its own driver. Calling one is cheaper than `trio.to_thread`.
+
+    With `write`, a cancelled caller waits until its call is done; otherwise the call is abandoned. With `batch`, an
+    OS thread takes all the queued calls at once.
+    """
+
+    def __init__(self, setup: Setup, size: int, *, write: bool, batch: bool) -> None:
+        self._setup, self._size, self._write, self._batch = setup, size, write, batch
+        self._trio = trio.lowlevel.current_trio_token()
+        self._queue: SimpleQueue[_Call | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._pending = 0
+        self._closed = False
+        self._pid = os.getpid()
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a copy in a forked process, which has none of the OS threads."""
+        return self._pid != os.getpid()
+
+    @trio.lowlevel.enable_ki_protection
+    async def call(self, work: Work[T]) -> T:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self.inherited:
+            raise StoreError(
+                f"The store {self._setup.label} was opened before this process was forked, and belongs to the parent. "
+                "Open the store again in this process."
+            )
+        if self._closed:
+            raise StoreError(
+                f"The store {self._setup.label} is closed. Use it inside the `async with` block that opens it."
+            )
+        if len(self._threads) <= self._pending and len(self._threads) < self._size:
+            self._add_thread()
+        self._pending += 1
+        self._queue.put(call := _Call(work))
+        with hold_mock_clock():
+            await trio.lowlevel.wait_task_rescheduled(_never_abort if self._write else call.abandon)
+        if call.error is not None:
+            raise call.error
+        value: T = call.value
+        return value
+
+    def _add_thread(self) -> None:
+        """If the system allows no more OS threads, those that exist do the work."""
+        try:
+            self._threads.append(_start_thread(self._serve, "actorgraph store", self._setup.label))
+        except StoreError:
+            if not self._threads:
+                raise
+
+    def _serve(self) -> None:
+        with closing(self._setup.connect()) as driver:
+            while self._serve_once(driver):
+                pass
+
+    def _serve_once(self, driver: Driver) -> bool:
+        """Do the next call or batch. Returns False once `stop` has been called and the queue is empty."""
+        first = self._queue.get()
+        if first is None:
+            self._queue.put(None)  # The other OS threads must see it too.
+            return False
+        calls = [first, *self._drain()] if self._batch and not self._queue.empty() else [first]
+        if self._write or first.task:
+            driver.run_all(calls)
+        if isinstance(error := first.error, Unreachable):
+            calls += self._drain()
+            for call in calls:
+                call.error = StoreError(*error.args)
+        with suppress(trio.RunFinishedError):
+            self._trio.run_sync_soon(self._wake_callers, calls)
+        return True
+
+    def _drain(self) -> list[_Call]:
+        calls = []
+        with suppress(Empty):
+            while (call := self._queue.get_nowait()) is not None:
+                calls.append(call)
+            self._queue.put(None)
+        return calls
+
+    def _wake_callers(self, calls: list[_Call]) -> None:
+        self._pending -= len(calls)
+        for call in calls:
+            if call.task is not None:
+                trio.lowlevel.reschedule(call.task)
+
+    def stop(self) -> list[threading.Thread]:
+        """Take no more calls. The OS threads returned end once the queued ones are done."""
+        self._closed = True
+        self._queue.put(None)
+        return self._threads
 
 
 class _Poller:
     """One OS thread that asks the store about all awaited threads at once, and only while there are any."""
 
-    def __init__(self, connect: Callable[[], Driver], waiters: Waiters) -> None:
-        self._connect, self._waiters = connect, waiters
+    def __init__(self, setup: Setup, waiters: Waiters) -> None:
+        self._setup, self._waiters = setup, waiters
         self._trio = trio.lowlevel.current_trio_token()
         self._threads: list[threading.Thread] = []
         self._wanted, self._stopped = threading.Event(), threading.Event()
 
-    def want(self) -> None:
+    def start(self) -> None:
+        """Poll until nobody waits any more."""
         self._wanted.set()
         if not self._threads:
-            thread = threading.Thread(target=self._serve, name="actorgraph store poller", daemon=True)
-            try:
-                thread.start()
-            except RuntimeError as error:
-                raise _rules.out_of_os_threads("The store") from error
-            self._threads.append(thread)
+            self._threads.append(_start_thread(self._serve, "actorgraph store poller", self._setup.label))
 
     def _serve(self) -> None:
-        driver = self._connect()
         pause, seen = _POLL_FAST, dict[str, float]()
-        try:
+        with closing(self._setup.connect()) as driver:
             while not self._stopped.wait(pause):
                 self._wanted.clear()
                 if threads := self._waiters.threads():
@@ -71,15 +197,13 @@ class _Poller:
                         self._trio.run_sync_soon(self._wake, ends)
                 elif not self._stopped.is_set():
                     self._wanted.wait()
-        finally:
-            driver.close()
 
     @staticmethod
     def _read_ends(driver: Driver, threads: list[str]) -> dict[str, float]:
         try:
             return dict(driver.run(lambda driver: driver.ends(threads)))
         except Exception:
-            # Everybody returns early, and meets the failure again in a call that can raise.
+            # Wake every waiter. Its next read then raises the error.
             return dict.fromkeys(threads, math.inf)
 
     def _wake(self, ends: dict[str, float]) -> None:
@@ -93,14 +217,14 @@ class _Poller:
 
 
 class ThreadedBackend:
-    """Writes are seen through once begun, and reads are abandoned when cancelled."""
+    """A write that has been queued finishes even if its caller is cancelled. A read is abandoned."""
 
     def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._writers = Workers(setup.label, setup.connect, setup.writers, write=True, batch=setup.group_commit)
-        self._readers = Workers(setup.label, setup.connect, setup.readers, write=False, batch=False)
+        self._setup, self.is_local = setup, setup.is_local
+        self._writers = _Workers(setup, setup.writers, write=True, batch=setup.group_commit)
+        self._readers = _Workers(setup, setup.readers, write=False, batch=False)
         self._waiters = Waiters()
-        self._poller = _Poller(setup.connect, self._waiters)
+        self._poller = _Poller(setup, self._waiters)
 
     def __repr__(self) -> str:
         return f"<Backend {self._setup.label}>"
@@ -133,7 +257,7 @@ class ThreadedBackend:
         with trio.move_on_after(max(seconds, 0)), self._waiters.watch(thread, position) as written:
             ends = await self._readers.call(lambda driver: driver.ends([thread]))
             if ends.get(thread, 0) <= position:
-                self._poller.want()
+                self._poller.start()
                 await written.wait()
 
     async def trim(self, thread: str, lease: Lease, first: int) -> None:
@@ -155,20 +279,12 @@ class ThreadedBackend:
             self._setup.cleanup()
 
         with trio.CancelScope(shield=True):
-            try:
-                await run_blocking(finish)
-            finally:
-                await self._writers.close()
+            await run_blocking(finish)
 
 
 @asynccontextmanager
 async def open_threaded(setup: Setup) -> AsyncIterator[ThreadedBackend]:
-    try:
-        backend = ThreadedBackend(setup)
-    except OSError as error:
-        if _rules.is_out_of_descriptors(error):
-            raise _rules.out_of_descriptors(f"The store {setup.label}") from error
-        raise StoreError(f"The store {setup.label} needs a pair of local sockets: {error}. Allow them.") from error
+    backend = ThreadedBackend(setup)
     try:
         await backend._writers.call(lambda driver: driver.prepare())
         yield backend

@@ -123,8 +123,8 @@ async def test_a_store_that_gets_no_connection_at_all_says_why(postgres_server, 
     url = limited_role(postgres_server, postgres_url, 1)
     async with ag.open_store(url):
         message = await refusal(url)
+    assert "too many connections" in message
     assert "max_connections=" in message
-    assert "credentials" not in message
 
 
 async def test_a_store_makes_do_with_the_clients_that_redis_allows():
