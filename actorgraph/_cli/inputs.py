@@ -112,20 +112,30 @@ def _is_finite(number: str) -> bool:
     try:
         return math.isfinite(float(number))
     except ValueError:
-        return True  # a syntax error, which the parser words
+        return True  # a syntax error, which the parser reports
 
 
 def _explain(error: json.JSONDecodeError) -> str:
-    found, before = error.doc[error.pos : error.pos + 1], error.doc[: error.pos].rstrip()
-    if not found:
+    """Say what is wrong, judging by the characters where the parser stopped."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not rest:
         return "The JSON ends too soon. Close every bracket."
-    if "trailing comma" in error.msg or (found in "]}" and before.endswith(",")):
+    # Python 3.13 stops at the comma, and earlier versions at the bracket.
+    if re.match(r",\s*[]}]", rest) or (rest[0] in "]}" and before.endswith(",")):
         return "JSON allows no comma before a closing bracket."
-    if error.msg == "Extra data" and found not in _HINTS:
-        return f"{found!r} follows the end of the value. Give one JSON object."
+    if rest[0] not in _HINTS and _is_json(before):
+        return f"{rest[0]!r} follows the end of the value. Give one JSON object."
     message = error.msg.removesuffix(" at").removesuffix(" starting")
-    hint = "Write a backslash as \\\\." if "escape" in message else _HINTS.get(found, "")
-    return f"{message}, at {error.doc[error.pos : error.pos + 12]!r}. {hint}".rstrip()
+    hint = "Write a backslash as \\\\." if "\\" in (before[-1:], rest[0]) else _HINTS.get(rest[0], "")
+    return f"{message}, at {rest[:12]!r}. {hint}".rstrip()
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _at(text: str, position: int, source: str, problem: str) -> CommandError:

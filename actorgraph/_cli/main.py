@@ -5,18 +5,18 @@ import math
 import os
 import sys
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any, NoReturn
 
 import click
 import trio
 
 import actorgraph as ag
-from actorgraph._cli import reading, running, serving, store_urls
+from actorgraph._cli import reading, running, serving
 from actorgraph._cli.errors import DONE, FAILED, INTERRUPTED, PIPE_CLOSED, USAGE, CommandError, user_traceback
 from actorgraph._cli.inputs import read_object
-from actorgraph._cli.outcome import RunArguments
 from actorgraph._cli.screen import Screen
+from actorgraph._cli.store_urls import DEFAULT_STORE, STORE_VARIABLE, default_store
 from actorgraph._cli.targets import load_app, load_apps
 from actorgraph._cli.text import lines_of, safe
 
@@ -38,9 +38,12 @@ def _all(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-_store = click.option(
-    "--store", metavar="URL", help=f"Default: ${store_urls.STORE_VARIABLE}, or {store_urls.DEFAULT_STORE}."
-)
+def _with_screen(act: Callable[..., int]) -> Callable[..., int]:
+    return wraps(act)(lambda **options: _on_screen(act, options))
+
+
+_STORE_HELP = f"Default: ${STORE_VARIABLE}, or {DEFAULT_STORE}."
+_store = click.option("--store", "url", metavar="URL", default=default_store, help=_STORE_HELP)
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 _full = click.option("--full", is_flag=True, help="Shorten no value and no diff.")
 _thread = _all(
@@ -83,26 +86,24 @@ def command() -> None:
 @click.argument("target")
 @click.option("--input", "-i", metavar="JSON", help="An object, @file, or - for standard input.")
 @click.option("--thread", metavar="ID", help="Store the run under this name, so that it can be resumed.")
-@_store
+@click.option("--store", metavar="URL", envvar=STORE_VARIABLE, help=_STORE_HELP)
 @click.option("--metadata", metavar="JSON", help="Read-only data for nodes, stored with the thread.")
 @click.option("--discard", is_flag=True, help="Void the thread's unfinished work, and take the new input.")
 @_run_options
-def run(input: str | None, metadata: str | None, discard: bool, store: str | None, thread: str | None, **o: Any) -> int:
+@_with_screen
+def run(screen: Screen, store: str | None, thread: str | None, discard: bool, **options: Any) -> int:
     """Run a graph and show each change.
 
     With no thread and no store, nothing is stored. With only a store, the thread gets a new name.
     """
     if discard and thread is None:
         raise click.UsageError("--discard needs --thread.")
-    if thread is not None or store is not None or os.environ.get(store_urls.STORE_VARIABLE):
-        store, thread = _store_url(store), f"run-{os.urandom(6).hex()}" if thread is None else thread
-    arguments = RunArguments(store=store, thread=thread, **o)
-
-    def act(screen: Screen) -> int:
-        given = read_object(input, "--input"), read_object(metadata, "--metadata")
-        return _in_trio(running.run, screen, arguments, load_app(arguments.target), *given, discard)
-
-    return _on_screen(act)
+    if thread is not None or store is not None:
+        store = DEFAULT_STORE if store is None else store
+        thread = f"run-{os.urandom(6).hex()}" if thread is None else thread
+    given = [read_object(options.pop(name), f"--{name}") for name in ("input", "metadata")]
+    arguments = running.RunArguments(store=store, thread=thread, **options)
+    return _in_trio(running.run, screen, arguments, load_app(arguments.target), *given, discard)
 
 
 @command.command()
@@ -112,31 +113,29 @@ def run(input: str | None, metadata: str | None, discard: bool, store: str | Non
     "--answer", "-a", multiple=True, metavar="QUESTION=VALUE", help="By id or name; JSON or text. Repeatable."
 )
 @_run_options
-def resume(named: str | None, thread: str | None, store: str | None, answer: tuple[str, ...], **options: Any) -> int:
+@_with_screen
+def resume(screen: Screen, named: str | None, thread: str | None, url: str, answer: list[str], **options: Any) -> int:
     """Go on with a paused, failed or stopped thread.
 
     On a terminal it prompts for the open questions, unless --answer or --json is given.
     """
-    arguments = RunArguments(store=_store_url(store), thread=_one_thread(named, thread), **options)
-    return _on_screen(lambda screen: _in_trio(running.resume, screen, arguments, load_app(arguments.target), answer))
+    arguments = running.RunArguments(store=url, thread=_one_thread(named, thread), **options)
+    return _in_trio(running.resume, screen, arguments, load_app(arguments.target), answer)
 
 
 @command.command()
 @click.argument("target")
 @click.option("--format", type=click.Choice(["mermaid", "dot", "json"]), default="mermaid", show_default=True)
 @_json
-def draw(target: str, format: str, as_json: bool) -> int:
+@_with_screen
+def draw(screen: Screen, target: str, format: str, as_json: bool) -> int:
     """Print a graph as Mermaid, DOT or JSON."""
-
-    def act(screen: Screen) -> int:
-        app = load_app(target)
-        if as_json or format == "json":
-            screen.show_json(app.topology())
-        else:
-            screen.show(lines_of((app.dot() if format == "dot" else app.mermaid()).rstrip("\n")))
-        return DONE
-
-    return _on_screen(act)
+    app = load_app(target)
+    if as_json or format == "json":
+        screen.show_json(app.topology())
+    else:
+        screen.show(lines_of((app.dot() if format == "dot" else app.mermaid()).rstrip("\n")))
+    return DONE
 
 
 @command.command()
@@ -146,24 +145,21 @@ def draw(target: str, format: str, as_json: bool) -> int:
 @click.option("--metadata", metavar="JSON", help="Only the threads that have these entries.")
 @click.option("--limit", type=_POSITIVE, metavar="N", help="At most this many.")
 @_json
-def threads(store: str | None, metadata: str | None, as_json: bool, **filters: Any) -> int:
+@_with_screen
+def threads(screen: Screen, url: str, metadata: str | None, as_json: bool, **filters: Any) -> int:
     """List the threads of a store."""
-
-    def act(screen: Screen) -> int:
-        entries = read_object(metadata, "--metadata")
-        return _in_trio(partial(reading.threads, metadata=entries, **filters), screen, _store_url(store), as_json)
-
-    return _on_screen(act)
+    entries = read_object(metadata, "--metadata")
+    return _in_trio(partial(reading.threads, metadata=entries, **filters), screen, url, as_json)
 
 
 @command.command()
 @_thread
 @click.option("--at", type=click.IntRange(min=0), metavar="SEQ", help="As it was after this commit; 0 is the start.")
 @_json
-def show(named: str | None, thread: str | None, store: str | None, at: int | None, as_json: bool) -> int:
+@_with_screen
+def show(screen: Screen, named: str | None, thread: str | None, url: str, at: int | None, as_json: bool) -> int:
     """Print a thread's status, open questions and state."""
-    id = _one_thread(named, thread)
-    return _on_screen(lambda screen: _in_trio(reading.show, screen, _store_url(store), id, at, as_json))
+    return _in_trio(reading.show, screen, url, _one_thread(named, thread), at, as_json)
 
 
 @command.command()
@@ -172,10 +168,10 @@ def show(named: str | None, thread: str | None, store: str | None, at: int | Non
 @click.option("--limit", type=_POSITIVE, metavar="N", help="At most this many.")
 @_full
 @_json
-def history(named: str | None, thread: str | None, store: str | None, **options: Any) -> int:
+@_with_screen
+def history(screen: Screen, named: str | None, thread: str | None, url: str, **options: Any) -> int:
     """Print a thread's changes, oldest first."""
-    id = _one_thread(named, thread)
-    return _on_screen(lambda screen: _in_trio(partial(reading.history, **options), screen, _store_url(store), id))
+    return _in_trio(partial(reading.history, **options), screen, url, _one_thread(named, thread))
 
 
 @command.command()
@@ -191,9 +187,10 @@ def history(named: str | None, thread: str | None, store: str | None, **options:
 @_service
 @click.option("--temporal", metavar="ADDRESS", help="Leave the runs to the workers of this Temporal server.")
 @_fleet
-def serve(targets: tuple[str, ...], store: str | None, lease: float | None, **options: Any) -> int:
+@_with_screen
+def serve(screen: Screen, targets: tuple[str, ...], url: str, lease: float | None, **options: Any) -> int:
     """Serve graphs over HTTP, with live streams and an inspector page."""
-    url, options = _store_url(store), _given(options)
+    options = _given(options)
     fleet = {key: options.pop(key) for key in _FLEET if key in options}
     if "temporal" not in fleet and (stray := sorted(fleet.keys() - {"api_key"})):
         raise click.UsageError(f"--{stray[0].replace('_', '-')} needs --temporal.")
@@ -201,41 +198,30 @@ def serve(targets: tuple[str, ...], store: str | None, lease: float | None, **op
         raise click.UsageError("--temporal needs --queue, the one that the workers serve.")
     if "temporal" in fleet and "max_runs" in options:
         raise click.UsageError("With --temporal the workers host the runs, so give --max-runs to them.")
-
-    def act(screen: Screen) -> int:
-        if "temporal" in fleet:
-            serving.require_shared(url)
-        return _in_trio(serving.serve, screen, load_apps(targets), url, lease or 10, fleet, options)
-
-    return _on_screen(act)
+    if "temporal" in fleet:
+        serving.require_shared(url)
+    return _in_trio(serving.serve, screen, load_apps(targets), url, lease or 10, fleet, options)
 
 
 @command.command()
 @click.option("--temporal", metavar="ADDRESS", required=True, help="The Temporal server, as host:port.")
-@click.option("--store", metavar="URL", envvar=store_urls.STORE_VARIABLE, required=True, help="PostgreSQL or Redis.")
+@click.option("--store", metavar="URL", envvar=STORE_VARIABLE, required=True, help="PostgreSQL or Redis.")
 @_fleet
 @click.option("--max-runs", type=_POSITIVE, metavar="N", help="How many runs it hosts at once.")
 @click.option("--heartbeat", type=_SECONDS, metavar="SECONDS", help="How long a silent worker is taken to be alive.")
 @_service
-def worker(targets: tuple[str, ...], store: str, **options: Any) -> int:
+@_with_screen
+def worker(screen: Screen, targets: tuple[str, ...], store: str, **options: Any) -> int:
     """Host the runs that Temporal hands out."""
     if options["queue"] is None:
         raise click.UsageError("Missing option '--queue'.")
-
-    def act(screen: Screen) -> int:
-        serving.require_shared(store)
-        return _in_trio(serving.work, screen, load_apps(targets), store, _given(options))
-
-    return _on_screen(act)
+    serving.require_shared(store)
+    return _in_trio(serving.work, screen, load_apps(targets), store, _given(options))
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     """What is left out keeps the default of the function that takes it."""
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _store_url(given: str | None) -> str:
-    return store_urls.default_store() if given is None else given
 
 
 def _one_thread(named: str | None, option: str | None) -> str:
@@ -257,10 +243,11 @@ def _in_trio(action: Callable[..., Awaitable[int | None]], *arguments: Any) -> i
         raise CommandError(str(error), code=code, cause=cause) from None
 
 
-def _on_screen(act: Callable[[Screen], int]) -> int:
+def _on_screen(act: Callable[..., int], options: dict[str, Any]) -> int:
+    """Call a command with a new screen, show its error if it has one, and return the exit code."""
     screen = Screen()
     try:
-        code = act(screen)
+        code = act(screen, **options)
     except CommandError as problem:
         if trace := problem.cause and user_traceback(problem.cause):
             screen.note([*lines_of(trace), []])

@@ -1,4 +1,4 @@
-"""`run` and `resume`: driving one run, and stopping it in a way that can be resumed."""
+"""`run` and `resume`: driving one run, stopping it in a way that can be resumed, and showing how it ended."""
 
 import os
 import signal
@@ -6,17 +6,119 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any
 
+import attrs
 import trio
 
 import actorgraph as ag
 from actorgraph._cli import answers, store_urls
-from actorgraph._cli.errors import DONE, FAILED, PAUSED, PIPE_CLOSED, CommandError
-from actorgraph._cli.outcome import Outcome, RunArguments, show_outcome
+from actorgraph._cli.errors import DONE, FAILED, PAUSED, PIPE_CLOSED, CommandError, user_traceback
 from actorgraph._cli.progress import Progress
+from actorgraph._cli.render import BREAKPOINT, STATUS_STYLES, question_lines, value_lines
 from actorgraph._cli.screen import Screen
-from actorgraph._cli.text import paint
+from actorgraph._cli.text import Line, lines_of, paint
+from actorgraph._values.json_view import to_json
 
 _CODES = {"done": DONE, "paused": PAUSED}
+
+
+@attrs.frozen(kw_only=True)
+class RunArguments:
+    """What `run` or `resume` was asked to do. `store` and `thread` are both given, or neither."""
+
+    target: str
+    store: str | None
+    thread: str | None
+    max_steps: int | None
+    as_json: bool
+    quiet: bool
+    full: bool
+
+    @property
+    def is_stored(self) -> bool:
+        return self.store is not None and store_urls.scheme_of(self.store) != "memory"
+
+    def resume_command(self) -> str | None:
+        if not self.is_stored or self.store is None or self.thread is None:
+            return None
+        options = ["--max-steps", str(self.max_steps)] if self.max_steps else []
+        options += ["--json"] if self.as_json else []
+        store = store_urls.store_arguments(self.store)
+        return store_urls.command_line("resume", self.target, "--thread", self.thread, *store, *options)
+
+    def resume_hint(self, questions: Sequence[ag.Question] = ()) -> list[Line]:
+        if (command := self.resume_command()) is None:
+            return [["This run was not stored. To be able to resume one, run it with --thread NAME."]]
+        lines: list[Line] = [["Resume it with:"], ["  ", (command, "bold")]]
+        if asked := [question for question in questions if question.name != BREAKPOINT]:
+            unique = [question.name for question in asked].count(asked[0].name) == 1 and asked[0].name.isidentifier()
+            flag = f"--answer {asked[0].name if unique else asked[0].id}=VALUE"
+            lines.append([f"Add {flag}." if self.as_json else f"On a terminal it prompts; elsewhere add {flag}."])
+        if self.store is not None and store_urls.hides_password(self.store):
+            lines.append([f"Put the store's password back in, or give the URL in {store_urls.STORE_VARIABLE} instead."])
+        return lines
+
+
+@attrs.frozen(kw_only=True)
+class Outcome:
+    """How a run ended or paused."""
+
+    status: str
+    state: Any
+    value: Any = None
+    interrupts: Sequence[ag.Question] = ()
+    error: BaseException | None = None
+
+
+def _show_outcome(screen: Screen, arguments: RunArguments, outcome: Outcome, tally: str) -> None:
+    unfinished = outcome.status not in ("done", "cancelled")
+    if arguments.as_json:
+        screen.show_json(_as_json(arguments, outcome, unfinished))
+    elif lines := _outcome_lines(outcome, arguments.full or not screen.is_terminal):
+        screen.show(lines if arguments.quiet else [[], *lines])
+    if outcome.error is not None:
+        screen.note(_failure(outcome.error))
+    if unfinished or not (arguments.as_json or arguments.quiet) or arguments.is_stored:
+        status = outcome.status.capitalize(), f"bold {STATUS_STYLES.get(outcome.status, '')}"
+        thread = f" Thread: {arguments.thread}" if arguments.is_stored else ""
+        screen.note([[], [status, (f" after {tally}.{thread}", "dim")]])
+    if unfinished:
+        screen.note(arguments.resume_hint(outcome.interrupts))
+
+
+def _outcome_lines(outcome: Outcome, full: bool) -> list[Line]:
+    if outcome.status == "done":
+        return value_lines(outcome.state if outcome.value is None else outcome.value, full=full)
+    return [line for question in outcome.interrupts for line in question_lines(question)]
+
+
+def _as_json(arguments: RunArguments, outcome: Outcome, unfinished: bool) -> dict[str, Any]:
+    error = outcome.error
+    return {
+        "type": "result",
+        "status": outcome.status,
+        "thread": arguments.thread,
+        "state": to_json(outcome.state),
+        "value": to_json(outcome.value),
+        "interrupts": to_json(list(outcome.interrupts)),
+        "error": error and {"type": type(error).__name__, "message": str(error), "node": getattr(error, "node", None)},
+        "resume": arguments.resume_command() if unfinished else None,
+    }
+
+
+def _failure(error: BaseException) -> list[Line]:
+    others = error.others if isinstance(error, ag.RunError) else ()
+    lines: list[Line] = [[]]
+    if trace := user_traceback((error.__cause__ or error) if isinstance(error, ag.Error) else error):
+        lines += [*lines_of(trace), []]
+    if not isinstance(error, ag.Error):
+        return [*lines, [(f"The graph's code ended the run with {error!r}.", "red")]]
+    for failure in (error, *others[:5]):
+        lines += lines_of(f"{type(failure).__name__}: {failure}", "red")
+    if len(others) > 5:
+        lines.append([f"And {len(others) - 5:,} more at the same moment."])
+    if isinstance(error, ag.StepLimitError):
+        lines.append(["Here, --max-steps sets max_steps."])
+    return lines
 
 
 async def run(screen: Screen, arguments: RunArguments, app: ag.App, input: Any, metadata: Any, discard: bool) -> int:
@@ -27,7 +129,7 @@ async def run(screen: Screen, arguments: RunArguments, app: ag.App, input: Any, 
         thread = app.thread(arguments.thread, store)
         with suppress(ag.ThreadNotFound):
             _require_own(await thread.info(), app)
-        # A run that is kept can wait for `resume`. Any other would be lost, so it asks now.
+        # A stored run can be answered later, by `resume`. Any other would be lost, so it prompts now.
         driver = _Driver(screen, arguments, app, prompts=not arguments.is_stored)
         try:
             return await driver.drive(thread, input, metadata=metadata, discard=discard)
@@ -80,7 +182,7 @@ class _Driver:
             if outcome is None:
                 self._screen.note([["Stopped before the run began."]])
             else:
-                show_outcome(self._screen, self._arguments, outcome, self._progress.tally)
+                _show_outcome(self._screen, self._arguments, outcome, self._progress.tally)
         if outcome is None or (outcome.status == "stopped" and outcome.error is None):
             return 128 + self._signal if self._signal else PIPE_CLOSED
         return _CODES.get(outcome.status, FAILED)

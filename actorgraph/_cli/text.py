@@ -1,4 +1,4 @@
-"""Lines of styled text. Only `paint` makes terminal escapes, and it disarms every one in what it is given."""
+"""Lines of styled text. Only `paint` writes terminal escapes, and it spells out any that are in its input."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,7 @@
-"""A worker's hold on one thread: one lease across all its runs, so that nothing comes between a check and an act."""
+"""What Temporal's activity does: hold one thread and serve its requests, or give up after too many failed attempts.
+
+The worker keeps one lease across all of the thread's runs, so no other process can write between a check and an action.
+"""
 
 from collections.abc import Mapping
 from typing import Any, cast
@@ -7,11 +10,14 @@ import attrs
 import trio
 
 import actorgraph as ag
-from actorgraph.distributed._giving_up import count_failure
+from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._internals import first_error, ungrouped, warn
 from actorgraph.distributed._logs import Inbox, Notes, NoteWriter, acquire_lease, release_lease
 from actorgraph.distributed._processor import RequestProcessor
 from actorgraph.stores import Backend, Lease
+
+# Temporal's retries spread these over about a minute, and over the workers: during a deploy, only some may fit.
+MOST_FAILURES = 20
 
 
 @attrs.frozen
@@ -55,12 +61,12 @@ async def host_thread(context: WorkerContext, thread: str) -> None:
         lease = await acquire_lease(context.backend, thread, context.lease)
         try:
             await notes.open()
-            # Fails if this process slept since it took the lease, and the cursor is somebody else's.
+            # Fails if this process was frozen since it took the lease, and another worker has taken over.
             await context.backend.renew(thread, lease, context.lease)
             try:
                 await _serve(context, thread, lease, inbox, notes)
             except Exception as error:
-                if context.draining.is_set() or not await count_failure(thread, first_error(error), inbox, notes):
+                if context.draining.is_set() or not await _count_failure(thread, first_error(error), inbox, notes):
                     raise
                 warn("thread given up", thread_id=thread, error=type(first_error(error)).__name__)
         finally:
@@ -72,7 +78,10 @@ async def host_thread(context: WorkerContext, thread: str) -> None:
 
 
 async def _is_served(notes: Notes, inbox: Inbox) -> bool:
-    """A wake outlives a request that was served in mid-run. To take the lease for it would make the thread busy."""
+    """Whether nothing is left to do, as when the request that woke the workflow was served by the last activity.
+
+    This takes no lease, which would make an idle thread look busy.
+    """
     await notes.seek()
     cursor = notes.cursor
     return not (cursor.run or cursor.queue) and await inbox.end() <= cursor.seen and await inbox.close(cursor)
@@ -96,3 +105,42 @@ async def _serve(context: WorkerContext, thread: str, lease: Lease, inbox: Inbox
                 nursery, context.draining
             )
             nursery.cancel_scope.cancel()
+
+
+async def _count_failure(thread: str, error: Exception, inbox: Inbox, notes: NoteWriter) -> bool:
+    """Count a failed attempt, and after too many in a row end the current run and the open requests with `error`.
+
+    The thread and its queue stay as they are. The count is in the store, so an outage of the store adds nothing.
+    Returns whether it gave up, in which case the caller must flush the notes.
+    """
+    await notes.rewind()
+    cursor = notes.cursor
+    cursor.failures += 1
+    if cursor.failures < MOST_FAILURES:
+        await notes.flush()
+        return False
+    cursor.failures = 0
+    if cursor.intent is not None:
+        doubt = "The request may have taken effect, so load the thread before you repeat it."
+        await _refuse(cursor.intent["at"], _error_for_caller(thread, error, doubt), inbox, notes)
+    for at in range(cursor.seen, await inbox.end()):
+        await _refuse(at, _error_for_caller(thread, error, "Mend the cause, and repeat the request."), inbox, notes)
+    if cursor.run is not None:
+        told = _error_for_caller(
+            thread, error, "Its work and its queued input are kept. Mend the cause, and resume it."
+        )
+        notes.add("finished", run=cursor.run, status="stopped", seq=0, questions=[], error=told)
+        cursor.run = None
+    return True
+
+
+async def _refuse(at: int, error: dict[str, Any], inbox: Inbox, notes: NoteWriter) -> None:
+    request = await inbox.read(at)
+    assert request is not None
+    notes.reply(request, at, "refused", error=error)
+
+
+def _error_for_caller(thread: str, error: Exception, remedy: str) -> dict[str, Any]:
+    dumped = wire.dump_error(error)
+    lead = f"No worker could take up the thread {thread!r} in {MOST_FAILURES} tries."
+    return {**dumped, "message": f"{lead} {remedy} The last try met this: {dumped['message']}"}

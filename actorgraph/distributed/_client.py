@@ -31,7 +31,7 @@ from actorgraph.stores import Lease
 
 S = TypeVar("S")
 
-# After this much silence, a waiter asks Temporal whether anybody will ever speak.
+# After this long with no note, a waiting client asks Temporal whether the thread's workflow has ended.
 _SILENCE_SECONDS = 2.0
 _WORKER_WAIT_SECONDS = 5.0
 _DELETE_LEASE_SECONDS = 10.0
@@ -186,7 +186,7 @@ class RemoteRun(Generic[S]):
 
     async def started(self) -> None:
         """Wait until the run has its thread and its input is stored, or raise why it never will."""
-        # While it waits for a paused thread, there is rightly no workflow.
+        # While it is queued behind a paused thread there is no workflow, so the lack of one is no error.
         while not await self._read_until(lambda: not self.queued):
             pass
         self._raise_refusal()

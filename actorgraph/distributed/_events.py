@@ -52,7 +52,7 @@ class Events:
                 self._id += 1
                 return attrs.evolve(event, id=self._id)
             if self._change is not None and not self._notes_read:
-                # The notes that come before a change were written before it, or there is an intent.
+                # A note that belongs before this change is stored by now, unless the cursor shows an intent.
                 self._notes_read = not await notes.read()
                 continue
             waits = [self._closed.wait] if self._change is not None else [self._closed.wait, self._pull]

@@ -50,7 +50,7 @@ def try_input(app: ag.App[Any], state: Any, input: Any) -> None:
 
 
 def has_expired_question(snapshot: ag.Snapshot[Any] | None) -> bool:
-    """If so, a run that is going on takes a `Resume`."""
+    """Whether a question has expired. Only then does a running thread accept a `Resume`."""
     return snapshot is not None and any(map(has_expired, snapshot.interrupts))
 
 

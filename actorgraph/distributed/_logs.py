@@ -56,7 +56,7 @@ class Cursor:
     """How far the fleet has come with a thread.
 
     `seen` is the position of the first request with no reply, and `queue` has the position and id of those that wait.
-    `run` is the id of the run in hand; `graph` and `options` are those of the last one. `asked` has the questions
+    `run` is the id of the current run; `graph` and `options` are those of the last one. `asked` has the questions
     that notes have announced. `failures` counts the attempts at the thread that have failed since a run last began.
     """
 
@@ -163,7 +163,7 @@ class Inbox(_Log):
 
 
 class Notes(_Log):
-    """Reads on from where `seek` left it. `cursor` is that of the last record read."""
+    """Reads the notes from `position` on. `cursor` is that of the last record read."""
 
     _name = "notes"
 
@@ -202,7 +202,7 @@ class NoteWriter(Notes):
         await self.rewind()
 
     async def rewind(self) -> None:
-        """Forget what has not been written, and stand where another worker would begin."""
+        """Forget what has not been written, and read the cursor again."""
         self._unsent: list[Note] = []
         self.position, self.cursor = 0, Cursor()
         await self.seek()

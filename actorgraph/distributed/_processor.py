@@ -30,11 +30,15 @@ class _LacksGraph(Handover, ag.GraphError):
 
 
 class _Unreadable(Exception):
-    """Its cause is a `StoreError` from before anything was tried, so a refusal is true."""
+    """The thread could not be loaded. Nothing was written yet, so the request can safely be refused."""
 
 
 class RequestProcessor:
-    """`cursor.run` is the run in hand. It is `_live` here, except between a takeover and its resumption."""
+    """Serves one thread, for as long as this worker holds it.
+
+    `cursor.run` is the id of the thread's current run, on whichever worker it began. `_live` is that run in this
+    worker's host, and is None between taking the thread over and resuming it.
+    """
 
     def __init__(
         self, apps: Mapping[str, ag.App[Any]], deps: Any, host: ag.Host, thread: str, inbox: Inbox, notes: NoteWriter
@@ -49,11 +53,12 @@ class RequestProcessor:
     async def serve(self, nursery: trio.Nursery, draining: trio.Event) -> None:
         """Return once there is nothing to do. The last notes are left for the caller to write."""
         self._nursery, cursor = nursery, self._cursor
-        nursery.start_soon(self._collect, self._host.events(self._thread, overflow="latest", buffer=_EVENT_BUFFER))
+        events = self._host.events(self._thread, overflow="latest", buffer=_EVENT_BUFFER)
+        nursery.start_soon(self._collect_questions, events)
         await self._take_over()
         while True:
             self._changed = trio.Event()
-            self._announce()
+            self._note_questions()
             if self._live is not None and self._live is self._ended:
                 await self._finish_live()
             request = await self._inbox.read(cursor.seen)
@@ -72,7 +77,7 @@ class RequestProcessor:
             else:
                 await first_of(self._changed.wait, partial(self._inbox.wait, cursor.seen, _WAIT_SECONDS))
 
-    # After another attempt.
+    # Going on from where another worker stopped.
 
     async def _take_over(self) -> None:
         cursor = self._cursor
@@ -176,11 +181,11 @@ class RequestProcessor:
                 raise admission.busy(self._thread, is_input=is_input)
             return await self._launch(app, request, at, now)
         if is_input and now is not None:
-            # Refuse bad input now, before it waits in a queue or costs another run its life.
+            # Refuse bad input now, before it waits in a queue or cancels another run.
             try_input(app, (await self._typed(app).load()).state, decode(app, request.body))
         if request.on_busy == "queue" and len(cursor.queue) < admission.MOST_QUEUED:
             self._notes.reply(request, at, "queued")
-            # What waits for a paused thread must not hold up the Resume that it waits for.
+            # A Resume goes first, since the queued input may be waiting for it to end a pause.
             return cursor.queue.insert(len(cursor.queue) if is_input else 0, [at, request.id])
         if request.on_busy == "queue":
             raise admission.queue_full()
@@ -234,7 +239,7 @@ class RequestProcessor:
             cursor.queue.remove(entry)
             self._notes.add("refused", request=entry[1], error=withdrawn)
 
-    # The run in hand.
+    # The current run.
 
     def _watch(self, run: ag.HostedRun[Any]) -> None:
         async def watch() -> None:
@@ -247,7 +252,7 @@ class RequestProcessor:
         self._live, self._cursor.failures = run, 0
         self._nursery.start_soon(watch)
 
-    async def _collect(self, events: ag.Subscription[ag.Event]) -> None:
+    async def _collect_questions(self, events: ag.Subscription[ag.Event]) -> None:
         seq = 0
         async with events:
             async for event in events:
@@ -257,7 +262,7 @@ class RequestProcessor:
                     self._questions.append((event.question, seq))
                     self._changed.set()
 
-    def _announce(self) -> None:
+    def _note_questions(self) -> None:
         questions, self._questions = self._questions, []
         for question, seq in questions:
             if self._cursor.run is not None and question.id not in self._cursor.asked:
@@ -279,7 +284,7 @@ class RequestProcessor:
         cursor = self._cursor
         # A question may have been stored by a worker that died before it could announce it.
         self._questions += [(question, seq) for question in questions]
-        self._announce()
+        self._note_questions()
         dumped = [wire.dump_question(self._current_app(), question) for question in questions]
         self._notes.add("finished", run=cursor.run, status=status, seq=seq, questions=dumped, **details)
         self._live = cursor.run = None

@@ -100,6 +100,7 @@ class TemporalQueue:
             try:
                 return await aio.to_asyncio(fn, *args, **kwargs)
             except (RPCError, RuntimeError, ValueError) as error:
+                # The SDK wraps the reason in a dump of Rust structures. This only shortens what is shown.
                 quoted = re.findall(r'message: "([^"]+)"', str(error))
                 reason = (quoted[-1] if quoted else str(error)).rstrip(".")
         raise FleetError(

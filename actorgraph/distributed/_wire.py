@@ -90,6 +90,6 @@ def _class_named(name: str) -> type[Exception] | None:
 
 @cache
 def _class_of(names: tuple[str, ...]) -> type[Exception]:
-    """To a host, a paused thread is both busy and unfinished."""
+    """The error class with these bases. There can be two: a host raises one that is both busy and unfinished."""
     bases = tuple(filter(None, map(_class_named, names))) or (ag.Error,)
     return bases[0] if len(bases) == 1 else type(bases[0].__name__, bases, {})

@@ -1,4 +1,4 @@
-"""The ASGI app, and its life."""
+"""The ASGI app: its startup and shutdown, and the path of a request."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -6,6 +6,7 @@ from typing import Any
 
 import trio
 from starlette.requests import ClientDisconnect, Request
+from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 import actorgraph as ag
@@ -94,7 +95,7 @@ class Server:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._run_lifespan(receive, send)
+            await Router(lifespan=self.lifespan)(scope, receive, send)
         elif scope["type"] != "http":
             await send({"type": "websocket.close"})
         elif not trio.lowlevel.in_trio_task():
@@ -108,19 +109,6 @@ class Server:
             except Exception as error:
                 response = refusal_for(error).reply()
             await response(scope, exchange.receive, exchange.send)
-
-    async def _run_lifespan(self, receive: Receive, send: Send) -> None:
-        await receive()
-        stage = "startup"
-        try:
-            async with self.lifespan():
-                await send({"type": "lifespan.startup.complete"})
-                stage = "shutdown"
-                await receive()
-        except Exception as error:
-            await send({"type": f"lifespan.{stage}.failed", "message": str(error)})
-            raise
-        await send({"type": "lifespan.shutdown.complete"})
 
     async def _handle(self, request: Request) -> ASGIApp:
         guard = self._service.guard

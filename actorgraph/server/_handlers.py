@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import actorgraph as ag
 from actorgraph._actors.events import describe
+from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._state.compile import schema_for
 from actorgraph._values.json_view import to_json
 from actorgraph.server._guard import Action, Guard
@@ -197,16 +198,14 @@ async def _accepted(call: Call, run: RunHandle) -> Response:
     named = {"run_id": run.id, "thread": call.names["thread"]}
     if not call.waits:
         return reply({**named, "queued": run.queued}, 202)
-    outcome: dict[str, Any] | Exception = ClientDisconnect()
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(_cancel_on_disconnect, call.request, nursery.cancel_scope)
-        try:
+    outcome = None
+    with ungrouped():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_cancel_on_disconnect, call.request, nursery.cancel_scope)
             outcome = await _outcome(run)
-        except Exception as error:
-            outcome = error
-        nursery.cancel_scope.cancel()
-    if isinstance(outcome, Exception):
-        raise outcome
+            nursery.cancel_scope.cancel()
+    if outcome is None:
+        raise ClientDisconnect
     return reply({**named, **outcome})
 
 

@@ -1,10 +1,10 @@
 """Serving alone: Hypercorn's trio worker on our own listeners.
 
 Hypercorn shields its sends from cancellation, so a client that stops reading would keep its connection, and hold up
-shutdown, for ever. Accepting the connections here lets us cut them.
+shutdown, for ever. Accepting the connections here lets us cut them. That takes three classes that Hypercorn does not
+document. Only this file uses them, and a test fails if their signatures change.
 """
 
-import gc
 import signal
 import socket
 import threading
@@ -31,7 +31,6 @@ _STALLED_SECONDS = 30.0
 _CLOSE_SECONDS = 2.0
 _PIECE_BYTES = 2**16
 _ACCEPTED_AT_ONCE = 128
-_YOUNG_OBJECTS = 20_000
 
 
 async def serve(
@@ -71,21 +70,11 @@ async def serve(
         signals = None
         if threading.current_thread() is threading.main_thread():
             signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
-            _collect_less_often(stack)
         try:
             await _run(server, listeners, signals, task_status)
         except ExceptionGroup as group:
             error = first_error(group)
             raise error from error.__cause__
-
-
-def _collect_less_often(stack: ExitStack) -> None:
-    """What a waiting task holds outlives Python's default young generation, so a busy server is forever in full
-    collections: half of its time, with a thousand runs."""
-    young, *older = before = gc.get_threshold()
-    if 0 < young < _YOUNG_OBJECTS:
-        gc.set_threshold(_YOUNG_OBJECTS, *older)
-        stack.callback(gc.set_threshold, *before)
 
 
 async def _listen(bind: str, port: int, stack: ExitStack) -> list[trio.SocketListener]:
@@ -124,7 +113,7 @@ async def _run(
 
 
 async def _accept(listener: trio.SocketListener, on_connection: Callable[[trio.SocketStream], None]) -> None:
-    """Take all who wait at once. One per round of the scheduler, as trio takes, is too few on a busy server."""
+    """Accept connections in batches. Trio accepts one per round of its scheduler, too few for a busy server."""
     own = listener.socket
     with own, socket.fromfd(own.fileno(), own.family, own.type) as plain:
         plain.setblocking(False)

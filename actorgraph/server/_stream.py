@@ -5,12 +5,12 @@ where no such change can be had, a new snapshot is. The host's events are the qu
 they leave out, and is watched whenever they fall silent, as another process may be writing.
 
 The task that reads the host and the task that watches the journal never work at once: the first cancels the second,
-and each changes the client's position only straight after `_wait_for_client`, which is where that cancellation lands.
+and each changes the client's position only straight after `_wait_for_client`, where that cancellation lands.
 """
 
 import math
 import time
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Self
 
@@ -21,10 +21,10 @@ import actorgraph as ag
 from actorgraph._actors.exception_groups import first_error
 from actorgraph._values.json_view import to_json
 from actorgraph.server._hosts import RunHost
-from actorgraph.server._outbox import Outbox
-from actorgraph.server._replies import refusal_for, snapshot_json, status_json
+from actorgraph.server._replies import dumps, refusal_for, snapshot_json, status_json
 from actorgraph.server._served import ServedGraph
 
+_FULL_BYTES = 2**18
 _STALL_SECONDS = 1.0
 _POLL_SECONDS = 1.0
 _TIMED_EVENTS = 256
@@ -37,7 +37,7 @@ DELETED = {"type": "deleted"}
 
 
 class _Stalled(Exception):
-    """The client takes nothing, and must hold on to no more events."""
+    """The client has stopped reading, so its subscription is dropped until it reads again."""
 
 
 class _Rewritten(Exception):
@@ -45,7 +45,7 @@ class _Rewritten(Exception):
 
 
 class _TimedEvents:
-    """Events with the time when each came, which reading the store for an earlier one must not put off."""
+    """The host's events with their times of arrival, noted by a separate task so that store reads add no delay."""
 
     def __init__(self) -> None:
         self._send, self._receive = trio.open_memory_channel[tuple[ag.Event, float]](_TIMED_EVENTS)
@@ -70,11 +70,52 @@ class _TimedEvents:
             return await anext(self._receive)
 
 
+class _Outbox:
+    """The frames that wait for one client. `put` never waits, so call `wait_until_not_full` first."""
+
+    def __init__(self) -> None:
+        # A comment, so that proxies pass the headers on while there is nothing else to send.
+        self._data = bytearray(b": open\n\n")
+        self._closed = False
+        self._changed = trio.lowlevel.ParkingLot()
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._data) >= _FULL_BYTES
+
+    async def wait_until_not_full(self) -> None:
+        while self.is_full:
+            await self._changed.park()
+
+    def put(self, event: Mapping[str, Any], *, seq: int | None = None, at: float | None = None) -> None:
+        if not self._closed:
+            data = dumps({**event, "time": at or time.time()})
+            id = b"" if seq is None else b"id: %d\n" % seq
+            self._data += b"event: %b\n%bdata: %b\n\n" % (event["type"].encode(), id, data)
+            self._changed.unpark_all()
+
+    def close(self, last: Mapping[str, Any]) -> None:
+        self.put(last)
+        self._closed = True
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        while not self._data:
+            if self._closed:
+                raise StopAsyncIteration
+            await self._changed.park()
+        data, self._data = bytes(self._data), bytearray()
+        self._changed.unpark_all()
+        return data
+
+
 class Stream:
     """`run` fills `outbox`, and closes it with an event that says why."""
 
     def __init__(self, host: RunHost, graph: ServedGraph, thread: ag.Thread[Any], since: int | None) -> None:
-        self.outbox = Outbox()
+        self.outbox = _Outbox()
         self.thread = thread
         self.ended = trio.Event()
         self._host, self._graph, self._since = host, graph, since
@@ -237,7 +278,7 @@ class Stream:
         except (ValueError, ag.ThreadNotFound):
             await self._send_snapshot(now, reset=True)
         else:
-            # A client that stops at a status of rest must not stop before the changes that follow.
+            # A client may stop reading at any other status, and would miss the changes that follow.
             first = then if then is now else attrs.evolve(then, status="running", interrupts=())
             await self._send_snapshot(first, reset=self._was_missing and bool(self._since))
         return now

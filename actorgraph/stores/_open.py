@@ -20,13 +20,8 @@ _FORMS = (
     "Use memory://, file:///folder, sqlite:///relative.db, sqlite:////absolute.db, redis://host:port/0 or "
     "postgresql://user@host:port/database."
 )
-# scheme: (our module and extra, the package it needs)
-_SERVERS = {
-    "redis": ("redis", "redis"),
-    "rediss": ("redis", "redis"),
-    "postgres": ("postgres", "psycopg"),
-    "postgresql": ("postgres", "psycopg"),
-}
+# For each scheme, the name of both our module and its extra.
+_SERVERS = {"redis": "redis", "rediss": "redis", "postgres": "postgres", "postgresql": "postgres"}
 _LOCAL_SCHEMES = ("memory", "file", "sqlite")
 SCHEMES = (*_LOCAL_SCHEMES, *_SERVERS)
 
@@ -51,7 +46,9 @@ async def open_backend(url: str) -> AsyncIterator[Backend]:
     except (OSError, ImportError) as error:
         if _rules.is_out_of_descriptors(error, needed=2):
             raise _rules.out_of_descriptors(f"A {scheme}:// store") from error
-        raise StoreError(f"The driver for {scheme}:// cannot be loaded: {error}. Check the installation.") from error
+        extra = _SERVERS.get(scheme)
+        remedy = f"Install it with: pip install 'actorgraph[{extra}]'" if extra else "Check the installation."
+        raise StoreError(f"The driver for {scheme}:// cannot be loaded: {error}. {remedy}") from error
     async with open_threaded(setup) as backend:
         yield backend
 
@@ -89,16 +86,7 @@ def _setup(scheme: str, rest: str) -> Setup:
         return _files.setup(_folder_path(rest))
     if scheme not in _SERVERS:
         raise StoreError(f"There is no store of the kind {scheme}://. {_FORMS}")
-    extra, package = _SERVERS[scheme]
-    try:
-        importlib.import_module(package)
-    except ImportError as error:
-        if _rules.is_out_of_descriptors(error, needed=2):
-            raise
-        raise StoreError(
-            f"A {scheme}:// store needs the package {package}. Install it with: pip install 'actorgraph[{extra}]'"
-        ) from error
-    setup: Setup = importlib.import_module(f"actorgraph.stores._{extra}").setup(f"{scheme}://{rest}")
+    setup: Setup = importlib.import_module(f"actorgraph.stores._{_SERVERS[scheme]}").setup(f"{scheme}://{rest}")
     return setup
 
 

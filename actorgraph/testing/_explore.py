@@ -9,12 +9,22 @@ import attrs
 import trio
 
 import actorgraph as ag
+from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._errors import BadType, BadValue
+from actorgraph._types.containers import LISTS
+from actorgraph._values.records import fields_of, is_record
 from actorgraph.testing._schedule import Schedule
-from actorgraph.testing._variants import Variant, variants
 
 _SHOWN = 4
 _MOST_PAUSES = 100
+
+
+@attrs.frozen
+class Variant:
+    """One of the results of a field, and the seeds that give it. `ag.DELETE` stands for a key that is absent."""
+
+    value: Any
+    seeds: tuple[int, ...]
 
 
 @attrs.frozen
@@ -120,17 +130,13 @@ async def _run(
     app: ag.App[Any], input: Any, seed: int, answers: Mapping[str, Any], options: Mapping[str, Any]
 ) -> _Outcome:
     schedule = Schedule(seed)
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(schedule.open_gates, trio.lowlevel.current_task(), name="actorgraph explore")
-        try:
+    with ungrouped():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(schedule.open_gates, trio.lowlevel.current_task(), name="actorgraph explore")
             async with app.using(schedule).start(input, **options) as run:
-                return await _answer_to_the_end(run, answers)
-        except Exception as error:
-            # Raised in here, it would come out in a group.
-            failure = error
-        finally:
+                outcome = await _answer_to_the_end(run, answers)
             nursery.cancel_scope.cancel()
-    raise failure
+    return outcome
 
 
 async def _answer_to_the_end(run: ag.Run[Any], answers: Mapping[str, Any]) -> _Outcome:
@@ -162,7 +168,7 @@ def _dependent_fields(
     columns["result.value"] = {seed: result.value for seed, result in results.items()}
     columns["result.status"] = {seed: r.status for seed, r in results.items()} | dict.fromkeys(failures, "failed")
     columns |= _columns({seed: _payloads(outcome.questions) for seed, outcome in outcomes.items()}, [])
-    return {name: found for name, column in columns.items() if len(found := variants(column)) > 1}
+    return {name: found for name, column in columns.items() if len(found := _variants(column)) > 1}
 
 
 def _columns(rows: Mapping[int, Mapping[str, Any]], absent: Any) -> dict[str, dict[int, Any]]:
@@ -192,3 +198,40 @@ def _brief(value: Any) -> str:
 def _listed(seeds: tuple[int, ...]) -> str:
     more = f" and {len(seeds) - _SHOWN} more" if len(seeds) > _SHOWN else ""
     return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds[:_SHOWN]))}{more}"
+
+
+def _variants(by_seed: Mapping[int, Any]) -> tuple[Variant, ...]:
+    """The different values, each with its seeds."""
+    groups: list[tuple[Any, list[int]]] = []
+    for seed, value in by_seed.items():
+        seeds = next((seeds for known, seeds in groups if _alike(known, value)), None)
+        if seeds is None:
+            groups.append((value, [seed]))
+        else:
+            seeds.append(seed)
+    return tuple(Variant(value, tuple(seeds)) for value, seeds in groups)
+
+
+def _alike(left: Any, right: Any) -> bool:
+    # Unlike ==, a diff takes NaN for itself and does not take True for 1. Both ignore the order of keys.
+    return not ag.diff(left, right) and _same_key_order(left, right)
+
+
+def _same_key_order(left: Any, right: Any) -> bool:
+    """Whether the maps inside two equal values, at any depth, have their keys in the same order."""
+    pairs = [(left, right)]
+    seen: dict[tuple[int, int], object] = {}  # it holds each pair, so that the ids are not reused
+    while pairs:
+        a, b = pair = pairs.pop()
+        if a is b or seen.setdefault((id(a), id(b)), pair) is not pair:
+            continue
+        if isinstance(a, Mapping):
+            if list(a) != list(b):
+                return False
+            pairs += zip(a.values(), b.values(), strict=True)
+        elif isinstance(a, (*LISTS, tuple)):
+            pairs += zip(a, b, strict=True)
+        elif is_record(a):
+            others = fields_of(b)
+            pairs += ((value, others[name]) for name, value in fields_of(a).items())
+    return True

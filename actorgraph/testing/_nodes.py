@@ -22,7 +22,7 @@ class NodeResult:
 
 
 class _Capture(ag.Middleware):
-    """Keeps the node's answer from the graph, which has none of the places that it may lead to."""
+    """Takes the node's command and hides it from the graph, which lacks the nodes that its `goto` may name."""
 
     command = ag.Command()
 

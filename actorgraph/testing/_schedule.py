@@ -1,7 +1,8 @@
 """A seeded order for the turns of one run.
 
 Each turn stops at two gates: before it reads the state, and before it commits. One gate opens at a time, and only
-when nothing in the run moves by itself, so the order depends on the seed and not on how long any node takes.
+when no task of the run is working or waiting for the clock, an OS thread or I/O. So the order depends on the seed, and
+not on how long any node takes.
 """
 
 import math
@@ -22,18 +23,14 @@ import actorgraph as ag
 _Key = tuple[tuple[str, int], ...]
 _enclosing: ContextVar[_Key] = ContextVar("actorgraph.testing.enclosing", default=())
 
-# Where trio waits for the clock, a thread or the operating system. Any other wait is for another task.
-_ENDS_BY_ITSELF = frozenset(
-    (
-        "sleep_until",
-        "run_sync",
-        "to_thread_run_sync",
-        "wait_readable",
-        "wait_writable",
-        "wait_kevent",
-        "wait_overlapped",
-    )
-)
+# The functions with which a task waits for the clock, an OS thread or I/O. Any other wait is for another task. Trio has
+# no hook that says what a task waits for, so we look for these public functions among the calls that it is in.
+_IO_WAITS = ("wait_readable", "wait_writable", "wait_kevent", "wait_overlapped")  # The last two are not on Linux.
+_SELF_ENDING_WAITS = {
+    trio.sleep_until.__code__,
+    trio.to_thread.run_sync.__code__,
+    *(getattr(trio.lowlevel, name).__code__ for name in _IO_WAITS if hasattr(trio.lowlevel, name)),
+}
 
 # How often a gate may be passed over. A loop that runs until another branch writes must get to see that write.
 _MOST_SKIPS = 200
@@ -41,6 +38,8 @@ _MOST_SKIPS = 200
 
 @attrs.frozen
 class _Gate:
+    """A waiting turn: the step at which it arrived, and its seeded random number. The lowest goes first."""
+
     since: int
     draw: float
     opened: trio.Event = attrs.Factory(trio.Event)
@@ -85,7 +84,7 @@ class Schedule(ag.Middleware):
 
         while True:
             await wait_all_tasks_blocked()
-            moving = {task for task in _with_descendants(runner) if task not in self._gates and _moves_by_itself(task)}
+            moving = {task for task in _with_descendants(runner) if task not in self._gates and _wakes_by_itself(task)}
             if self._gates and not moving:
                 min(self._gates.values(), key=self._rank).opened.set()
                 self._step += 1
@@ -110,7 +109,7 @@ class Schedule(ag.Middleware):
 
 @attrs.frozen(eq=False)
 class _StepWatcher(trio.abc.Instrument):
-    """A task that wakes may go on to wait for another, and so never reach a gate to say that it has moved."""
+    """Sets `changed` when one of `tasks` runs. It may go on to wait for another task, and never reach a gate."""
 
     tasks: set[Task]
     changed: trio.Event
@@ -128,8 +127,8 @@ def _with_descendants(task: Task) -> Iterator[Task]:
             stack += nursery.child_tasks
 
 
-def _moves_by_itself(task: Task) -> bool:
+def _wakes_by_itself(task: Task) -> bool:
     for frame, _ in task.iter_await_frames():
-        if frame.f_code.co_name in _ENDS_BY_ITSELF and frame.f_globals.get("__name__", "").startswith("trio."):
+        if frame.f_code in _SELF_ENDING_WAITS:
             return bool(frame.f_locals.get("deadline") != math.inf)
     return False

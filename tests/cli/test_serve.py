@@ -4,6 +4,7 @@ import signal
 import socket
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +70,14 @@ def test_a_port_that_is_taken_is_explained():
 def test_bad_usage_of_a_service_starts_nothing(arguments, message):
     assert message in cli(*arguments.split(), code=2).stderr
     assert os.listdir() == ["flows.py"]
+
+
+def test_the_command_makes_the_garbage_collector_run_less_often():
+    Path("threshold.py").write_text(
+        "import gc, actorgraph as ag\n"
+        "graph = ag.Graph().add_node('look', lambda state: {'young': gc.get_threshold()[0]})\n"
+        "app = graph.add_edge(ag.START, 'look').compile(name='gc')\n"
+    )
+    with started("serve", "threshold.py", "--port", "0") as server:
+        runs = server.stdout.readline().decode().split()[-1].rstrip("/") + "/graphs/gc/threads/t/runs"
+        assert post(runs, {"wait": True}, "")["state"] == {"young": 20_000}

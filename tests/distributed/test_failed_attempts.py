@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import actorgraph as ag
-from actorgraph.distributed import _giving_up
+from actorgraph.distributed import _activity
 from actorgraph.stores import open_backend
 from tests.distributed.graphs import Job, asking, beside, build, counting
 
@@ -49,7 +49,7 @@ async def left_in_mid_run(fleet, client):
     [("node", ag.MigrationError, "'step'"), ("graph", ag.GraphError, "lacks"), ("damage", ag.StoreError, "damaged")],
 )
 async def test_the_caller_is_told_and_nothing_is_lost(fleet, monkeypatch, cause, error, message):
-    monkeypatch.setattr(_giving_up, "MOST_FAILURES", 3)
+    monkeypatch.setattr(_activity, "MOST_FAILURES", 3)
     async with fleet.client() as client, open_backend(fleet.url) as backend:
         run, queued = await left_in_mid_run(fleet, client)
         unfit = {"node": {"apps": [WITHOUT_STEP]}, "graph": {"apps": [asking]}, "damage": {"store": Garbling(backend)}}
@@ -84,7 +84,7 @@ async def test_a_request_that_fails_on_every_worker_is_refused(fleet, monkeypatc
                 raise ag.StoreError("No room for this one.")
             await self.backend.append(thread, *args)
 
-    monkeypatch.setattr(_giving_up, "MOST_FAILURES", 3)
+    monkeypatch.setattr(_activity, "MOST_FAILURES", 3)
     async with fleet.client() as client, open_backend(fleet.url) as backend:
         async with working(fleet, store=Full(backend)):
             with pytest.raises(ag.StoreError, match=r"may have taken effect.*No room"):

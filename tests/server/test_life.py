@@ -1,3 +1,4 @@
+import gc
 import importlib
 import signal
 import subprocess
@@ -145,3 +146,9 @@ async def test_a_big_body_is_read_while_def_nodes_hold_every_os_thread():
     limiter.total_tokens = 1
     async with serving() as client, limiter:
         assert (await run(client, extra={"text": "x" * 300_000}))["status"] == "done"
+
+
+async def test_serve_leaves_the_garbage_collector_alone():
+    before = gc.get_threshold()
+    async with serving():
+        assert gc.get_threshold() == before

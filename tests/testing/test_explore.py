@@ -82,6 +82,35 @@ def test_a_seed_replays_its_order_on_either_clock_whatever_the_nodes_sleep():
     ]
 
 
+async def wait_for_a_socket():
+    ours, theirs = trio.socket.socketpair()
+    with ours, theirs:
+        trio.lowlevel.spawn_system_task(send_later, theirs)
+        await ours.recv(1)
+
+
+async def send_later(socket):
+    await trio.sleep(0.005)
+    await socket.send(b"!")
+
+
+@pytest.mark.parametrize(
+    "wait", [lambda: trio.sleep(0.005), lambda: trio.to_thread.run_sync(time.sleep, 0.005), wait_for_a_socket]
+)
+async def test_a_turn_that_waits_for_the_clock_a_thread_or_io_is_not_passed_over(wait):
+    """This fails if trio stops waiting through the public functions that `explore` looks for."""
+
+    async def slow(state):
+        await wait()
+        return {"log": ["a"]}
+
+    async def orders(first):
+        report = await explore(build({"a": first, "b": writes(log=["b"])}).compile(), seeds=8)
+        return [result.state.log for result in report.results.values()]
+
+    assert await orders(slow) == await orders(writes(log=["a"]))
+
+
 async def test_it_needs_no_time_to_pass(mock_clock):
     assert len(set(map(tuple, await logs(lambda: 0, 4)))) == 4
 
