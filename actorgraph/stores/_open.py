@@ -22,6 +22,7 @@ _FORMS = (
 )
 # For each scheme, the name of both our module and its extra.
 _SERVERS = {"redis": "redis", "rediss": "redis", "postgres": "postgres", "postgresql": "postgres"}
+_PACKAGES = {"redis": "redis", "postgres": "psycopg"}
 _LOCAL_SCHEMES = ("memory", "file", "sqlite")
 SCHEMES = (*_LOCAL_SCHEMES, *_SERVERS)
 
@@ -86,7 +87,8 @@ def _setup(scheme: str, rest: str) -> Setup:
         return _files.setup(_folder_path(rest))
     if scheme not in _SERVERS:
         raise StoreError(f"There is no store of the kind {scheme}://. {_FORMS}")
-    setup: Setup = importlib.import_module(f"actorgraph.stores._{_SERVERS[scheme]}").setup(f"{scheme}://{rest}")
+    importlib.import_module(_PACKAGES[extra := _SERVERS[scheme]])
+    setup: Setup = importlib.import_module(f"actorgraph.stores._{extra}").setup(f"{scheme}://{rest}")
     return setup
 
 

@@ -5,10 +5,10 @@ import types
 
 import pytest
 import trio
-from tests.distributed.test_giving_up import working
 
 import actorgraph as ag
 from tests.distributed.graphs import counting, deadly, expiring
+from tests.distributed.test_failed_attempts import working
 
 
 async def test_a_turn_that_kills_its_workers_fails_the_thread_after_five_takeovers(fleet):
