@@ -1,13 +1,16 @@
 """What the journal knows of a graph."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
 
 from actorgraph._codec.classes import Classes
-from actorgraph._journal.migrations import signature
+from actorgraph._codec.reachable import description
 from actorgraph._plan.plan import Plan
 from actorgraph._state.schema import Schema
+
+Stamp = tuple[int, str]
+"""Stored with each state: its schema's version, and a digest of the schema's shape."""
 
 
 class Blueprint:
@@ -24,11 +27,15 @@ class Blueprint:
         return Classes(self._schemas())
 
     @cached_property
-    def stamp(self) -> list[Any]:
-        """Stored with each state: the schema's version, and a digest of its shape."""
-        return [self.schema.version, signature(self.schema)]
+    def stamp(self) -> Stamp:
+        return self.schema.version, signature(self.schema)
 
     def _schemas(self) -> Iterator[Schema]:
         yield self.schema
         for child in self.children.values():
             yield from child._schemas()
+
+
+def signature(schema: Schema) -> str:
+    """A digest of the declared shape. While it is unchanged, stored values fit the schema as they are."""
+    return hashlib.sha256(description(schema).encode("utf-8", "surrogatepass")).hexdigest()[:16]

@@ -1,142 +1,192 @@
-"""Entries as lines of a journal: the writing side. `replay` reads them."""
+"""The stored form of each kind of entry: one line of JSON, in which one key names the kind."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+import attrs
 
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Encoder
-from actorgraph._codec.declared import dump_recorded
-from actorgraph._core.entries import (
-    Address,
-    Answered,
-    Asked,
-    Cleared,
-    Entered,
-    Entry,
-    Fired,
-    Forwarded,
-    Recorded,
-    Step,
-    Voided,
-    Write,
-)
+from actorgraph._codec.declared import Unread, is_declared
+from actorgraph._core.commands import Part
+from actorgraph._core.entries import Answered, Asked, Cleared, Entered, Entry, Fired, Recorded, Step, Voided, Write
 from actorgraph._core.ledger import Ledger
-from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.pieces import dump_asked, dump_effect, dump_updates, with_values
+from actorgraph._journal.blueprint import Blueprint, Stamp
+from actorgraph._journal.converter import Decoders, Encoders, Json, StoredAs, dump, load
 from actorgraph._state.schema import Schema
-from actorgraph._values.compare import edits
-from actorgraph._values.freeze import ATOMS
-from actorgraph._values.maps import PMap, PSet
-from actorgraph._values.readonly import FrozenDict, FrozenList, FrozenSet
-from actorgraph._values.vector import PVector
+from actorgraph._values.compare import Edit, edits
+from actorgraph._values.containers import put
+from actorgraph._values.freeze import ATOMS, freeze
+from actorgraph._values.json_view import to_json
+from actorgraph._values.readonly import CONTAINERS
+from actorgraph._values.records import is_record, with_fields
 
-_COLLECTIONS = (PVector, PMap, PSet, FrozenList, FrozenDict, FrozenSet)
+# These entries are stored field by field, as the core declares them. Each has the key that names its kind, the field
+# that is stored under that key, and what an error calls its value.
+_PLAIN_KINDS: Mapping[type, tuple[str, str, str]] = {
+    Fired: ("fired", "spot", ""),
+    Voided: ("voided", "spots", ""),
+    Answered: ("answered", "id", "answer"),
+    Recorded: ("recorded", "slot", "result"),
+}
 
 
-def dump_entry(root: Ledger, blueprint: Blueprint, address: Address, entry: Entry) -> dict[str, Any]:
+def _dump_effect(encoders: Encoders, effect: Iterable[Edit]) -> list[Any]:
+    path, value = encoders.state.encode_path, encoders.state.encode
+    return [[op, path(at), value(old if op == "exclude" else new, at)] for op, at, old, new in effect]
+
+
+def _load_effect(decoders: Decoders, data: Iterable[Sequence[Any]]) -> list[Edit]:
+    edits = [(op, decoders.path(at), decoders.state.decode(value)) for op, at, value in data]
+    return [(op, at, value, None) if op == "exclude" else (op, at, None, value) for op, at, value in edits]
+
+
+def _dump_update(encoders: Encoders, part: Part) -> list[Any]:
+    state, (update, offsets) = encoders.state, part
+    return [state.encode(update), *[[state.encode_path(path), n] for path, n in (offsets or {}).items()]]
+
+
+def _load_update(decoders: Decoders, row: Sequence[Any]) -> Part:
+    return decoders.state.decode(row[0]), {decoders.path(path): n for path, n in row[1:]} or None
+
+
+Update = Annotated[Part, StoredAs(_dump_update, _load_update)]
+
+
+@attrs.frozen
+class StoredEntered:
+    """An `Entered`. The fields that the subgraph `inherits` are stored by name, or each call would store them again.
+
+    The parent may have moved on since the turn read its state, so `edits` lead from its values to the subgraph's.
+    """
+
+    entered: int
+    seen: int
+    schema: Stamp
+    nodes: list[str]
+    state: Json
+    inherits: list[str]
+    edits: Annotated[Sequence[Edit], StoredAs(_dump_effect, _load_effect)]
+
+
+def dump_entry(root: Ledger, blueprint: Blueprint, address: Sequence[int], entry: Entry) -> dict[str, Any]:
     """The line for an entry that is about to be applied. Raises `ValidationError` for a value that cannot be stored."""
     classes = blueprint.classes
-    if isinstance(entry, Step):
-        line = _step(entry, classes)
-    elif isinstance(entry, Entered):
-        ledger = root
-        for turn in address:
-            ledger, blueprint = ledger.children[turn], blueprint.children[ledger.turns[turn].node]
-        line = _entered(entry, ledger, blueprint, classes)
-    else:
-        line = _simple(entry, Encoder(classes))
+    match entry:
+        case Step():
+            line = _dump_step(entry, classes)
+        case Entered():
+            ledger = root
+            for turn in address:
+                ledger, blueprint = ledger.children[turn], blueprint.children[ledger.turns[turn].node]
+            line = _dump_entered(entry, ledger, blueprint, classes)
+        case Asked():
+            line = {"asked": dump_asked(Encoders(classes), entry)}
+        case Cleared():
+            line = {"cleared": True}
+        case _:
+            kind, field, label = _PLAIN_KINDS[type(entry)]
+            fields = dump(entry, type(entry), Encoders(classes, label))
+            line = {kind: fields.pop(field), **fields}
     if address:
         line["in"] = address
     return line
 
 
-def _step(step: Step, classes: Classes) -> dict[str, Any]:
+def load_entry(line: dict[str, Any], decoders: Decoders) -> Any:
+    """Any entry but a `Step` or an `Entered`, which `replay` reads because they change states."""
+    for cls, (kind, field, _) in _PLAIN_KINDS.items():
+        if kind in line:
+            return load({field if key == kind else key: data for key, data in line.items()}, cls, decoders)
+    if line == {"cleared": True}:
+        return Cleared()
+    return load_asked(decoders, line["asked"])
+
+
+def dump_asked(encoders: Encoders, asked: Asked) -> dict[str, Any]:
+    """A payload that only `expect=` gives a class is also `shown` as JSON, for a process that lacks the class."""
+    question = attrs.evolve(asked.question, payload=asked.payload)
+    data: dict[str, Any] = dump(attrs.evolve(asked, question=question, declared=None), Asked, encoders)
+    del data["declared"]
+    if is_declared(data["question"]["payload"]):
+        data["shown"] = encoders.value(freeze(to_json(asked.question.payload)))
+    return data
+
+
+def load_asked(decoders: Decoders, data: dict[str, Any]) -> Asked:
+    asked = load({key: value for key, value in data.items() if key != "shown"}, Asked, decoders)
+    if not isinstance(declared := asked.question.payload, Unread):
+        return asked
+    payload = declared.build_if_known(decoders.value(data["shown"]))
+    return attrs.evolve(asked, question=attrs.evolve(asked.question, payload=payload), declared=declared)
+
+
+def with_values(state: Any, pairs: Iterable[tuple[str, Any]]) -> Any:
+    return with_fields(state, dict(pairs)) if is_record(state) else put(state, pairs)
+
+
+def _dump_step(step: Step, classes: Classes) -> dict[str, Any]:
+    """Steps are most of a journal, so they are converted by hand: through cattrs, a load takes a fifth longer."""
     line: dict[str, Any] = {"step": step.turn, "node": step.node}
-    if step.write is not None:
-        _write(step.write, Encoder(classes), line)
-    encoder = Encoder(classes)
+    encoders = Encoders(classes)
+    if (write := step.write) is not None:
+        # The effect comes first, since a load needs nothing else. The updates then refer back to the same values.
+        line["effect"] = _dump_effect(encoders, write.effect)
+        if write.places:
+            line["places"] = [encoders.state.encode_path(place) for place in write.places]
+        if write.gathered:
+            line["gathered"] = [[encoders.state.encode_path(path), count] for path, count in write.gathered]
+        if write.serial:
+            line["serial"] = True
+        line["updates"] = [_dump_update(encoders, part) for part in write.updates]
     if step.routes:
-        line["routes"] = [
-            [node, laps, merges, None if value is None else encoder.encode(value, ("payload",))]
-            for node, laps, merges, value in step.routes
-        ]
+        line["routes"] = [[node, laps, merges, encoders.value(value)] for node, laps, merges, value in step.routes]
     if step.result is not None:
-        line["result"] = encoder.encode(step.result, ("value",))
+        line["result"] = encoders.value(step.result, "value")
     if step.forwarded is not None:
-        line["forwarded"] = [_forwarded(edit, classes) for edit in step.forwarded]
+        line["forwarded"] = rows = []
+        for edit in step.forwarded:
+            encode = Encoder(classes).encode
+            rows.append([edit.turn, _dump_step(edit.step, classes), [[i, encode(each)] for i, each in edit.revised]])
     return line
 
 
-def _forwarded(edit: Forwarded, classes: Classes) -> list[Any]:
-    encoder = Encoder(classes)
-    return [edit.turn, _step(edit.step, classes), [[index, encoder.encode(update)] for index, update in edit.revised]]
+def load_step(line: dict[str, Any], decoders: Decoders) -> Step:
+    """The step without `forwarded`, whose parts each need the decoders of their own subgraph."""
+    write = None
+    if "effect" in line:
+        effect = _load_effect(decoders, line["effect"])
+        places = [decoders.path(place) for place in line.get("places", ())]
+        gathered = [(decoders.path(path), count) for path, count in line.get("gathered", ())]
+        updates = [_load_update(decoders, row) for row in line["updates"]]
+        write = Write(updates, effect, places, gathered, line.get("serial", False))
+    routes = [(node, tuple(laps), merges, decoders.value(sent)) for node, laps, merges, sent in line.get("routes", ())]
+    return Step(line["step"], line["node"], write, routes, decoders.value(line.get("result")))
 
 
-def _write(write: Write, encoder: Encoder, line: dict[str, Any]) -> None:
-    # The effect comes first, since a load needs nothing else. The update then refers to the same values.
-    line["effect"] = dump_effect(encoder, write.effect)
-    if write.places:
-        line["places"] = [encoder.encode_path(place) for place in write.places]
-    if write.gathered:
-        line["gathered"] = [[encoder.encode_path(path), count] for path, count in write.gathered]
-    if write.serial:
-        line["serial"] = True
-    line["updates"] = dump_updates(encoder, write.updates)
-
-
-def _entered(entry: Entered, parent: Ledger, blueprint: Blueprint, classes: Classes) -> dict[str, Any]:
-    """What the child takes from its parent is stored by name, or each call would store the whole state again.
-
-    The parent may have moved on since the turn took its snapshot, so `edits` lead from its values to the child's.
-    """
+def _dump_entered(entry: Entered, parent: Ledger, blueprint: Blueprint, classes: Classes) -> Any:
     child = blueprint.children[parent.turns[entry.turn].node]
     outer, inner = blueprint.schema.values(parent.state), child.schema.values(entry.state)
-    inherited = [name for name, value in inner.items() if name in outer and _inherits(value, outer[name])]
+    inherited = [name for name, value in inner.items() if name in outer and _is_worth_inheriting(value, outer[name])]
     effect = [edit for name in inherited for edit in edits(outer[name], inner[name], (name,), exact=True)]
-    own = _hollow(entry.state, child.schema, inherited)
-    return {
-        "entered": entry.turn,
-        "seen": entry.seen,
-        "schema": child.stamp,
-        "nodes": list(child.rank),
-        "state": Encoder(classes).encode_state(own, child.schema),
-        "inherits": inherited,
-        "edits": dump_effect(Encoder(classes), effect),
-    }
+    own = Encoder(classes).encode_state(_blanked(entry.state, child.schema, inherited), child.schema)
+    stored = StoredEntered(entry.turn, entry.seen, child.stamp, list(child.rank), own, inherited, effect)
+    return dump(stored, StoredEntered, Encoders(classes))
 
 
-def _hollow(state: Any, schema: Schema, names: Iterable[str]) -> Any:
+def _blanked(state: Any, schema: Schema, names: Iterable[str]) -> Any:
     """The state with None in these fields. A channel keeps its shape, since the codec finds it by position."""
     values, pairs = schema.values(state), []
     for name in names:
         channel = schema.field(name).channel
-        pairs.append((name, None if channel is None else _hollow(values[name], channel, channel.values(values[name]))))
+        pairs.append((name, None if channel is None else _blanked(values[name], channel, channel.values(values[name]))))
     return with_values(state, pairs)
 
 
-def _inherits(value: Any, outer: Any) -> bool:
+def _is_worth_inheriting(value: Any, outer: Any) -> bool:
+    """Whether the edits from the parent's value, `outer`, are likely to take less space than `value` itself."""
     if value is outer:
         return type(value) not in ATOMS - {str, bytes}
     return type(value) is type(outer) and (
-        hasattr(value, "__ag_state__") or (type(value) in _COLLECTIONS and 2 * len(value) > len(outer))
+        hasattr(value, "__ag_state__") or (type(value) in CONTAINERS and 2 * len(value) > len(outer))
     )
-
-
-def _simple(entry: Fired | Voided | Cleared | Asked | Answered | Recorded, encoder: Encoder) -> dict[str, Any]:
-    match entry:
-        case Fired():
-            return {"fired": entry.spot, "epoch": entry.epoch, "first": entry.first}
-        case Voided():
-            return {"voided": entry.spots, "epoch": entry.epoch}
-        case Asked():
-            return {"asked": dump_asked(encoder, entry)}
-        case Answered():
-            return {
-                "answered": entry.id,
-                "value": dump_recorded(encoder, entry.value, "answer"),
-                "expired": entry.expired,
-            }
-        case Recorded():
-            return {"recorded": entry.slot, "turn": entry.turn, "value": dump_recorded(encoder, entry.value, "result")}
-        case Cleared():
-            return {"cleared": True}

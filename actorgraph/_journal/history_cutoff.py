@@ -1,17 +1,16 @@
-"""Where a journal is cut, to show a thread as it was after some commit."""
+"""Finds the lines that show a thread as it was after some commit, for `load(at=)` and `fork(at=)`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from actorgraph._journal.damage import reading
-from actorgraph._journal.records import SnapshotLine, StoredLine, load_line
+from actorgraph._journal.records import SnapshotLine, StoredLine, load_line, reading
 
 
 class HistoryCutoff:
-    """Collects `lines`, from a snapshot up to the moment after the commit `stop`.
+    """Collects `lines`, from a snapshot up to the commit `stop` and the entries that belong to it.
 
-    `reached` says that a later commit was met. Until then nothing is left out, so the moment after a thread's last
-    commit is the present.
+    `reached` turns true at the next commit. If there is none, every line is kept, so that a thread at its last commit
+    is the thread as it is now.
     """
 
     def __init__(self, stop: int) -> None:
@@ -28,7 +27,7 @@ class HistoryCutoff:
             commits = "effect" in entry and "in" not in entry
             if self.lines and self.seq == self._stop:
                 if commits:
-                    del self.lines[len(self.lines) - len(self._tail) + _belonging(self._tail) :]
+                    del self.lines[len(self.lines) - len(self._tail) + _count_belonging(self._tail) :]
                     self.reached = True
                     return
                 self._tail.append(entry)
@@ -36,10 +35,11 @@ class HistoryCutoff:
             self.seq = line.seq if isinstance(line, SnapshotLine) else self.seq + commits
 
 
-def _belonging(tail: Sequence[Mapping[str, Any]]) -> int:
-    """How many of the lines between two commits belong to the moment after the first.
+def _count_belonging(tail: Sequence[Mapping[str, Any]]) -> int:
+    """How many of the lines between two commits belong to the first.
 
-    The joins that it fired do. So does all that led up to a question, until someone outside stepped in.
+    The joins that it fired belong to it. So does everything up to a question, unless an answer, a discard or another
+    step of the outermost graph came before that question.
     """
     count = 0
     for index, entry in enumerate(tail):

@@ -1,19 +1,24 @@
-"""Upgrade a stored state to the schema that is declared now."""
+"""Bring a stored state and its outstanding work up to the graph that is declared now, or say why that fails."""
 
-import contextlib
-import hashlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from actorgraph._codec.classes import Classes
-from actorgraph._codec.reachable import description
 from actorgraph._codec.reshape import steps_since
 from actorgraph._codec.restore import Restorer
+from actorgraph._core.commands import Path
+from actorgraph._core.ledger import Ledger
+from actorgraph._core.races import Places
 from actorgraph._errors import GraphError, MigrationError, ValidationError
+from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.converter import Lost
 from actorgraph._state.options import Migration, takes
 from actorgraph._state.schema import Schema
 from actorgraph._types.shapes import ANY
+
+_REMEDY = "Finish the thread with the graph that it began with, or give it new input with discard=True."
 
 
 def add_field(name: str, *, default: Any) -> Migration:
@@ -44,13 +49,8 @@ def drop_field(name: str) -> Migration:
     return Migration("drop", (name,))
 
 
-def signature(schema: Schema) -> str:
-    """A digest of the declared shape. While it is unchanged, stored values fit the schema as they are."""
-    return hashlib.sha256(description(schema).encode("utf-8", "surrogatepass")).hexdigest()[:16]
-
-
 def upgrade(stored: Mapping[str, Any], stored_version: int, schema: Schema, classes: Classes) -> Any:
-    """The state of `schema` for one that was read with `plain="named"`. Raises `MigrationError`.
+    """Migrate a state that was read as stand-ins, and build it as a state of `schema`. Raises `MigrationError`.
 
     Validators run only on the fields that steps wrote.
     """
@@ -59,7 +59,7 @@ def upgrade(stored: Mapping[str, Any], stored_version: int, schema: Schema, clas
 
 
 def restore(stored: Any, classes: Classes) -> Any:
-    """Any other value that was read with `plain="named"`, built, with the states in it upgraded."""
+    """Build any other value that was read as stand-ins, and migrate the states inside it."""
     with _as_migration_error():
         return Restorer(classes).value(stored, ANY, ())
 
@@ -70,7 +70,7 @@ def touched(schema: Schema, stored_version: int) -> set[str]:
     return {name.partition(".")[0] for step in steps for name in step.names}
 
 
-@contextlib.contextmanager
+@contextmanager
 def _as_migration_error() -> Iterator[None]:
     try:
         yield
@@ -82,3 +82,84 @@ def _as_migration_error() -> Iterator[None]:
             f"A stored value no longer fits: {said} To convert stored values, raise the state's version and add "
             "ag.transform_field to its migrations."
         ) from error
+
+
+def require_resumable(ledger: Ledger, blueprint: Blueprint) -> None:
+    """Raise `MigrationError` unless the graph can go on with all of the ledger's outstanding work."""
+    plan = blueprint.plan
+    assert plan is not None
+    for node, laps in (spot for epoch in ledger.epochs.values() for spot in epoch.counts):
+        if node not in plan.vertices:
+            raise MigrationError(f"The thread has work at the node {node!r}, which this graph lacks. {_REMEDY}")
+        if len(laps) != len(plan.loops.first_laps(node)):
+            raise MigrationError(f"The thread has work at {node!r}, and the loops around it have changed. {_REMEDY}")
+    for turn, child in ledger.children.items():
+        node = ledger.turns[turn].node
+        if node not in blueprint.children:
+            raise MigrationError(f"The thread has work inside {node!r}, which is no longer a subgraph. {_REMEDY}")
+        require_resumable(child, blueprint.children[node])
+    for value in _pending_values(ledger):
+        require_known(value)
+
+
+def require_known(value: Any) -> None:
+    """Raise `MigrationError` if the value's class is gone."""
+    if isinstance(value, Lost):
+        raise value.error
+
+
+def _pending_values(ledger: Ledger) -> Iterator[Any]:
+    for turn in ledger.turns.values():
+        yield from turn.inputs
+    for epoch in ledger.epochs.values():
+        yield from (value for arrivals in epoch.joins.values() for _, _, value in arrivals)
+    if ledger.turns or ledger.address:
+        yield ledger.value
+    if not ledger.address:
+        yield from (asked.question.payload for asked in ledger.memos.open.values())
+        yield from (v for slots in ledger.memos.slots.values() for m in slots.values() for v in (m.value, m.payload))
+
+
+def migrate_work(ledger: Ledger, version: int, schema: Schema, classes: Classes) -> None:
+    """Migrate what a ledger holds besides its state: the paths of earlier writes, and a subgraph's updates."""
+    first, ledger.first = ledger.first, None
+    if first is not None:
+        with suppress(MigrationError):  # It is only compared, so the thread loads without it.
+            ledger.first = upgrade(first, version, schema, classes)
+    _move_places(ledger.recent, version, schema, classes)
+    for epoch in ledger.epochs.values():
+        _move_places(epoch.claims, version, schema, classes)
+    orders, ledger.gathered.orders = ledger.gathered.orders, {}
+    for path, found in orders.items():
+        # A transform may change the items, so their orders are dropped, and new items go after them.
+        if (moved := _moved(path, version, schema, ends=("drop", "transform"))) is not None:
+            ledger.gathered.orders[moved] = found
+    try:
+        if names := touched(schema, version).intersection(name for update, _ in ledger.handed for name in update):
+            name = min(names)
+            raise MigrationError(f"An unfinished subgraph holds updates to {name!r}, which is migrated. {_REMEDY}")
+        ledger.handed = [(restore(update, classes), offsets) for update, offsets in ledger.handed]
+    except MigrationError as error:
+        ledger.result = ((), Lost(error))
+
+
+def _move_places(places: Places[Any], version: int, schema: Schema, classes: Classes) -> None:
+    writes = dict(places.writes)
+    for place in writes:
+        places.remove(place)
+    for place, write in writes.items():
+        if (moved := _moved(place, version, schema, ends=("drop",))) is not None:
+            places.put(restore(moved, classes), write)
+
+
+def _moved(path: Path, version: int, schema: Schema, ends: tuple[str, ...]) -> Path | None:
+    """Where `path` is after the migration steps, or None if it meets a step of a kind in `ends`."""
+    for _, step in steps_since(schema, version):
+        old = tuple(step.names[0].split("."))
+        if path[: len(old)] == old and step.action in ends:
+            return None
+        if path[: len(old)] == old and step.action == "rename":
+            path = (*step.names[1].split("."), *path[len(old) :])
+    channel = schema.fields[str(path[0])].channel if schema.fields and path[0] in schema.fields else None
+    # A channel's own steps are not examined, so any of them counts as a transform.
+    return None if channel is not None and channel.migrations and "transform" in ends else path

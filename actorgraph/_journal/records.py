@@ -8,12 +8,13 @@ import json
 import struct
 import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import attrs
 
 from actorgraph._errors import StoreError
-from actorgraph._journal.damage import damaged, reading, structure
+from actorgraph._journal.converter import load
 
 FORMAT = 2
 """The version that is written. Each version only adds keys and entries to the one before, so one reader serves all."""
@@ -23,11 +24,12 @@ RECORD_BYTES = 4 * 2**20
 _HEADER = struct.Struct(">BBI")
 _FIRST, _LAST, _SNAPSHOT = 1, 2, 4
 _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), check_circular=False).encode
+_loads = json.JSONDecoder().decode
 
 
 @attrs.frozen
 class SnapshotLine:
-    """A whole ledger after the commit `seq`. If it `resets`, the lines before it do not lead to it exactly."""
+    """A whole ledger after the commit `seq`. `resets` means that replaying the lines before it gives another one."""
 
     seq: int
     text: bytes
@@ -40,11 +42,26 @@ StoredLine = bytes | SnapshotLine
 
 @attrs.frozen
 class SnapshotMark:
-    """Comes before a snapshot. `back` is the number of records since the previous snapshot began."""
+    """The line before a snapshot. `back` is the number of records since the previous snapshot's group began."""
 
     seq: int
     back: int | None
     resets: bool
+
+
+def damaged(what: str) -> StoreError:
+    return StoreError(f"The stored thread is damaged: {what}. Restore the store from a backup, or delete the thread.")
+
+
+class reading(AbstractContextManager[None]):
+    """Reports any error as damage to `what`: data that passed its checksum and still does not fit is not ours."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, StoreError):
+            raise damaged(f"{self._what} is malformed ({type(error).__name__})") from error
 
 
 def dump_line(data: Any) -> bytes:
@@ -52,7 +69,7 @@ def dump_line(data: Any) -> bytes:
 
 
 def load_line(line: bytes) -> Any:
-    return json.loads(line.decode("utf-8", "surrogatepass"))
+    return _loads(line.decode("utf-8", "surrogatepass"))
 
 
 def size_of(lines: Iterable[StoredLine]) -> int:
@@ -78,7 +95,7 @@ def pack_group(
 
 
 class GroupReader:
-    """Makes lines of consecutive records. A group that its writer never finished is passed over."""
+    """Joins consecutive records into groups, and splits those into lines. It skips a group that was left unfinished."""
 
     def __init__(self, salt: str, position: int) -> None:
         self.position = position
@@ -99,7 +116,7 @@ class GroupReader:
         if not flags & _SNAPSHOT:
             return lines
         with reading(f"record {self.position - 1}"):
-            mark = structure(load_line(lines[0]), SnapshotMark)
+            mark = load(load_line(lines[0]), SnapshotMark)
             return [SnapshotLine(mark.seq, lines[1], mark.resets), *lines[2:]]
 
 
@@ -109,7 +126,7 @@ def read_snapshot_mark(record: bytes, salt: str, position: int) -> SnapshotMark:
     if not (flags & _FIRST and flags & _SNAPSHOT):
         raise damaged(f"record {position} should begin a snapshot")
     with reading(f"record {position}"):
-        return structure(load_line(body.partition(b"\n")[0]), SnapshotMark)
+        return load(load_line(body.partition(b"\n")[0]), SnapshotMark)
 
 
 def implies_summary(record: bytes) -> bool:
@@ -137,5 +154,5 @@ def unpack_record(record: bytes, salt: str, position: int) -> tuple[int, bytes]:
 
 
 def _checksum(version: int, flags: int, salt: str, position: int, body: bytes) -> int:
-    # A record that is whole, but belongs to another place or another thread, fails too.
+    # A record that is whole, but belongs at another position or to another thread, fails too.
     return zlib.crc32(body, zlib.crc32(struct.pack(">BBq", version, flags, position) + salt.encode()))

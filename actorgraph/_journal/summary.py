@@ -9,8 +9,8 @@ import attrs
 
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Decoder, Encoder
-from actorgraph._journal.damage import reading, structure
-from actorgraph._journal.records import dump_line, load_line, pack_record, unpack_record
+from actorgraph._journal.converter import Json, dump, load
+from actorgraph._journal.records import dump_line, load_line, pack_record, reading, unpack_record
 
 ThreadStatus = Literal["running", "done", "paused", "cancelled", "failed", "stopped"]
 
@@ -20,15 +20,15 @@ class Summary:
     """What is known of a thread without reading it.
 
     `base` and `snapshot` are the positions of its oldest and newest snapshots. History begins after the commit
-    `floor`. `salt` makes its question ids, idempotency keys and checksums its own. `takeovers` counts the times that
-    it was taken from a lost writer since a turn last committed. `new_fork` is true of a fork until it first runs.
+    `floor`. `salt` makes its question ids, idempotency keys and checksums its own. `takeovers` counts how often its
+    writer died and another took over, since a turn last committed. `new_fork` marks a fork that has not run yet.
     """
 
     graph: str
     salt: str
     status: ThreadStatus
     error: str | None = None
-    metadata: Any
+    metadata: Json
     updated: float = 0.0
     base: int
     snapshot: int
@@ -39,15 +39,8 @@ class Summary:
 
 def new_summary(graph: str, status: ThreadStatus, metadata: Mapping[str, Any]) -> Summary:
     """The summary of a thread that has no snapshot yet."""
-    return Summary(
-        graph=graph,
-        salt=os.urandom(16).hex(),
-        status=status,
-        metadata=dump_metadata(metadata),
-        updated=time.time(),
-        base=-1,
-        snapshot=-1,
-    )
+    salt, stored = os.urandom(16).hex(), dump_metadata(metadata)
+    return Summary(graph=graph, salt=salt, status=status, metadata=stored, updated=time.time(), base=-1, snapshot=-1)
 
 
 def dump_metadata(metadata: Mapping[str, Any]) -> Any:
@@ -60,10 +53,10 @@ def metadata_of(summary: Summary, *, plain: bool = True) -> Mapping[str, Any]:
 
 
 def pack_summary(summary: Summary) -> bytes:
-    return pack_record(0, "", -1, dump_line(attrs.asdict(summary, recurse=False)))
+    return pack_record(0, "", -1, dump_line(dump(summary, Summary)))
 
 
 def unpack_summary(data: bytes) -> Summary:
     _, body = unpack_record(data, "", -1)
     with reading("the summary"):
-        return structure(load_line(body), Summary)
+        return load(load_line(body), Summary)

@@ -17,9 +17,9 @@ from actorgraph._actors.runner import Resume, first_ledger, refusing_input
 from actorgraph._actors.settings import Settings
 from actorgraph._errors import BadValue, Lagged, RunError, ThreadUnfinished
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.pieces import Lost
+from actorgraph._journal.converter import Lost
+from actorgraph._journal.migrations import require_known, require_resumable
 from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of, new_summary
-from actorgraph._journal.unfinished_work import require_known, require_resumable
 from actorgraph._threads.journal import Every, ThreadJournal, checked_policy
 from actorgraph._threads.lease import LeasedWriter, ThreadRef, take_lease, writing
 from actorgraph._threads.reader import read_history, view_of

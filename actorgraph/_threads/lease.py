@@ -12,8 +12,7 @@ import trio
 
 from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._errors import StoreError
-from actorgraph._journal.damage import damaged
-from actorgraph._journal.records import SnapshotLine, StoredLine, implies_summary, pack_group
+from actorgraph._journal.records import SnapshotLine, StoredLine, damaged, implies_summary, pack_group
 from actorgraph._journal.summary import Summary, pack_summary, unpack_summary
 from actorgraph.stores import Backend, Head, Lease
 

@@ -12,9 +12,8 @@ from actorgraph._core.entries import Step
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.damage import damaged
 from actorgraph._journal.history_cutoff import HistoryCutoff
-from actorgraph._journal.records import GroupReader, SnapshotLine, StoredLine, read_snapshot_mark, size_of
+from actorgraph._journal.records import GroupReader, SnapshotLine, StoredLine, damaged, read_snapshot_mark, size_of
 from actorgraph._journal.replay import Replay
 from actorgraph._journal.summary import Summary
 from actorgraph._threads.bulk import in_thread_if_big
@@ -182,7 +181,7 @@ class ChangeReader:
                 break
             if isinstance(line, SnapshotLine):
                 if self._replay is None or line.resets:
-                    self._replay = Replay(self._blueprint, line.text)
+                    self._replay = Replay.from_snapshot(self._blueprint, line.text)
                 continue
             if (replay := self._replay) is None:
                 raise damaged("it has no snapshot")
@@ -204,7 +203,7 @@ def _rebuild(blueprint: Blueprint | None, past: bool, lines: Sequence[StoredLine
     entries: list[bytes] = []
     for line in reversed(lines):
         if isinstance(line, SnapshotLine):
-            replay = Replay(blueprint, line.text)
+            replay = Replay.from_snapshot(blueprint, line.text)
             for entry in reversed(entries):
                 replay.apply(entry)
             return Loaded(*replay.finish(), past, (len(line.text), size_of(entries)))

@@ -9,9 +9,9 @@ from actorgraph._actors.events import Change, S
 from actorgraph._core.entries import Question
 from actorgraph._errors import BadType, BadValue, StoreError, is_count
 from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.migrations import require_resumable
 from actorgraph._journal.records import StoredLine
 from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of, new_summary
-from actorgraph._journal.unfinished_work import require_resumable
 from actorgraph._threads.follower import Follower
 from actorgraph._threads.lease import LeasedWriter, ThreadRef, delete_thread, writing
 from actorgraph._threads.reader import View, read_history, read_unleased, read_view, view_of

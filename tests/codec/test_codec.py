@@ -20,8 +20,8 @@ from hypothesis import strategies as st
 import actorgraph as ag
 from actorgraph._codec.classes import Classes, register
 from actorgraph._codec.codec import Decoder, Encoder
+from actorgraph._journal.converter import Decoders, Decoding, Lost
 from actorgraph._journal.migrations import restore
-from actorgraph._journal.pieces import Lost, lenient
 from actorgraph._state.compile import schema_for
 from actorgraph._values.compare import edits
 from actorgraph._values.freeze import freeze
@@ -136,7 +136,7 @@ def test_references_are_right_across_calls(parts, mode):
 
 
 def test_no_reference_is_followed_past_a_value_whose_class_is_gone():
-    encoder, decode = Encoder(CLASSES), lenient(Classes(()), False)
+    encoder, decode = Encoder(CLASSES), Decoders(Decoding(Classes(()), False, False)).value
     first, shared = freeze([0]), freeze([1])
     data = wire([encoder.encode(value) for value in (first, (freeze(Cat(1)), shared), shared, 7)])
     before, lost, after, number = map(decode, data)

@@ -12,11 +12,11 @@ from hypothesis import given
 import actorgraph as ag
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Decoder, Encoder
+from actorgraph._journal.blueprint import signature
 from actorgraph._journal.migrations import (
     add_field,
     drop_field,
     rename_field,
-    signature,
     touched,
     transform_field,
     upgrade,
