@@ -74,13 +74,19 @@ class Replay:
 
     def finish(self) -> tuple[Ledger, bool]:
         """The ledger under today's schemas, and whether any part of it was stored under another."""
+        with reading("its outstanding work"):
+            stale = self._finish()
+            self._ledger.questions()  # Fails if a question belongs to no turn.
+        return self._ledger, stale
+
+    def _finish(self) -> bool:
         ledger = self._ledger
         ledger.state = self.state()
         if not self._is_current and self._blueprint is not None:
             migrate_work(ledger, self._version, self._blueprint.schema, self._how.classes)
         # A subgraph whose first step was refused has no turns either, and must not pass for one that has finished.
         ledger.children = {turn: child for turn, child in ledger.children.items() if child.last_epoch}
-        return ledger, any([not self._is_current, *(self._children[turn].finish()[1] for turn in ledger.children)])
+        return any([not self._is_current, *(self._children[turn]._finish() for turn in ledger.children)])
 
     def apply(self, text: bytes) -> Step | None:
         """Apply an entry. Returns it if it is a commit of the outermost graph."""
