@@ -35,8 +35,12 @@ class ThreadRef:
         return None
 
     async def has_lost_summary(self, head: Head) -> bool:
-        """Whether a thread with no summary once had one, judging by its last record."""
-        last = await self.backend.read(self.id, head.end - 1, 1) if head.first < head.end else []
+        """Whether a thread with no summary once had one, judging by its last few records.
+
+        The very last is not enough, since a snapshot may follow any save.
+        """
+        start = max(head.first, head.end - 4)
+        last = await self.backend.read(self.id, start, head.end - start) if start < head.end else []
         return any(map(implies_summary, last))
 
 

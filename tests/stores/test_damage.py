@@ -252,3 +252,17 @@ async def test_a_released_sqlite_store_that_is_read_only_can_be_read(sqlite_url,
     assert (tmp_path / "store.db").read_bytes() == RELEASED.read_bytes()
     async with ag.open_store(sqlite_url) as store:
         assert await store.threads() == infos
+
+
+async def test_a_lost_summary_is_noticed_when_the_thread_ends_with_a_snapshot(sqlite_url, tmp_path):
+    graph = ag.Graph().add_node("a", lambda state: {"text": "x" * 100_000}).add_edge(ag.START, "a")
+    app = graph.add_node("b", lambda state: {"n": 1}).add_edge("a", "b").compile()
+    async with ag.open_store(sqlite_url) as store:
+        thread = app.thread("t", store)
+        await thread.run({})
+        await thread.update({"more": "y" * 300_000})
+    with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as db:
+        db.execute("UPDATE threads SET summary = x''")
+    async with ag.open_store(sqlite_url) as store:
+        with pytest.raises(ag.StoreError, match="damaged"):
+            await app.thread("t", store).run({})
