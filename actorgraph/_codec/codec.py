@@ -12,9 +12,8 @@ from itertools import chain, repeat
 from typing import Any, Literal
 
 from actorgraph._codec import instances
-from actorgraph._codec.classes import Classes, Unstorable, attributes
-from actorgraph._codec.reachable import kind_of
-from actorgraph._codec.standins import Custom, Fields, Member, Named, named_class
+from actorgraph._codec.classes import Classes, Unstorable, attributes, kind_of
+from actorgraph._codec.instances import Custom, Fields, Member, Named, named_class
 from actorgraph._errors import MigrationError, StoreError, ValidationError, redacting, show_path
 from actorgraph._state.schema import Schema
 from actorgraph._values.maps import PMap, PSet
@@ -346,32 +345,26 @@ class Decoder:
         return self._instance(tag, arguments)
 
     def _instance(self, tag: str, arguments: list[Any]) -> Any:
-        mode, classes = self._mode, self._classes
+        """An instance of a user's class. Depending on the mode, it is built, left as a stand-in, or made plain."""
+        stored: Fields | Member | Named | Custom
+        plain: Any
         match tag, arguments:
             case "record", [str(name), FrozenDict() as fields, *rest] if name and len(rest) < 2:
-                record = Fields(fields, name, *rest)
-                if not all(isinstance(note, _NOTES[key]) for key, note in record.notes.items()):
+                stored = plain = Fields(fields, name, *rest)
+                if not all(isinstance(note, _NOTES[key]) for key, note in stored.notes.items()):
                     raise ValueError("malformed notes")
-                if mode:
-                    return record
-                return instances.build_record(
-                    instances.class_for(classes, tag, name, record.notes.get("place")), record
-                )
-            case "enum", [str(name), str() | None as member, value]:
-                if mode:
-                    return value if mode is True else Member(name, member, value)
-                return instances.build_member(instances.class_for(classes, tag, name), Member(name, member, value))
+            case "enum", [str(name), str() | None as member, plain]:
+                stored = Member(name, member, plain)
             case "named", [str(name), FrozenDict() as fields]:
-                if mode:
-                    return (tuple if mode is True else named_class(name, tuple(fields)))(fields.values())
-                return _require_order(
-                    instances.build_named(instances.class_for(classes, tag, name), fields), tuple(fields)
-                )
-            case "custom", [str(name), data]:
-                if mode:
-                    return data if mode is True else Custom(name, data)
-                return instances.build_custom(classes, Custom(name, data))
-        raise ValueError(f"unknown tag {tag!r}, or wrong arguments for it")
+                plain = tuple(fields.values())
+                stored = named_class(name, tuple(fields))(plain)
+            case "custom", [str(name), plain]:
+                stored = Custom(name, plain)
+            case _:
+                raise ValueError(f"unknown tag {tag!r}, or wrong arguments for it")
+        if self._mode:
+            return plain if self._mode is True else stored
+        return instances.build(stored, self._classes)
 
 
 def _require_size(collection: Any, size: int) -> Any:
@@ -381,13 +374,6 @@ def _require_size(collection: Any, size: int) -> Any:
             "through its graph, with classes that compare as they did when it was written."
         )
     return collection
-
-
-def _require_order(row: Any, stored: tuple[str, ...]) -> Any:
-    """Stored edits address a named tuple by index, so they would land on the wrong field."""
-    if row._fields[: len(stored)] != stored:
-        raise MigrationError(f"{type(row).__name__} was stored with the fields {stored}. Put them back in that order.")
-    return row
 
 
 def _reading(read: Callable[[Any], Any], data: Any) -> Any:

@@ -12,9 +12,8 @@ from typing import Any
 
 import attrs
 
-from actorgraph._codec.classes import Classes
+from actorgraph._codec.classes import Annotation, Classes
 from actorgraph._codec.codec import Decoder, Encoder
-from actorgraph._codec.reachable import Annotation
 from actorgraph._core.entries import Declared
 from actorgraph._errors import MigrationError, ValidationError
 from actorgraph._types.hints import is_annotation

@@ -1,34 +1,105 @@
-"""Take instances of users' classes apart, and put them together again without running a constructor or validator."""
+"""Take instances of users' classes apart, and build them again without running a constructor or validator.
 
+In between, an instance is a *stand-in*: a `Fields`, `Member`, `Custom` or `Named`, which has all that is stored of it.
+"""
+
+import contextlib
 import enum
+import functools
 import sys
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, ClassVar
 
-from actorgraph._codec.classes import Classes, Unstorable
-from actorgraph._codec.reachable import kind_of
-from actorgraph._codec.standins import Custom, Fields, Member, named_class
+import attrs
+
+from actorgraph._codec.classes import Classes, Unstorable, kind_of
 from actorgraph._errors import MigrationError, ValidationError
 from actorgraph._state.compile import schema_of_class
 from actorgraph._state.schema import Schema
 from actorgraph._types.hints import SDKS, package_of
+from actorgraph._values import records
 from actorgraph._values.freeze import freeze, thaw
-from actorgraph._values.readonly import FrozenDict, FrozenSet
-from actorgraph._values.records import (
-    EXTRA,
-    FIELDS_SET,
-    PRIVATE,
-    ReadOnly,
-    RecordField,
-    declared_fields,
-    fields_of,
-    hidden_parts,
-    layout_of,
-)
+from actorgraph._values.readonly import FrozenDict, FrozenSet, Immutable
+from actorgraph._values.records import EXTRA, FIELDS_SET, PRIVATE, ReadOnly, RecordField, layout_of
 from actorgraph._values.scalars import exact_scalar
 from actorgraph._values.updates import ABSENT
 
 _REMEDY = "Raise the state's version and add a migration, such as ag.transform_field"
+
+
+class Fields(FrozenDict[str, Any]):
+    """A record, as a read-only mapping of its fields.
+
+    `name` is its stored class, or "" for a state that was stored by position. `notes` is the rest of what was stored.
+    It can be a key or a member of a set, where look-alikes of two classes stay apart.
+    """
+
+    __slots__ = ("name", "notes")
+
+    def __init__(self, fields: Any = (), name: str = "", notes: Mapping[str, Any] | None = None) -> None:
+        super().__init__(fields)
+        self.name = name
+        self.notes = notes or {}
+
+    def _revised(self, fields: Mapping[str, Any], changed: Iterable[str]) -> "Fields":
+        notes = self.notes
+        if "set" in notes:  # a pydantic model counts a changed field as set
+            notes = {**notes, "set": tuple(sorted({*notes["set"], *changed} & fields.keys()))}
+        return Fields(fields, self.name, notes)
+
+    def noting(self, **notes: Any) -> "Fields":
+        return Fields(self, self.name, {**self.notes, **notes})
+
+    def _identity(self) -> str:
+        return "" if "place" in self.notes else self.name
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Fields) and self._identity() != other._identity():
+            return False
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        total = 0
+        for entry in self.items():
+            with contextlib.suppress(TypeError):  # the class may have left such a field out of its own hash
+                total ^= hash(entry)
+        return total
+
+
+@attrs.frozen
+class Member(Immutable):
+    """A member of an enum."""
+
+    name: str
+    member: str | None
+    value: Any
+
+
+@attrs.frozen
+class Custom(Immutable):
+    """An instance of a class that was registered with `encode` and `decode`."""
+
+    name: str
+    data: Any = attrs.field(hash=False)
+
+
+class Named(tuple[Any, ...]):
+    """A named tuple. A patched tuple keeps nothing but its class, so each stored class has a subclass of this."""
+
+    __slots__ = ()
+    name: ClassVar[str]
+    fields: ClassVar[tuple[str, ...]]
+
+    def entries(self) -> dict[str, Any]:
+        return dict(zip(self.fields, self, strict=True))
+
+
+@functools.lru_cache(maxsize=1024)
+def named_class(name: str, fields: tuple[str, ...]) -> type[Named]:
+    return type("Named", (Named,), {"__slots__": (), "name": name, "fields": fields})
 
 
 def stand_in(value: Any, classes: Classes) -> Any:
@@ -59,7 +130,7 @@ def stand_in(value: Any, classes: Classes) -> Any:
 def _member(value: Any, name: str) -> Member:
     member = Member(name, value.name, value.value)
     try:
-        build_member(type(value), member)
+        _build_member(type(value), member)
     except MigrationError:
         raise Unstorable(f"is not a declared member of {name}. Declare it, or use its value.") from None
     # The value is only for a reader without the class. Where it would not do as a key, the name stands in.
@@ -81,7 +152,7 @@ def _split_record(record: Any, classes: Classes) -> tuple[Mapping[str, Any], dic
         place = classes.place_of(cls)
         return schema.values(record), {"version": schema.version} | ({} if place is None else {"place": place})
     layout: Any = layout_of(cls)
-    fields, hidden = fields_of(record), hidden_parts(record)
+    fields, hidden = records.fields_of(record), records.hidden_parts(record)
     hidden.pop("__orig_class__", None)  # left by `Box[int](...)`, and no part of the value
     if layout.is_model:
         if hidden.get(PRIVATE) is None:
@@ -195,13 +266,13 @@ def _default(cls: type, name: str, field: RecordField, earlier: Mapping[str, Any
 def build_named(cls: Any, stored: Mapping[str, Any]) -> Any:
     _check_fields(cls.__name__, stored, cls._fields)
     items = [
-        stored[name] if name in stored else freeze(_default(cls, name, declared_fields(cls)[name], stored))
+        stored[name] if name in stored else freeze(_default(cls, name, records.declared_fields(cls)[name], stored))
         for name in cls._fields
     ]
     return tuple.__new__(cls, items)
 
 
-def build_member(cls: Any, stored: Member) -> Any:
+def _build_member(cls: Any, stored: Member) -> Any:
     """By name, since `auto()` renumbers members. A combination of flags is named as "A|B"."""
     members = cls.__members__
     if stored.member in members:
@@ -218,7 +289,18 @@ def build_member(cls: Any, stored: Member) -> Any:
     raise MigrationError(f"The enum {stored.name} no longer has the member {stored.member}. {_REMEDY}.")
 
 
-def build_custom(classes: Classes, stored: Custom) -> Any:
+def build(stored: Fields | Member | Named | Custom, classes: Classes) -> Any:
+    """The instance for a stand-in whose parts are already built. Raises `MigrationError`."""
+    if isinstance(stored, Fields):
+        return build_record(class_for(classes, "record", stored.name, stored.notes.get("place")), stored)
+    if isinstance(stored, Member):
+        return _build_member(class_for(classes, "enum", stored.name), stored)
+    if isinstance(stored, Named):
+        row = build_named(cls := class_for(classes, "named", stored.name), stored.entries())
+        if cls._fields[: len(stored)] != stored.fields:  # stored edits go by index, and would land on the wrong field
+            problem = f"{cls.__name__} was stored with the fields {stored.fields}."
+            raise MigrationError(f"{problem} Put them back in that order.")
+        return row
     registration: Any = classes.registration(class_for(classes, "custom", stored.name))
     try:
         return registration.decode(thaw(stored.data))

@@ -4,8 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from actorgraph._codec.classes import Classes
-from actorgraph._codec.reachable import description
+from actorgraph._codec.classes import Classes, description
 from actorgraph._plan.plan import Plan
 from actorgraph._state.schema import Schema
 

@@ -15,9 +15,9 @@ from actorgraph._journal.blueprint import Blueprint, Stamp
 from actorgraph._journal.converter import Decoders, Encoders, Json, StoredAs, dump, load
 from actorgraph._state.schema import Schema
 from actorgraph._values.compare import Edit, edits
-from actorgraph._values.containers import put
 from actorgraph._values.freeze import ATOMS, freeze
 from actorgraph._values.json_view import to_json
+from actorgraph._values.patch import put
 from actorgraph._values.readonly import CONTAINERS
 from actorgraph._values.records import is_record, with_fields
 

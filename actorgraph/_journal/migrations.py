@@ -6,8 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from actorgraph._codec.classes import Classes
-from actorgraph._codec.reshape import steps_since
-from actorgraph._codec.restore import Restorer
+from actorgraph._codec.restore import Restorer, steps_since
 from actorgraph._core.commands import Path
 from actorgraph._core.ledger import Ledger
 from actorgraph._core.races import Places

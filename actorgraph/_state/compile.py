@@ -116,7 +116,7 @@ class _Compiler:
         if is_typed_dict(self.cls) and not (isinstance(reducer, Reducer) or has_default or shape is ANY):
             spec = attrs.evolve(spec, default=empty(shape, ("list", "map", "set")))
         rules = FieldRules(shape, spec.opaque, self.limit, races=(spec.on_conflict or self.on_conflict) != "last")
-        return Field(self.cls, name, declared, reducer, spec, rules, channel)
+        return Field(self.cls, name, declared, attrs.evolve(spec, reducer=reducer), rules, channel)
 
 
 def _check_freezable(shape: Shape) -> None:
@@ -203,7 +203,7 @@ def schema_for(
 def _schemaless(reducer: Any, races: bool, limit: int) -> Schema:
     # To merge the whole state as one map is to replace each of its keys.
     reducer = replace if reducer is merge else resolve_reducer(reducer, ANY)
-    any_key = Field(None, "", Any, reducer, FieldOptions(), FieldRules(limit=limit, races=races), None)
+    any_key = Field(None, "", Any, FieldOptions(reducer=reducer), FieldRules(limit=limit, races=races), None)
     return Schema(StateOptions(max_nesting=limit), any_key)
 
 

@@ -9,16 +9,9 @@ from typing import Any, Literal, TypeVar, dataclass_transform, overload
 import attrs
 
 from actorgraph._errors import GraphError
+from actorgraph._state import options
 from actorgraph._state.compile import Declaration
-from actorgraph._state.options import (
-    FieldOptions,
-    StateOptions,
-    Validator,
-    check_nesting,
-    check_on_conflict,
-    checked_migrations,
-    takes,
-)
+from actorgraph._state.options import FieldOptions, StateOptions, Validator, takes
 from actorgraph._types.hints import Unresolved, defining_frames, own_annotations
 from actorgraph._values.display import name_of
 from actorgraph._values.freeze import MAX_NESTING
@@ -41,7 +34,7 @@ def field(
     With no default, the field is required, unless a built-in reducer gives it an empty start. `on_conflict="last"`
     lets the later of two parallel writes win. An `opaque` value is not frozen, so nothing protects it.
     """
-    check_on_conflict(on_conflict)
+    options.check_on_conflict(on_conflict)
     if factory is not None and default is not ABSENT:
         raise GraphError("A field has both a default and a factory. Keep one.")
     if factory is not None and not takes(factory, 0):
@@ -105,12 +98,12 @@ def state(
     `check(state)` holds rules across fields; it refuses a state by raising or by returning a false value other
     than None.
     """
-    check_nesting(max_nesting)
+    options.check_nesting(max_nesting)
     if check is not None and (not takes(check, 1) or inspect.iscoroutinefunction(check)):
         raise GraphError(f"The check {name_of(check)} must be a plain function of (state).")
     if type(version) is not int or version < 1:
         raise GraphError(f"version must be a whole number, at least 1, not {version!r}.")
-    steps = checked_migrations(migrations, version)
+    steps = options.checked_migrations(migrations, version)
 
     def decorate(cls: Any) -> Any:
         specs, checks = _make_class(cls)

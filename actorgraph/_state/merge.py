@@ -6,10 +6,9 @@ import attrs
 
 from actorgraph._state.steps import Applied, FieldRules
 from actorgraph._types.containers import MAPS, container_class, fit
-from actorgraph._types.errors import refusal, wrong_container
-from actorgraph._types.shapes import ANY, Shape, TypedDictOf
-from actorgraph._values.containers import drop, put
+from actorgraph._types.shapes import ANY, Shape, TypedDictOf, refusal, wrong_container
 from actorgraph._values.maps import PMap
+from actorgraph._values.patch import drop, put
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import FrozenDict
 from actorgraph._values.scalars import PRIMITIVES

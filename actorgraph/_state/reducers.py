@@ -7,17 +7,9 @@ from typing import Any, Literal
 import attrs
 
 from actorgraph._errors import GraphError, ValidationError
+from actorgraph._state import steps
 from actorgraph._state.merge import Merger
-from actorgraph._state.steps import (
-    Applied,
-    FieldRules,
-    Step,
-    custom_step,
-    fold_step,
-    list_step,
-    replace_step,
-    union_step,
-)
+from actorgraph._state.steps import Applied, FieldRules, Step
 from actorgraph._state.upsert import Key, Upserter
 from actorgraph._types.compile import shape_of
 from actorgraph._types.containers import LISTS, MAPS, SETS, item_shape, list_types, options_for
@@ -53,13 +45,13 @@ class Reducer:
         return self.name if self.argument is None else f"{self.name}({self.argument!r})"
 
 
-replace = Reducer("replace", replace_step)
+replace = Reducer("replace", steps.replace_step)
 """Takes the new value. This is the default."""
 
-append = Reducer("append", list_step, "list")
+append = Reducer("append", steps.list_step, "list")
 """Adds items at the end, in commit order. Anything but a list is one item."""
 
-gather = Reducer("gather", lambda rules: list_step(rules, gathers=True), "list")
+gather = Reducer("gather", lambda rules: steps.list_step(rules, gathers=True), "list")
 """Adds items at their place in graph order, whatever the timing. Anything but a list is one item."""
 
 merge = Reducer("merge", lambda rules: Merger(rules, deep=False).step, "map")
@@ -68,16 +60,16 @@ merge = Reducer("merge", lambda rules: Merger(rules, deep=False).step, "map")
 deep_merge = Reducer("deep_merge", lambda rules: Merger(rules, deep=True).step, "map")
 """Like `merge`, but recurses where both sides are maps."""
 
-union = Reducer("union", union_step, "set")
+union = Reducer("union", steps.union_step, "set")
 """Adds members to a set. Anything but a set or a list is one member."""
 
-add = Reducer("add", lambda rules: fold_step(rules, "add", operator.add))
+add = Reducer("add", lambda rules: steps.fold_step(rules, "add", operator.add))
 """Adds with `+`."""
 
-minimum = Reducer("minimum", lambda rules: fold_step(rules, "minimum", min))
+minimum = Reducer("minimum", lambda rules: steps.fold_step(rules, "minimum", min))
 """Keeps the smaller value. A field that holds None takes the new one."""
 
-maximum = Reducer("maximum", lambda rules: fold_step(rules, "maximum", max))
+maximum = Reducer("maximum", lambda rules: steps.fold_step(rules, "maximum", max))
 """Keeps the larger value. A field that holds None takes the new one."""
 
 
@@ -85,7 +77,7 @@ def append_last(n: int) -> Reducer:
     """A reducer like `append` that keeps only the last `n` items. Raises `GraphError` unless `n` is at least 1."""
     if type(n) is not int or n < 1:
         raise GraphError(f"append_last needs the number of items to keep, at least 1, not {n!r}.")
-    return Reducer("append_last", lambda rules: list_step(rules, keep=n), "list", n)
+    return Reducer("append_last", lambda rules: steps.list_step(rules, keep=n), "list", n)
 
 
 def upsert(key: Key = "id") -> Reducer:
@@ -120,8 +112,10 @@ def step_for(reducer: Any, rules: FieldRules) -> Step:
     if rules.shape is ANY and reducer is operator.add:
         return _by_value([(LISTS, gather.compile(rules))], add.compile(rules))
     if rules.shape is ANY and reducer is operator.or_:
-        return _by_value([(MAPS, merge.compile(rules)), (SETS, union.compile(rules))], custom_step(rules, reducer))
-    return custom_step(rules, reducer)
+        return _by_value(
+            [(MAPS, merge.compile(rules)), (SETS, union.compile(rules))], steps.custom_step(rules, reducer)
+        )
+    return steps.custom_step(rules, reducer)
 
 
 def _by_value(choices: list[tuple[Any, Step]], otherwise: Step) -> Step:
@@ -168,8 +162,7 @@ def _structure_map(value: Any, shape: Shape, path: Path, deep: bool) -> Any:
     for key, item in value.items():
         if isinstance(option, MappingOf):
             key = build_key(key, option, (*path, key))
-        inner = option.child(key, item, (*path, key))
-        built[key] = (
-            _structure_map(item, inner, (*path, key), deep) if deep else _structure_one(item, inner, (*path, key))
-        )
+        where = (*path, key)
+        inner = option.child(key, item, where)
+        built[key] = _structure_map(item, inner, where, deep) if deep else _structure_one(item, inner, where)
     return built

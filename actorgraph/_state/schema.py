@@ -19,15 +19,14 @@ from actorgraph._state.reducers import Reducer, add, deep_merge, gather, replace
 from actorgraph._state.steps import Applied, FieldRules, Step
 from actorgraph._state.upsert import Index
 from actorgraph._types.containers import LISTS, conform, empty, fit, options_for
-from actorgraph._types.errors import misplaced, missing_names, refusal, too_deep, unknown_name
 from actorgraph._types.hints import is_typed_dict
 from actorgraph._types.json_schema import Json, JsonSchemaWriter, json_object
-from actorgraph._types.shapes import ANY, Shape
+from actorgraph._types.shapes import ANY, Shape, misplaced, missing_names, refusal, too_deep, unknown_name
 from actorgraph._types.structure import build
-from actorgraph._values.containers import drop, put
 from actorgraph._values.display import name_of, show, show_type
 from actorgraph._values.json_view import to_json
 from actorgraph._values.maps import PMap
+from actorgraph._values.patch import drop, put
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import FrozenDict
 from actorgraph._values.scalars import scalar_of
@@ -42,16 +41,10 @@ class Field:
     """A compiled field. In a schemaless state one of these serves every key."""
 
     def __init__(
-        self,
-        owner: type | None,
-        name: str,
-        type: Any,
-        reducer: Any,
-        spec: FieldOptions,
-        rules: FieldRules,
-        channel: "Schema | None",
+        self, owner: type | None, name: str, type: Any, spec: FieldOptions, rules: FieldRules, channel: "Schema | None"
     ) -> None:
-        self.name, self.type, self.reducer, self.channel = name, type, reducer, channel
+        self.name, self.type, self.channel = name, type, channel
+        self.reducer = reducer = spec.reducer
         self.rules, self.opaque, self.validators = rules, rules.opaque, spec.validators
         self._check_reducer()
         self.step: Step = channel.step if channel else step_for(reducer, rules)

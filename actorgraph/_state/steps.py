@@ -11,13 +11,12 @@ import attrs
 
 from actorgraph._errors import ValidationError, redacted, redacting
 from actorgraph._types.containers import LISTS, SETS, conform, container_class, fit, item_shape, list_types, options_for
-from actorgraph._types.errors import misplaced, refusal, wrong_container
-from actorgraph._types.shapes import ANY, CollectionOf, MappingOf, Shape
+from actorgraph._types.shapes import ANY, CollectionOf, MappingOf, Shape, misplaced, refusal, wrong_container
 from actorgraph._values.compare import Edit, edits
-from actorgraph._values.containers import extend, include, splice
 from actorgraph._values.display import name_of, show, show_type
 from actorgraph._values.freeze import MAX_NESTING, freeze
 from actorgraph._values.maps import in_order
+from actorgraph._values.patch import extend, include, splice
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import FrozenDict, FrozenList
 from actorgraph._values.scalars import PRIMITIVES

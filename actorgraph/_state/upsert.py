@@ -7,9 +7,9 @@ from typing import Any
 
 from actorgraph._state.steps import Applied, FieldRules
 from actorgraph._types.containers import MAPS, container_class, item_shape, list_types, options_for
-from actorgraph._types.errors import refusal, wrong_container
-from actorgraph._values.containers import splice
+from actorgraph._types.shapes import refusal, wrong_container
 from actorgraph._values.display import name_of, show
+from actorgraph._values.patch import splice
 from actorgraph._values.paths import Path
 from actorgraph._values.readonly import FrozenList
 from actorgraph._values.updates import ABSENT, Remove

@@ -30,12 +30,8 @@ _CONTAINERS: dict[str, dict[Any, Any]] = {
 
 def options_for(shape: Shape, kind: str) -> list[Shape]:
     """The options of `shape` that can hold a collection of this kind."""
-    classes = _CONTAINERS[kind]
-    return [
-        s
-        for s in shape.options
-        if s is ANY or (isinstance(s, CollectionOf | MappingOf | TypedDictOf) and s.cls in classes)
-    ]
+    collections = CollectionOf, MappingOf, TypedDictOf
+    return [s for s in shape.options if s is ANY or (isinstance(s, collections) and s.cls in _CONTAINERS[kind])]
 
 
 def container_class(option: Shape, kind: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from actorgraph._types.shapes import CollectionOf, LiteralOf, MappingOf, Shape, TupleOf, TypedDictOf, UnionOf
-from actorgraph._types.structure import record_inputs
+from actorgraph._types.structure import record_fields
 from actorgraph._values.json_view import to_json
 from actorgraph._values.records import is_model_class, is_named_tuple, layout_of
 from actorgraph._values.scalars import scalar_of
@@ -75,8 +75,9 @@ class JsonSchemaWriter:
             except RuntimeError:  # pydantic's error for a field that has no JSON form
                 return {"type": "object"}
             return described
-        inputs = record_inputs(thing)
-        return json_object({key: self.shape(shape) for key, shape in inputs.shapes.items()}, inputs.required)
+        fields, shapes = record_fields(thing)
+        required = [key for key, field in fields.items() if field.required]
+        return json_object({key: self.shape(shape) for key, shape in shapes.items()}, required)
 
 
 def json_object(properties: Mapping[str, Json], required: Collection[str], extra: Json | bool = False) -> Json:

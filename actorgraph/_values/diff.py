@@ -10,13 +10,6 @@ from actorgraph._values.compare import Edit, InModel, edits
 from actorgraph._values.display import brief, clip
 from actorgraph._values.json_view import key_name, to_json
 
-_OPS: dict[str, Literal["add", "remove", "replace"]] = {
-    "add": "add",
-    "include": "add",
-    "remove": "remove",
-    "exclude": "remove",
-    "replace": "replace",
-}
 _MOST_SHOWN = 5
 
 
@@ -97,9 +90,11 @@ def visible(changes: Diff) -> Diff:
 
 def _difference(edit: Edit) -> Difference:
     op, path, old, new = edit
-    if op in ("include", "exclude"):
-        path = (*path, new if op == "include" else old)
-    return Difference(_OPS[op], path, old, new)
+    if op == "include":
+        return Difference("add", (*path, new), old, new)
+    if op == "exclude":
+        return Difference("remove", (*path, old), old, new)
+    return Difference(op, path, old, new)  # type: ignore[arg-type]
 
 
 def _operation(edit: Edit) -> dict[str, Any]:

@@ -29,13 +29,17 @@ class RecordField:
     """One field of a record class or a named tuple, whichever library declared it.
 
     `hint` is the type that the library knows, if any. `argument` is the constructor's name for the field, or None if
-    it takes none. `default` makes the default from the fields before it, and is None for a required field.
+    it takes none. `default` makes the default from the fields before it, and is None if there is none.
     """
 
     hint: Any
     argument: str | None
     default: Callable[[Mapping[str, Any]], Any] | None
     in_repr: bool = True
+
+    @property
+    def required(self) -> bool:
+        return self.argument is not None and self.default is None
 
 
 def declared_fields(cls: Any) -> dict[str, RecordField]:

@@ -15,12 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from actorgraph._values.compare import edits
-from actorgraph._values.containers import drop, exclude, include, put, splice
 from actorgraph._values.diff import Diff, Difference, diff
 from actorgraph._values.freeze import freeze
 from actorgraph._values.json_view import to_json
 from actorgraph._values.maps import PMap, PSet
-from actorgraph._values.patch import patch
+from actorgraph._values.patch import drop, exclude, include, patch, put, splice
 from actorgraph._values.vector import PVector
 
 Pair = collections.namedtuple("Pair", "x y")

@@ -16,9 +16,9 @@ import uuid
 import pytest
 
 from actorgraph._errors import ValidationError
-from actorgraph._values.containers import put, splice
 from actorgraph._values.freeze import freeze, thaw
 from actorgraph._values.maps import PMap, PSet
+from actorgraph._values.patch import put, splice
 from actorgraph._values.readonly import FrozenDict, Immutable
 from actorgraph._values.vector import PVector
 

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actorgraph._values.containers import drop, exclude, include, put, splice
 from actorgraph._values.freeze import freeze
 from actorgraph._values.maps import PMap, PSet
+from actorgraph._values.patch import drop, exclude, include, put, splice
 from actorgraph._values.paths import get_in
 from actorgraph._values.readonly import FrozenDict, FrozenList, FrozenSet
 from actorgraph._values.vector import PVector
@@ -122,7 +122,7 @@ def test_every_mutation_is_refused_and_copies_are_plain(kind, plain):
 
 def test_order_does_not_depend_on_the_hash_seed():
     script = """
-from actorgraph._values.containers import include, put
+from actorgraph._values.patch import include, put
 from actorgraph._values.maps import PMap, PSet
 mapping = PMap()
 for key in ["c", "a", "b", *map(str, range(100))]:
