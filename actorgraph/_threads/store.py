@@ -57,7 +57,8 @@ class Store:
             raise BadValue(f"limit must be a whole number of at least 1, not {limit!r}.")
 
         def wanted(info: ThreadInfo) -> bool:
-            return not info.id.startswith(_SAVED) and status in (None, info.status) and graph in (None, info.graph)
+            # The ids of saved states and of a fleet's logs begin with a control character.
+            return info.id >= " " and status in (None, info.status) and graph in (None, info.graph)
 
         return await self._list(wanted, metadata, after and check_thread_id(after), limit or math.inf)
 

@@ -13,7 +13,7 @@ import trio
 import actorgraph as ag
 from actorgraph.stores import open_backend
 from tests.server.support import serving
-from tests.stores.support import Counts, counter, create, read_all
+from tests.stores.support import Counts, counter, create, fill, read_all
 
 # For a longer search, set ACTORGRAPH_FLIPS to a greater number.
 FLIPS = int(os.environ.get("ACTORGRAPH_FLIPS", "50"))
@@ -205,6 +205,17 @@ async def test_a_thread_that_redis_has_evicted_is_listed_as_failed(redis_server,
     with redis_server.client(redis_url) as client:
         client.delete("actorgraph:thread:b")
     await check_only_b_is_damaged(redis_url)
+
+
+async def test_a_fleets_log_that_redis_has_evicted_is_not_listed_as_a_thread(redis_server, redis_url):
+    await populate(redis_url)
+    async with open_backend(redis_url) as backend:
+        await fill(backend, [b"{}"], "\x1einbox:0")
+    with redis_server.client(redis_url) as client:
+        client.delete("actorgraph:thread:\x1einbox:0")
+    async with ag.open_store(redis_url) as store:
+        (first,) = await store.threads(limit=1)
+        assert [info.id for info in await store.threads(after=first.id)] == ["b", "c"]
 
 
 async def test_a_folder_whose_id_is_lost_or_that_was_renamed_is_listed_as_failed(file_url, tmp_path):
