@@ -31,7 +31,9 @@ def _table(found: list[ag.ThreadInfo]) -> list[Line]:
     rows: list[Line] = [[(pad("THREAD", ids) + pad("GRAPH", graphs) + pad("STATUS", 11) + "UPDATED", "dim")]]
     for info in found:
         status = pad(info.status, 11), STATUS_STYLES.get(info.status, "")
-        rows.append([(pad(info.id, ids), "bold"), pad(info.graph, graphs), status, local_time(info.updated)])
+        # A damaged thread has no time, only the reason.
+        last = local_time(info.updated) if info.updated else info.error or ""
+        rows.append([(pad(info.id, ids), "bold"), pad(info.graph, graphs), status, last])
     return rows
 
 

@@ -83,6 +83,13 @@ def test_a_thread_is_answered_by_name_or_id_and_read_with_no_graph():
     assert "'other'" in cli("show", "other", code=2).stderr
 
 
+def test_the_list_of_threads_says_what_is_wrong_with_a_damaged_one():
+    cli("run", "flows.py:order", "--input", '{"amount": 5}', "--thread", "t", "--store", "file://kept", code=3)
+    next(Path("kept").glob("threads/*/*.log")).write_bytes(b"")
+    row = cli("threads", "--store", "file://kept").stdout.splitlines()[1]
+    assert row.split()[:2] == ["t", "failed"] and "damaged" in row and "1970" not in row
+
+
 def test_a_name_that_two_questions_share_is_refused():
     env = {"ACTORGRAPH_STORE": "file://kept"}
     result = records("run", "flows.py:votes", code=3, env=env)[-1]
