@@ -16,6 +16,7 @@ from typing_extensions import TypeVar
 
 from actorgraph._actors import logs
 from actorgraph._actors.blocking import is_trio_thread, run_in_nursery
+from actorgraph._actors.events import Change
 from actorgraph._actors.location import Location
 from actorgraph._actors.questions import Interrupt, Rules
 from actorgraph._core.entries import built
@@ -61,6 +62,8 @@ class CurrentTurn(Protocol):
 
     async def record(self, slot: str, name: str, value: Any, effect: Any) -> Any:
         """Record what the function `effect` gave, and return it frozen."""
+
+    async def commit(self, slot: str, update: Any) -> Change: ...
 
     def answer_or_pause(self, slot: str, call: Interrupt) -> Any:
         """Return the answer that this very question has received, or end the turn by asking it."""
@@ -144,7 +147,7 @@ class Context(Generic[Deps, Input]):
 
     @property
     def sync(self) -> "BlockingContext":
-        """The blocking forms of `emit`, `once` and `interrupt`, for a `def` node."""
+        """The blocking forms of `emit`, `once`, `commit` and `interrupt`, for a `def` node."""
         return BlockingContext(self)
 
     def emit(self, data: Any, *, kind: str = "custom") -> Awaitable[None]:
@@ -161,6 +164,15 @@ class Context(Generic[Deps, Input]):
         _require_task("once")
         # Numbered at the call, so that `nursery.start_soon(ctx.once, ...)` does not depend on which task runs first.
         return self._once(name, self._ordered_slot("once", name), fn, args)
+
+    def commit(self, update: Mapping[str, Any], *, name: str = "commit") -> Awaitable[Change]:
+        """Commit to live fields now, in the middle of the turn. Returns the change, as this turn sees the state.
+
+        Raises `ValidationError` if a validator or `check` refuses it, and the run goes on. A retry or a resume gets
+        the same values or the same refusal, and commits nothing. Tasks that commit side by side each need a `name`.
+        """
+        _require_task("commit")
+        return self._turn.commit(self._ordered_slot("commit", name), update)
 
     def interrupt(
         self,
@@ -268,6 +280,13 @@ class BlockingContext:
         with _inside(self._ctx, slot):
             value = fn(*args)
         return self._run(self._ctx._turn.record, slot, name, value, fn)
+
+    def commit(self, update: Mapping[str, Any], *, name: str = "commit") -> Change:
+        """As `Context.commit`."""
+        slot = self._ctx._slot("commit", name)
+        if not is_trio_thread():
+            self._ctx._require_one_thread(name)
+        return self._run(self._ctx._turn.commit, slot, update)
 
     def interrupt(
         self,

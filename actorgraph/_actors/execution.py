@@ -21,6 +21,7 @@ from actorgraph._actors.report import Result, Statistics
 from actorgraph._actors.scope import Scope, Services
 from actorgraph._actors.settings import Settings
 from actorgraph._actors.storage import Journal
+from actorgraph._core.core import Core
 from actorgraph._core.entries import Answered
 from actorgraph._core.ledger import Ledger
 from actorgraph._core.routing import require_node
@@ -40,9 +41,11 @@ class Execution:
         self._mailbox: Mailbox[Message] = Mailbox()
         thread, salt = (None, id) if journal is None else (journal.thread, journal.salt)
         self.location = Location(id, thread, salt, settings.metadata, settings.deps, program.plan.name)
-        services = Services(self._mailbox, self.feed, settings.max_steps, ThreadLimits())
+        log = None if journal is None else journal.log
+        core = Core(program.plan, program.schema, ledger, log=log, max_pending=settings.max_pending)
+        services = Services(self._mailbox, core, self.feed, settings.max_steps, ThreadLimits())
         self._root = Scope(services, self.location, program, ledger)
-        self._keeper = StateKeeper(self._root, ledger, self._mailbox, self.feed, journal, settings)
+        self._keeper = StateKeeper(self._root, core, self._mailbox, self.feed, journal, settings)
         self._settings, self._journal = settings, journal
         self._left = self._finished = False
         self._result: Result | None = None

@@ -22,13 +22,16 @@ from actorgraph._actors.feed import Feed
 from actorgraph._actors.mailbox import Mailbox, Reply, Request
 from actorgraph._actors.messages import (
     Answer,
+    CommitLive,
     Continue,
     Discard,
     Ending,
     EnterSubgraph,
     FromOutside,
+    FromTurn,
     Leave,
     Message,
+    Read,
     Record,
     Start,
     StartTurn,
@@ -41,8 +44,7 @@ from actorgraph._actors.settings import Settings
 from actorgraph._actors.storage import Journal
 from actorgraph._core.commands import Outcome
 from actorgraph._core.core import Core, Decision
-from actorgraph._core.entries import Address, Answered, Cleared, Recorded
-from actorgraph._core.ledger import Ledger, Turn
+from actorgraph._core.entries import Address, Answered, Recorded
 from actorgraph._errors import AnswerError, Error, RunEnded, RunError, StoreError, ValidationError
 from actorgraph._plan.plan import START
 from actorgraph._values.compare import Edit
@@ -63,20 +65,17 @@ class StateKeeper:
     def __init__(
         self,
         root: Scope,
-        ledger: Ledger,
+        core: Core,
         mailbox: Mailbox[Message],
         feed: Feed,
         journal: Journal | None,
         settings: Settings,
     ) -> None:
-        self._root, program = root, root.program
+        self._root, self._core = root, core
         self.status: RunStatus = "running"
         self.store_error: StoreError | None = None
         self.cancelled = self.resting = self.broken = False
         self.announcer = Announcer(feed, root.location, settings.report_size)
-        self._core = Core(
-            program.plan, program.schema, ledger, None if journal is None else journal.log, settings.max_pending
-        )
         self._mailbox, self._feed, self._journal, self._settings = mailbox, feed, journal, settings
         self._batch: Sequence[Mail] = ()
         self._decided: list[tuple[Mail, Any]] = []
@@ -135,9 +134,14 @@ class StateKeeper:
             case TurnEnded():
                 return self._decide_turn(message)
             case Record(address, turn, slot, value):
-                return self._core_of(address, turn).note(Recorded((*address, turn.id)[0], slot, value))
+                return core.of_turn(address, turn).note(Recorded((*address, turn.id)[0], slot, value))
+            case Read(address, turn):
+                return core.read(address, turn), core.of_turn(address, turn).ledger.seq
+            case CommitLive(address, turn, slot, update):
+                decision = core.of_turn(address, turn).commit_live(turn, slot, update)
+                return decision, decision.refusal or core.recall_commit(address, turn, slot)
             case EnterSubgraph(address, turn, state, seen):
-                return self._core_of(address, turn).enter(turn, state, seen)
+                return core.of_turn(address, turn).enter(turn, state, seen)
             case Start(update):
                 return core.start(update)
             case Continue(answers, release):
@@ -155,7 +159,7 @@ class StateKeeper:
                 self._go_on()
                 return decision
             case Discard():
-                return core.note(Cleared())
+                return core.clear()
             case Leave():
                 return None
 
@@ -163,7 +167,7 @@ class StateKeeper:
         """As `_decide`. A request that is refused gets its reply at once, and has `_SKIPPED` as its decision."""
         if not isinstance(mail, Request):
             return self._decide(mail)
-        from_turn = isinstance(mail.message, Record | EnterSubgraph)
+        from_turn = isinstance(mail.message, FromTurn)
         if self.store_error is not None or (self._root.stopped and not from_turn):
             mail.reply.refuse(self.ended())
         elif from_turn or not mail.reply.abandoned:
@@ -176,7 +180,7 @@ class StateKeeper:
     def _decide_turn(self, message: TurnEnded) -> Decision | Ending:
         """Commit the turn, or note its question, or fail its graph. A turn that is void counts as cancelled."""
         ending, turn, address = message.ending, message.turn, message.address
-        core = self._core.inner(address) if address else self._core
+        core = self._core.at(address) if address else self._core
         if ending is None or core is None or turn.id not in core.ledger.turns or self.cancelled or self.store_error:
             return None
         try:
@@ -190,12 +194,6 @@ class StateKeeper:
             ending.node = ending.node or turn.node
             self._root.at(address).fail(ending)
         return ending
-
-    def _core_of(self, address: Address, turn: Turn) -> Core:
-        core = self._core.inner(address)
-        if core is None or turn.id not in core.ledger.turns:
-            raise RunEnded(f"The turn of {turn.node!r} is over, so its context can record nothing more.")
-        return core
 
     def _ask(self, core: Core, ask: Ask) -> Ask:
         asked, still_open = core.ask(ask.entry, self._root.location.salt), core.ledger.memos.open
@@ -248,6 +246,11 @@ class StateKeeper:
                 raise
         return self.store_error is None
 
+    async def _save_shielded(self, journal: Journal) -> bool:
+        with trio.CancelScope(shield=True):
+            await self._save(journal)
+        return self.store_error is None
+
     # Step 3: publish.
 
     def _publish(self, message: Message, decision: Any) -> Any:
@@ -256,6 +259,13 @@ class StateKeeper:
         match message:
             case TurnEnded():
                 self._publish_turn(message, decision)
+            case Read():
+                return decision
+            case CommitLive():
+                self._publish_decision(root, START, decision[0])
+                return decision[1]
+            case Discard():
+                self._publish_decision(root, START, decision)
             case EnterSubgraph(address, turn):
                 ledger, first = decision
                 return root.at(address).add_child(turn, ledger, first.state, first.seq, first.began)
@@ -282,32 +292,14 @@ class StateKeeper:
         elif decision is not _SKIPPED:
             mail.reply.give(self._publish(mail.message, decision))
 
-    def _publish_decision(self, scope: Scope, node: str, decision: Decision, by: TurnEnded | None = None) -> Any:
-        """Show the commit, if there is one, and start the next turns. A `Change` is built only if somebody wants it."""
-        write, feed, change = decision.write, self._feed, None
-        if write is not None:
-            before, after, where = scope.state, decision.state, scope.location
-            scope.advance(after, decision.seq)
-            if (feed.wants_events if where.address else feed.wants_changes) or by is None or scope.middleware:
-                change = Change(
-                    id=feed.last_id + 1,
-                    node=node,
-                    path=where.path,
-                    turn=where.label(by.turn.id) if by else where.label(0) if where.address else None,
-                    attempt=by.attempts if by else None,
-                    seq=decision.seq,
-                    before=before,
-                    after=after,
-                    update=write.update,
-                    effect=write.effect,
-                )
-                feed.publish(change)
-                scope.tell_middleware(change)
-            elif not where.address:
-                feed.skip_to(after, decision.seq)
-        for turn, inner in decision.inner:
-            if (child := scope.children.get(turn)) is not None and not child.stopped:
-                self._publish_decision(child, node, inner)
+    def _publish_decision(
+        self, scope: Scope, node: str, decision: Decision, turn: int | None = None, attempt: int | None = None
+    ) -> Change | None:
+        """Show the commits of a decision, and start the next turns. Returns its `Change` if no turn made it."""
+        change = None if decision.write is None else scope.show(node, decision, turn, attempt)
+        for other in decision.others:
+            if (where := self._root.find(other.address)) is not None and not (other.turn is None and where.has_ended):
+                where.show(other.node, other.decision, other.turn, None)
         if decision.voided:
             scope.cancel(decision.voided)
         scope.deliver(decision.began)
@@ -322,7 +314,7 @@ class StateKeeper:
             self._subgraphs_to_check[scope] = None
         status: TurnStatus
         if type(decision) is Decision:
-            self._publish_decision(scope, turn.node, decision, message)
+            self._publish_decision(scope, turn.node, decision, turn.id, message.attempts)
             assert decision.write is not None
             status, effect = "done", decision.write.effect
             if message.rescue is not None:
@@ -391,8 +383,9 @@ class StateKeeper:
     async def close(self) -> None:
         """Every turn has ended: work out the run's last status, store it, and give up the thread."""
         root, journal = self._root, self._journal
-        if self.cancelled and not self.broken:
-            self._decide(Discard())
+        discarded = self._decide(Discard()) if self.cancelled and not self.broken else None
+        if discarded is not None and discarded.others and (journal is None or await self._save_shielded(journal)):
+            self._publish(Discard(), discarded)
         ending: RunStatus = "cancelled" if self.cancelled else self._core.ledger.resting_status()
         self.status = "stopped" if self.broken else ending
         try:
@@ -401,8 +394,7 @@ class StateKeeper:
                 self.status = "failed"
             if journal is not None and not self.broken:
                 journal.set_status(self.status, describe(root.error))
-                with trio.CancelScope(shield=True):
-                    await self._save(journal)
+                await self._save_shielded(journal)
         finally:
             try:
                 if journal is not None:

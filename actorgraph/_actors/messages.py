@@ -53,6 +53,24 @@ class Record:
 
 
 @attrs.frozen
+class Read:
+    """Ask for what a turn reads, while a commit that it would show is not stored yet. The reply has the `seq` too."""
+
+    address: Address
+    turn: Turn
+
+
+@attrs.frozen
+class CommitLive:
+    """Commit to live fields in the middle of a turn, as `ctx.commit` asks. The reply is what the call found."""
+
+    address: Address
+    turn: Turn
+    slot: str
+    update: Mapping[str, Any]
+
+
+@attrs.frozen
 class EnterSubgraph:
     """Start a turn's subgraph from `state`, which was made from the parent's commit `seen`.
 
@@ -119,4 +137,5 @@ class Leave:
 
 
 FromOutside = Start | Continue | Answer | Update | StartTurn | Discard | Leave
-Message = TurnEnded | Record | EnterSubgraph | FromOutside
+FromTurn = Record | Read | CommitLive | EnterSubgraph
+Message = TurnEnded | FromTurn | FromOutside

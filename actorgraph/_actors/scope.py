@@ -14,21 +14,24 @@ from actorgraph._actors.feed import Feed
 from actorgraph._actors.interface import Unrecorded
 from actorgraph._actors.location import Location
 from actorgraph._actors.mailbox import Mailbox, Waiter
-from actorgraph._actors.messages import Ending, Message, TurnEnded
+from actorgraph._actors.messages import Ending, Message, Read, TurnEnded
 from actorgraph._actors.middleware import Hooks, Middleware, run_info
 from actorgraph._actors.nodes import WAVE, NodeActor, TaskPool
 from actorgraph._actors.program import Node, Program, Subgraph
 from actorgraph._actors.questions import Ask
 from actorgraph._actors.turn import RunningTurn
+from actorgraph._core.core import Decision, StateReader
 from actorgraph._core.entries import Address
 from actorgraph._core.ledger import LedgerView, Turn
+from actorgraph._core.live import Found
 from actorgraph._errors import NodeError, RunError, StepLimitError
 
 
 class Services(NamedTuple):
-    """What all the scopes of one run share. `mailbox` is the keeper's."""
+    """What all the scopes of one run share. `mailbox` and `core` are the keeper's."""
 
     mailbox: Mailbox[Message]
+    core: StateReader
     feed: Feed
     max_steps: int
     thread_limits: ThreadLimits
@@ -49,10 +52,11 @@ class Scope:
         program: Program,
         ledger: LedgerView,
         parent: "Scope | None" = None,
+        shares_live: bool = False,
     ) -> None:
         self.location, self.program, self.ledger = location, program, ledger
         self.state, self.seq = ledger.state, ledger.seq
-        self.stopped = False
+        self.shares_live, self.stopped = shares_live, False
         self.error: RunError | None = None
         self.exited_in: tuple[str, ...] = ()
         self.context = copy_context()
@@ -150,12 +154,36 @@ class Scope:
 
     # For the keeper.
 
-    def advance(self, state: Any, seq: int) -> None:
-        self.state, self.seq = state, seq
-
-    def tell_middleware(self, change: Change) -> None:
+    def show(self, node: str, commit: Decision, turn: int | None, attempt: int | None) -> Change | None:
+        """Make a commit visible. If a turn made it, a `Change` is built only if somebody wants one."""
+        feed, where, before, write = self._feed, self.location, self.state, commit.write
+        self.state, self.seq = commit.state, commit.seq
+        if not ((feed.wants_events if where.address else feed.wants_changes) or turn is None or self.middleware):
+            if not where.address:
+                feed.skip_to(commit.state, commit.seq)
+            return None
+        assert write is not None
+        change = Change(
+            id=feed.last_id + 1,
+            node=node,
+            path=where.path,
+            turn=where.label(turn or 0) if turn or where.address else None,
+            attempt=attempt,
+            seq=commit.seq,
+            before=before,
+            after=commit.state,
+            update=write.update,
+            effect=write.effect,
+        )
+        feed.publish(change)
         for hooks in self._all_hooks:
             hooks.commit(change)
+        return change
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it is a subgraph that has stopped. If its turn goes on, that will be in a new scope."""
+        return self.stopped and self._parent is not None
 
     def deliver(self, turns: Iterable[Turn]) -> None:
         """Put each turn in its node's mailbox."""
@@ -204,6 +232,11 @@ class Scope:
     def at(self, address: Address) -> "Scope":
         return self.children[address[0]].at(address[1:]) if address else self
 
+    def find(self, address: Address) -> "Scope | None":
+        """As `at`, but None for a subgraph that is not running."""
+        child = self.children.get(address[0]) if address else self
+        return child.find(address[1:]) if address and child is not None else child
+
     def actor(self, node: str) -> NodeActor:
         if node not in self.actors:
             if self._hooks is not None:
@@ -231,7 +264,10 @@ class Scope:
     def _inner(self, turn: Turn, ledger: LedgerView) -> "Scope":
         body = self.program.nodes[turn.node].body
         assert isinstance(body, Subgraph)
-        return Scope(self._services, self.location.inside(turn, body.program.plan.name), body.program, ledger, self)
+        child: Any = self.program.plan.vertices[turn.node].child
+        return Scope(
+            self._services, self.location.inside(turn, child.plan.name), body.program, ledger, self, bool(child.live)
+        )
 
     # For its workers.
 
@@ -283,6 +319,20 @@ class Scope:
 
     def request(self, message: Message) -> Awaitable[Any]:
         return self._mailbox.request(message)
+
+    async def read(self, turn: Turn) -> tuple[Any, int]:
+        address = self.location.address
+        if turn.id in self.ledger.turns and self.ledger.view_version(turn) <= self.seq and self._live_is_published():
+            return self._services.core.read(address, turn), self.seq
+        found: tuple[Any, int] = await self.request(Read(address, turn))
+        return found
+
+    def _live_is_published(self) -> bool:
+        parent = self._parent if self.shares_live else None
+        return parent is None or (parent.seq == parent.ledger.seq and parent._live_is_published())
+
+    def recall_commit(self, turn: Turn, slot: str) -> Found | None:
+        return self._services.core.recall_commit(self.location.address, turn, slot)
 
     def announce_attempt(self, turn: Turn, attempt: int, after_error: str | None) -> None:
         if self._feed.wants_events:

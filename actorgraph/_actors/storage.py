@@ -14,7 +14,7 @@ class Journal(Protocol):
     salt: str
     deadline: float
 
-    def log(self, address: Address, *entries: Entry) -> None:
+    def log(self, *entries: tuple[Address, Entry]) -> None:
         """Keep entries for the next save. Raises `ValidationError`, keeping none, if one cannot be stored."""
 
     def set_status(self, status: Any, error: str | None = None) -> None:

@@ -1,6 +1,6 @@
 """A turn that runs another graph: what goes in, and what is handed back."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import attrs
@@ -22,12 +22,13 @@ from actorgraph._values.readonly import FrozenDict
 
 @attrs.frozen
 class SubgraphCall:
-    """One attempt at a turn of a subgraph node."""
+    """One attempt at a turn of a subgraph node. `read` gives the state that the turn reads now, and its `seq`."""
 
     _parent: TurnScope
     _body: Subgraph
     _turn: Turn
     _context: Context
+    _read: Callable[[], Awaitable[tuple[Any, int]]]
 
     async def run(self, unrecorded: Unrecorded, *, afresh: bool) -> Progress:
         """Run the child to its end. Raises `Pause` if it waits for answers, and its error if it fails.
@@ -36,17 +37,19 @@ class SubgraphCall:
         outside update has changed what its `input=` gives.
         """
         parent = self._parent
+        view, seen = await self._read()
         child = None if afresh else parent.ledger.progress(self._turn)
         try:
-            state = self._first_state() if child is None else self._changed_input(child)
+            state = self._first_state(view) if child is None else self._changed_input(child, view)
             while True:
-                scope = await parent.request(EnterSubgraph(parent.location.address, self._turn, state, parent.seq))
+                scope = await parent.request(EnterSubgraph(parent.location.address, self._turn, state, seen))
                 await scope.run_subgraph(unrecorded)
                 child = parent.ledger.progress(self._turn)
                 if child is None or not child.done:
                     raise Pause
-                if (state := self._changed_input(child)) is None:
-                    return child
+                view, seen = await self._read()
+                if (state := self._changed_input(child, view)) is None:
+                    return attrs.evolve(child, state=self._with_live_fields(child.state, view))
         except RunError as error:
             _note_subgraph(error, self._turn.node)
             raise
@@ -55,10 +58,10 @@ class SubgraphCall:
         """What `output=` makes of the child's last state."""
         return None if self._body.output is None else self._convert(self._body.output, child.state)
 
-    def hand_back(self, child: Progress, output: Any) -> Command:
+    def hand_back(self, child: Progress, output: Any, view: Any) -> Command:
         """The answer of the subgraph's turn."""
         if child.state is (output.update if isinstance(output, Command) else output):
-            self._require_no_echo(child.state)
+            self._require_no_echo(child.state, view)
         if not (output is None or isinstance(output, Command)):
             return Command(update=output, value=child.value)
         command = Command() if output is None else output
@@ -71,27 +74,33 @@ class SubgraphCall:
         value = child.value if command.value is None else command.value
         return attrs.evolve(command, update=HandedBack(parts), value=value)
 
-    def _first_state(self) -> Any:
+    def _first_state(self, view: Any) -> Any:
         parent, child = self._parent, self._body.program.schema
         if self._body.input is not None:
-            return child.initial(self._convert(self._body.input, parent.state))
-        return first_state(parent.program.schema, child, self._turn, parent.state)
+            return child.initial(self._convert(self._body.input, view))
+        return first_state(parent.program.schema, child, self._turn, view)
 
-    def _changed_input(self, child: Progress) -> Any:
+    def _changed_input(self, child: Progress, view: Any) -> Any:
         """The state to start afresh from, if `input=` gives another one since an outside update. Otherwise None."""
         if self._body.input is None or not child.parent_edited:
             return None
-        state = self._first_state()
+        state = self._first_state(view)
         return state if child.first is None or diff(child.first, state) else None
+
+    def _with_live_fields(self, state: Any, view: Any) -> Any:
+        """The child's state, with the parent's values for the live fields that they have in common."""
+        child: Any = self._parent.program.plan.vertices[self._turn.node].child
+        values = self._parent.program.schema.values(view)
+        return child.schema.assign(state, {name: values[name] for name in child.live if name in values})
 
     def _convert(self, function: Function, state: Any) -> Any:
         return function.fn(state, self._context) if function.takes_ctx else function.fn(state)
 
-    def _require_no_echo(self, state: Any) -> None:
+    def _require_no_echo(self, state: Any, view: Any) -> None:
         """`output=` returned the child's whole state, which still holds what it inherited."""
         schema, turn = self._parent.program.schema, self._turn
         child: Any = self._parent.program.plan.vertices[turn.node].child
-        values, names = schema.values(self._parent.state), state if isinstance(state, Mapping) else ()
+        values, names = schema.values(view), state if isinstance(state, Mapping) else ()
         require_no_echo(schema, {n: values[n] for n in names if n in values and inherits(child, turn, n)})
 
     def _shared(self, update: Mapping[str, Any], replaced: Mapping[str, Any]) -> Mapping[str, Any]:

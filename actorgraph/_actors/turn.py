@@ -12,10 +12,10 @@ from actorgraph._actors import logs
 from actorgraph._actors.actor import ActorInstance
 from actorgraph._actors.blocking import ThreadPermit
 from actorgraph._actors.context import Context
-from actorgraph._actors.events import describe
+from actorgraph._actors.events import Change, describe
 from actorgraph._actors.interface import TurnScope, Unrecorded
 from actorgraph._actors.location import Location
-from actorgraph._actors.messages import Ending, Record, WaitingInside
+from actorgraph._actors.messages import CommitLive, Ending, Record, WaitingInside
 from actorgraph._actors.outcomes import HandedBack, as_command, freeze_answer, is_passed_on, reassemble
 from actorgraph._actors.program import Function, Node, Subgraph, backoff
 from actorgraph._actors.questions import BREAKPOINT, Ask, Interrupt, Pause
@@ -24,8 +24,10 @@ from actorgraph._clock import hold_mock_clock
 from actorgraph._core.commands import Command, Outcome, Seen
 from actorgraph._core.entries import Declared
 from actorgraph._core.ledger import Turn
+from actorgraph._core.live import Found, require_live
 from actorgraph._core.memos import Memo
 from actorgraph._errors import NodeError, RunError, ValidationError
+from actorgraph._state.incoming import detach
 from actorgraph._values.freeze import freeze
 
 
@@ -40,7 +42,7 @@ class RunningTurn:
     `on_error` dealt with it. An error of the runtime's own is put in `error` as it is raised, and so is not wrapped.
     """
 
-    __slots__ = ("_actor", "_ask", "_context", "_edits_seen", "_node", "_rehearsing", "_scope", "_state",
+    __slots__ = ("_actor", "_ask", "_context", "_edits_seen", "_has_view", "_node", "_rehearsing", "_scope", "_state",
                  "_unrecorded", "attempt", "error", "rescue", "seen", "turn")  # fmt: skip
 
     def __init__(self, scope: TurnScope, node: Node, actor: ActorInstance | None, turn: Turn) -> None:
@@ -54,6 +56,7 @@ class RunningTurn:
         self._context: Context | None = None
         self._unrecorded = scope.unrecorded
         self._rehearsing = False
+        self._has_view = (turn.fork is not None and actor is None) or scope.shares_live
 
     @trio.lowlevel.disable_ki_protection
     async def run(self) -> Ending:
@@ -67,6 +70,8 @@ class RunningTurn:
             if self._scope.middleware:
                 _, outcome = await self._through_middleware(0)
             else:
+                if self._has_view:
+                    await self._read()
                 outcome = self._freeze(await (self._supervise() if node.supervised else self._call()), self._state)
         except Exception as error:
             return self._ask or self._failure(error)
@@ -146,6 +151,24 @@ class RunningTurn:
             raise
         return value
 
+    async def commit(self, slot: str, update: Any) -> Change:
+        scope, turn = self._scope, self.turn
+        require_live(scope.program.schema, update)
+        update = detach(scope.program.schema, update)
+        await trio.lowlevel.checkpoint()
+        found: Found | ValidationError | None = scope.recall_commit(turn, slot)
+        if found is None:
+            if self._rehearsing or self._ask is not None:
+                raise Pause
+            with trio.CancelScope(shield=True):
+                found = await scope.request(CommitLive(self.location.address, turn, slot, update))
+        if isinstance(found, ValidationError):
+            found.node = turn.node
+            raise found
+        assert found is not None
+        fields = self.location.event_fields(0, turn, self.attempt)
+        return Change(**fields, seq=found.seq, before=found.before, after=found.after, update=found.update)
+
     def answer_or_pause(self, slot: str, call: Interrupt) -> Any:
         memo, anew = self._scope.ledger.memo(self.turn, slot), {}
         if memo is not None:
@@ -163,14 +186,24 @@ class RunningTurn:
             self._unrecorded = {}
         return self._unrecorded
 
+    async def _read(self) -> tuple[Any, int]:
+        """Take the state that the turn reads now, and its `seq`. Branches that cannot be joined fail the run."""
+        scope = self._scope
+        try:
+            self._state, self.seen = await scope.read(self.turn) if self._has_view else (scope.state, scope.seq)
+        except ValidationError as error:
+            self._own(error)
+            raise
+        return self._state, self.seen
+
     # Middleware.
 
     async def _through_middleware(self, index: int) -> tuple[Command, Outcome]:
         """The answer of the middleware at `index`, or after the last of the node: as middleware sees it, and frozen."""
         scope, calls = self._scope, list[tuple[Command, Outcome]]()
         if index < len(scope.middleware):
-            state, seen = scope.state, Seen(scope.seq)
-            command = as_command(await self._around(index, calls))
+            state, seq = await self._read()
+            command, seen = as_command(await self._around(index, state, calls)), Seen(seq)
         else:
             command = as_command(await self._supervise())
             state, seen = self._state, Seen(self.seen, self._edits_seen)
@@ -184,7 +217,7 @@ class RunningTurn:
             outcome = outcome._replace(seen={name: _seen_by_call(name, update, calls) or seen for name in update})
         return Command(update=update, goto=outcome.goto, value=outcome.value), outcome
 
-    async def _around(self, index: int, calls: list[tuple[Command, Outcome]]) -> Any:
+    async def _around(self, index: int, state: Any, calls: list[tuple[Command, Outcome]]) -> Any:
         """Call one middleware. Its own `ValidationError` fails the run as the keeper's would."""
         from_inside = []
 
@@ -197,7 +230,7 @@ class RunningTurn:
             return calls[-1][0]
 
         try:
-            return await self._scope.middleware[index].around_turn(self._scope.state, self.context, call)
+            return await self._scope.middleware[index].around_turn(state, self.context, call)
         except ValidationError as error:
             if error not in from_inside:
                 self._own(error)
@@ -208,7 +241,7 @@ class RunningTurn:
         scope = self._scope
         if index < len(scope.middleware):
             call = partial(self._rehearse, index + 1)
-            return as_command(await scope.middleware[index].around_turn(scope.state, self.context, call))
+            return as_command(await scope.middleware[index].around_turn((await self._read())[0], self.context, call))
         if isinstance(self._node.body, Subgraph):
             raise Pause
         return as_command(await self._attempt())
@@ -242,6 +275,8 @@ class RunningTurn:
 
     async def _attempt(self) -> Any:
         """One attempt, within the node's timeout. The wait for an OS thread comes before that."""
+        if self._has_view:
+            await self._read()
         permit = await self._scope.thread_permit(self._node) if _blocks(self._node.body) else None
         return await self._in_time(self._call(permit), "The turn")
 
@@ -255,8 +290,9 @@ class RunningTurn:
 
     async def _rescue(self, error: Exception) -> Any:
         handler, answer = self._node.on_error, None
+        await self._read()
         permit = await self._scope.thread_permit(self._node) if _blocks(handler) else None
-        self._state, self.seen, self._edits_seen = self._scope.state, self._scope.seq, 0
+        self._edits_seen = 0
         if isinstance(handler, Function):
             answer = await self._in_time(self._handle(handler, error, permit), "The error handler")
         self.rescue, self.error = "skipped" if handler == "skip" else "handled", error
@@ -278,10 +314,10 @@ class RunningTurn:
     # The node's own code.
 
     def _call(self, permit: ThreadPermit | None = None) -> Awaitable[Any]:
-        """Read the state, and start the node's code on it."""
-        body = self._node.body
-        state = self._state = self._scope.state
-        self.seen = self._scope.seq
+        """Start the node's code on its view, which has been read, or else on the newest state."""
+        if not self._has_view:
+            self._state, self.seen = self._scope.state, self._scope.seq
+        body, state = self._node.body, self._state
         if not isinstance(body, Function):
             if isinstance(body, Subgraph):
                 return self._call_subgraph(body)
@@ -293,16 +329,16 @@ class RunningTurn:
         return permit.call(body.fn, (state, self.context) if body.takes_ctx else (state,), abandon=self._node.abandon)
 
     async def _call_subgraph(self, body: Subgraph) -> Any:
-        call = SubgraphCall(self._scope, body, self.turn, self.context)
+        call = SubgraphCall(self._scope, body, self.turn, self.context, self._read)
         try:
             child = await call.run(self._all_unrecorded(), afresh=self.attempt > 1)
         except RunError as error:
             self.error = error
             raise
-        self.seen, self._edits_seen = child.seen, self._scope.seq
+        self.seen, self._edits_seen = child.seen, self.seen
         output = call.output(child)
         try:
-            return call.hand_back(child, output)
+            return call.hand_back(child, output, self._state)
         except ValidationError as error:
             self._own(error)
             raise

@@ -11,9 +11,9 @@ from actorgraph._api.app import App, middleware_problems
 from actorgraph._api.callables import read_function
 from actorgraph._api.nodes import build_node
 from actorgraph._api.options import Defaults, NodeOptions, is_names, sound_options
-from actorgraph._errors import suggest
+from actorgraph._errors import GraphError, suggest
 from actorgraph._plan.check import make_plan
-from actorgraph._plan.plan import END, START, Child, Router, Vertex
+from actorgraph._plan.plan import END, START, Child, Isolation, Router, Vertex
 from actorgraph._state.compile import schema_for
 
 OnConflict = Literal["error", "last"]
@@ -25,15 +25,27 @@ class Graph(Generic[S]):
 
     `schema` is an `@ag.state` class or a `TypedDict`. Without one the state is a mapping, and `reducer` serves
     every key. `on_conflict="last"` lets the later of two racing writes win. `max_nesting` bounds the depth of values.
+
+    With `isolation="branch"`, a turn sees only the work that it waited for, and updates apply in graph order, so the
+    result is the same on every schedule. With `"shared"`, a turn reads the newest state. A graph that names neither
+    is `"shared"`, or as a subgraph takes its parent's.
     """
 
     @overload
-    def __init__(self, schema: type[S], *, on_conflict: OnConflict = ..., max_nesting: int | None = ...) -> None: ...
+    def __init__(
+        self,
+        schema: type[S],
+        *,
+        isolation: Isolation | None = ...,
+        on_conflict: OnConflict = ...,
+        max_nesting: int | None = ...,
+    ) -> None: ...
     @overload
     def __init__(
         self: "Graph[Mapping[str, Any]]",
         schema: None = ...,
         *,
+        isolation: Isolation | None = ...,
         reducer: Callable[[Any, Any], Any] | None = ...,
         on_conflict: OnConflict = ...,
         max_nesting: int | None = ...,
@@ -42,10 +54,14 @@ class Graph(Generic[S]):
         self,
         schema: Any = None,
         *,
+        isolation: Isolation | None = None,
         reducer: Callable[[Any, Any], Any] | None = None,
         on_conflict: OnConflict = "error",
         max_nesting: int | None = None,
     ) -> None:
+        if isolation not in (None, "shared", "branch"):
+            raise GraphError(f"isolation must be 'branch' or 'shared', not {isolation!r}.")
+        self._isolation = isolation
         self._schema = schema_for(schema, reducer=reducer, on_conflict=on_conflict, max_nesting=max_nesting)
         self._nodes: dict[str, tuple[Any, Mapping[str, Any]]] = {}
         self._edges: dict[str, list[str]] = {}
@@ -141,7 +157,7 @@ class Graph(Generic[S]):
             vertices[node_name] = self._vertex(node_name, options, node)
             if node is not None:
                 nodes[node_name] = node
-        return App(Program(make_plan(name, vertices, problems), self._schema, nodes, middleware))
+        return App(Program(make_plan(name, vertices, problems, self._isolation), self._schema, nodes, middleware))
 
     def _vertex(self, name: str, options: Mapping[str, Any], node: Node | None) -> Vertex:
         body = node.body if node is not None and isinstance(node.body, Subgraph) else None
@@ -152,8 +168,14 @@ class Graph(Generic[S]):
             destinations=tuple(options.get("destinations", ())),
             join=options.get("join", "all"),
             inbox=options.get("inbox", False),
-            child=None if body is None else Child(body.program.plan, body.program.schema, body.input is not None),
+            child=None if body is None else self._child(body),
             is_actor=node is not None and isinstance(node.body, ActorFactory),
+        )
+
+    def _child(self, body: Subgraph) -> Child:
+        schema = body.program.schema
+        return Child(
+            body.program.plan, schema, body.input is not None, (self._schema.live & schema.live) - body.clashing
         )
 
     def _unknown_names(self, stops: Sequence[str]) -> Iterable[str]:

@@ -100,6 +100,7 @@ def _subgraph(child: Program, options: Mapping[str, Any], parent: Schema, found:
 
 
 def _reducer(field: Field) -> str:
-    return (
-        f"the channel {field.channel.name}" if field.channel else str(getattr(field.reducer, "__name__", field.reducer))
-    )
+    if field.channel is not None:
+        return f"the channel {field.channel.name}"
+    name = str(getattr(field.reducer, "__name__", field.reducer))
+    return f"{name} on {field.rules.shape.name} with live=True" if field.rules.live else name

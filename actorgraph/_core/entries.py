@@ -21,17 +21,24 @@ Spot = tuple[str, Laps]
 Route = tuple[str, Laps, bool, Any]
 """The target, the laps there, whether the arrival merges with others, and the value that it carries."""
 
+NO_TURN = 0
+"""The `turn` of a commit that neither ends a turn nor opens an epoch: it writes live fields, or only reorders."""
+
 
 # Not frozen, here and in `Step`: one is built for every commit, and frozen attrs classes are slower to build.
 @attrs.define
 class Write:
-    """The state side of a commit. `serial` says that the node is an `Actor`."""
+    """The state side of a commit. `serial` says that the node is an `Actor`.
+
+    With `reorders`, which is not stored, the effect also puts earlier commits in graph order.
+    """
 
     updates: Sequence[Part]
     effect: Sequence[Edit]
     places: Sequence[Path]
     gathered: Sequence[tuple[Path, int | None]]
     serial: bool = False
+    reorders: bool = False
 
     @property
     def update(self) -> Any:
@@ -46,6 +53,7 @@ class Step:
     """A turn ends, or with no `turn` an epoch opens. It is a commit if it has a `write`.
 
     `result` is a value that reached `END`. An outside update has `forwarded`: what it does to unfinished subgraphs.
+    An epoch that opens `isolated` has branch isolation.
     """
 
     turn: int | None
@@ -54,6 +62,7 @@ class Step:
     routes: Sequence[Route]
     result: Any = None
     forwarded: "Sequence[Forwarded] | None" = None
+    isolated: bool = False
 
 
 @attrs.frozen
@@ -72,11 +81,17 @@ class Forwarded:
 
 @attrs.frozen
 class Fired:
-    """The arrivals at a spot become a turn: all of them, or only the `first`."""
+    """The arrivals at a spot become a turn: all of them, or only the `first`.
+
+    Under branch isolation the turn `also` follows the commits of these `seq`, which it waited for, and has at least
+    this `depth`.
+    """
 
     epoch: int
     spot: Spot
     first: bool
+    also: tuple[int, ...] = ()
+    depth: int = 0
 
 
 @attrs.frozen
@@ -179,4 +194,12 @@ class Recorded:
     value: Any
 
 
-Entry = Step | Fired | Voided | Entered | Cleared | Asked | Answered | Recorded
+@attrs.frozen
+class LiveRead:
+    """A call of `ctx.commit`, by this turn or in its subgraph, finds the graph's live fields as they are now."""
+
+    turn: int
+    slot: str
+
+
+Entry = Step | Fired | Voided | Entered | Cleared | Asked | Answered | Recorded | LiveRead

@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 
 import attrs
 
+from actorgraph._core.branches import Commit, Fork, History, actor_claims
 from actorgraph._core.commands import Part
 from actorgraph._core.entries import (
     Address,
@@ -19,6 +20,7 @@ from actorgraph._core.entries import (
     Entered,
     Fired,
     Forwarded,
+    LiveRead,
     Question,
     Recorded,
     Spot,
@@ -27,6 +29,7 @@ from actorgraph._core.entries import (
     Write,
 )
 from actorgraph._core.frontier import Frontier
+from actorgraph._core.handed import Handed
 from actorgraph._core.memos import Memo, Memos
 from actorgraph._core.order import Gathered, Order, Origin, digest
 from actorgraph._core.races import Claims, Recent
@@ -37,7 +40,10 @@ from actorgraph._plan.plan import START
 
 @attrs.define(eq=False)
 class Turn:
-    """A turn that has not committed. `born` is the `seq` that made it, so it sees at least that commit."""
+    """A turn that has not committed. `born` is the `seq` that made it, so it sees at least that commit.
+
+    An isolated branch has its `fork`. Its `view` is derived: a state that was built for it, after that view's version.
+    """
 
     id: int
     node: str
@@ -48,6 +54,8 @@ class Turn:
     strand: Strand
     inputs: tuple[Any, ...]
     born: int
+    fork: Fork | None = None
+    view: tuple[int, Any] | None = None
 
     @property
     def name(self) -> str:
@@ -62,7 +70,8 @@ class Epoch:
 
     `counts` has the number of turns at each spot, and one more for arrivals that wait there in `joins`. Counting
     by spot keeps the join test independent of fan-out width. `watchers` are the joins to test again when a spot
-    empties. They and the `frontier` index are derived, and not stored.
+    empties. They and the `frontier` index are derived, and not stored. An `isolated` epoch has branch isolation, and
+    a `fork` while some of its turns may not see all of its commits.
     """
 
     number: int
@@ -72,6 +81,12 @@ class Epoch:
     deepest: int = -1
     watchers: dict[Spot, list[Spot]] = attrs.Factory(dict)
     frontier: Frontier | None = None
+    isolated: bool = False
+    fork: Fork | None = None
+
+    def has_one_turn(self) -> bool:
+        """Whether just one turn is outstanding, whatever arrivals are waiting."""
+        return len(self.counts) <= len(self.joins) + 1 and sum(self.counts.values()) == len(self.joins) + 1
 
 
 @attrs.frozen
@@ -107,12 +122,15 @@ class LedgerView(Protocol):
     def memo(self, turn: Turn, slot: str) -> Memo | None: ...
     def progress(self, turn: Turn) -> Progress | None: ...
     def count_joins(self) -> int: ...
+    def view_version(self, turn: Turn) -> int: ...
 
 
 class Ledger:
     """One graph's state and work. A subgraph has a ledger of its own among `children`, under its turn's id.
 
-    `rank` gives each node's place in graph order. `last_edit` is the `seq` of the newest outside update.
+    `rank` gives each node's place in graph order. `last_edit` is the `seq` of the newest outside update. There is
+    a `history` while any epoch has a fork. `live_reads` has, by turn and slot, the `seq` and the state that each call
+    of `ctx.commit` found.
 
     Of a subgraph, `first` is the state that it started from, if that is known; `seen` the parent's last commit at
     that time; and `handed` its updates for the parent.
@@ -132,7 +150,9 @@ class Ledger:
         self.recent = Recent()
         self.result: tuple[Order, Any] | None = None
         self.children: dict[int, Ledger] = {}
-        self.handed: list[Part] = []
+        self.handed = Handed()
+        self.history: History | None = None
+        self.live_reads: dict[int, dict[str, tuple[int, Any]]] = {}
         self.seen = self.last_edit = 0
         self.first: Any = None
 
@@ -153,8 +173,12 @@ class Ledger:
         """Of the turn's subgraph, if that has begun."""
         if (child := self.children.get(turn.id)) is None:
             return None
-        edited = self.last_edit > child.seen
-        return Progress(not child.turns, child.state, child.value, tuple(child.handed), child.first, child.seen, edited)
+        edited, handed = self.last_edit > child.seen, tuple(child.handed.parts)
+        return Progress(not child.turns, child.state, child.value, handed, child.first, child.seen, edited)
+
+    def view_version(self, turn: Turn) -> int:
+        """The newest commit that may have changed what the turn reads."""
+        return self.seq if turn.fork is None or self.history is None else self.history.version(turn.fork, self.seq)
 
     def count_joins(self) -> int:
         return sum(len(epoch.joins) for epoch in self.epochs.values())
@@ -174,7 +198,7 @@ class Ledger:
 
     def advance(self, step: Step, state: Any) -> tuple[Epoch, list[Turn], list[Spot]]:
         """Apply a step that leaves `state`. Returns its epoch, the turns it began and the joins it opened."""
-        source = self._open_epoch(step.node) if step.turn is None else self.turns[step.turn]
+        source = self._open_epoch(step) if step.turn is None else self.turns[step.turn]
         epoch = self.epochs[source.epoch]
         if step.turn is not None:
             self._remove(source, epoch)
@@ -185,26 +209,49 @@ class Ledger:
         if step.write is not None:
             self.state = state
             self._write(step.write, source, epoch, leading, step.forwarded is not None)
+            if self.history is not None:
+                self._add_to_history(self.history, step.write, source, epoch)
         if step.forwarded:
             self._forward(step.forwarded)
         if step.result is not None and (self.result is None or self.result[0] < source.order):
             self.result = (source.order, step.result)
-        if len(step.routes) == 1 and step.routes[0][2] and not epoch.counts:
+        if len(step.routes) == 1 and step.routes[0][2] and not epoch.counts and epoch.fork is None:
             # One edge, and nothing else outstanding for it to wait for.
             node, laps, _, value = step.routes[0]
             epoch.counts[node, laps] = 1
-            return epoch, [self._begin(node, laps, epoch.number, source.depth + 1, (), source.strand, (value,))], []
+            return epoch, [self._begin(node, laps, epoch, source.depth + 1, (), source.strand, (value,))], []
         began, opened = self._route(step, source, epoch, leading)
         if not epoch.counts:
             self._close(epoch)
         return epoch, began, opened
 
+    def would_fork(self, step: Step) -> bool:
+        """Whether the step starts a `history`, which keeps the state that the step leaves."""
+        if len(step.routes) < 2 or self.history is not None:
+            return False
+        return step.isolated if step.turn is None else self.epochs[self.turns[step.turn].epoch].isolated
+
+    def amend(self, step: Step, state: Any) -> None:
+        """Apply a step that belongs to no turn's end and no epoch."""
+        assert step.write is not None
+        self.state, self.seq = state, self.seq + 1
+        if self.history is not None:
+            self.history.change_all_views(self.seq)
+        if self.address and step.write.update:
+            self.handed.insert_closed(step.write.updates)
+
     def fire(self, entry: Fired) -> Turn:
-        arrivals = self.epochs[entry.epoch].joins.pop(entry.spot)
+        epoch = self.epochs[entry.epoch]
+        arrivals = epoch.joins.pop(entry.spot)
         inputs = arrivals[:1] if entry.first else sorted(arrivals, key=itemgetter(0))
-        strand = arrivals[0][1] if len(arrivals) == 1 else Strand(tuple([strand for _, strand, _ in arrivals]))
         depth = inputs[-1][0][1] + 1
-        return self._begin(*entry.spot, entry.epoch, depth, (), strand, tuple([value for _, _, value in inputs]))
+        if epoch.fork is not None and self.history is not None:
+            also = [self.history.at(seq) for seq in entry.also]
+            strand = Strand((*(strand for _, strand, _ in inputs), *(commit.strand for commit in also)))
+            depth = max(depth, entry.depth, *(commit.order[1] + 1 for commit in also))
+        else:
+            strand = arrivals[0][1] if len(arrivals) == 1 else Strand(tuple([strand for _, strand, _ in arrivals]))
+        return self._begin(*entry.spot, epoch, depth, (), strand, tuple([value for _, _, value in inputs]))
 
     def void(self, entry: Voided) -> list[Turn]:
         epoch, spots = self.epochs[entry.epoch], set(entry.spots)
@@ -223,7 +270,7 @@ class Ledger:
         child.seen, child.first = entry.seen, entry.state
         return child
 
-    def note(self, entry: Asked | Answered | Recorded | Cleared) -> None:
+    def note(self, entry: Asked | Answered | Recorded | LiveRead | Cleared) -> None:
         match entry:
             case Asked():
                 self.memos.ask(entry)
@@ -231,6 +278,8 @@ class Ledger:
                 self.memos.answer(entry)
             case Recorded():
                 self.memos.record(entry)
+            case LiveRead(turn, slot):
+                self.live_reads.setdefault(turn, {})[slot] = self.seq, self.state
             case Cleared():
                 self._clear()
 
@@ -251,16 +300,18 @@ class Ledger:
         for epoch in list(self.epochs.values()):
             self._close(epoch)
 
-    def _open_epoch(self, node: str) -> Turn:
+    def _open_epoch(self, step: Step) -> Turn:
         """Open an epoch, and return a stand-in for the outside message as the predecessor of its first turns."""
         number = self.last_epoch = self.last_epoch + 1
-        self.epochs[number] = Epoch(number)
-        if node == START:
+        self.epochs[number] = Epoch(number, isolated=step.isolated)
+        if step.node == START:
             self.result = None
-        return Turn(0, node, number, -1, (), (number, -1, 0, ()), Strand(), (), self.seq)
+        return Turn(0, step.node, number, -1, (), (number, -1, 0, ()), Strand(), (), self.seq)
 
     def _close(self, epoch: Epoch) -> None:
         del self.epochs[epoch.number]
+        if epoch.fork is not None:
+            self._close_fork(epoch, epoch.fork)
         if not self.epochs:
             self.gathered.orders.clear()
             if self.recent.writes:
@@ -275,16 +326,15 @@ class Ledger:
             epoch.counts[spot] = count - 1
         if self.children:
             self.children.pop(turn.id, None)
+        if self.live_reads:
+            self.live_reads.pop(turn.id, None)
         if self.memos.slots:
             self.memos.forget((*self.address, turn.id))
 
     def _forward(self, edits: Iterable[Forwarded]) -> None:
         for edit in edits:
             child = self.children[edit.turn]
-            handed = dict(enumerate(child.handed))
-            for index, update in edit.revised:
-                handed[index] = (update, handed[index][1] if index in handed else None)
-            child.handed = [part for part in handed.values() if part[0]]
+            child.handed.revise(edit.revised, () if edit.step.write is None else edit.step.write.update)
             if edit.step.write is None:
                 child._forward(edit.step.forwarded or ())
             else:
@@ -302,24 +352,53 @@ class Ledger:
             self.recent.record(write.places, self.seq, source.node, is_edit)
             if self.recent.crowded():
                 self.recent.prune(min([turn.born for turn in self.turns.values()], default=0), len(self.turns))
-        if write.gathered:
+        if write.gathered and not epoch.isolated:
             self.gathered.record(source.order, write.gathered, seal=source.depth < 0 or (leading and not overlap))
+        elif write.gathered and self.gathered.orders:
+            self.gathered.record(source.order, [(path, None) for path, _ in write.gathered], seal=True)
         if self.address and not is_edit:
-            self.handed += [part for part in write.updates if part[0]]
+            if epoch.fork is None:
+                self.handed.append(write.updates)
+            else:
+                self.handed.insert(write.updates, source.order, actor_claims(write))
+
+    def _add_to_history(self, history: History, write: Write, source: Turn, epoch: Epoch) -> None:
+        fork = epoch.fork
+        history.add(
+            Commit(self.seq, source.node, source.order, source.strand, write.updates, actor_claims(write), fork)
+        )
+        if fork is not None and not epoch.counts and len(fork.leaves) == 1:
+            # Whatever comes next in this epoch has all its commits in its past.
+            self._close_fork(epoch, fork)
+            epoch.claims, source.strand = Claims(), Strand()
+
+    def _open_fork(self, epoch: Epoch) -> None:
+        self.history = self.history or History(self.state)
+        epoch.fork = self.history.open_fork()
+
+    def _close_fork(self, epoch: Epoch, fork: Fork) -> None:
+        assert self.history is not None
+        epoch.fork = None
+        if len(self.history.forks) == 1:
+            fork.forget()
+            self.history = None
+        else:
+            self.history.close_fork(fork)
 
     def _route(self, step: Step, source: Turn, epoch: Epoch, leading: bool) -> tuple[list[Turn], list[Spot]]:
         began: list[Turn] = []
         opened: list[Spot] = []
         counts, origin = epoch.counts, None
-        fork = (source.strand,) if len(step.routes) > 1 else None
+        if epoch.isolated and epoch.fork is None and len(step.routes) > 1:
+            self._open_fork(epoch)
+        # In a fork each turn has a strand of its own, since another may have just that turn in its past.
+        parents = (source.strand,) if len(step.routes) > 1 or epoch.fork is not None else None
         for position, (node, laps, merges, value) in enumerate(step.routes):
             spot = (node, laps)
-            strand = Strand(fork) if fork else source.strand
+            strand = Strand(parents) if parents and not (merges and epoch.fork) else source.strand
             if not merges:
                 origin = origin or Origin(source.name, None if leading else source.order)
-                began.append(
-                    self._begin(node, laps, epoch.number, source.depth + 1, (origin, position), strand, (value,))
-                )
+                began.append(self._begin(node, laps, epoch, source.depth + 1, (origin, position), strand, (value,)))
             elif spot in epoch.joins:
                 epoch.joins[spot].append((source.order, strand, value))
                 continue
@@ -330,10 +409,12 @@ class Ledger:
         return began, opened
 
     def _begin(
-        self, node: str, laps: Laps, epoch: int, depth: int, made_by: Order, strand: Strand, inputs: Any
+        self, node: str, laps: Laps, epoch: Epoch, depth: int, made_by: Order, strand: Strand, inputs: Any
     ) -> Turn:
         number = self.last_turn = self.last_turn + 1
-        order: Order = (epoch, depth, self.rank.get(node, 0), laps)
+        order: Order = (epoch.number, depth, self.rank.get(node, 0), laps)
         order += made_by
-        turn = self.turns[number] = Turn(number, node, epoch, depth, laps, order, strand, inputs, self.seq)
+        turn = self.turns[number] = Turn(
+            number, node, epoch.number, depth, laps, order, strand, inputs, self.seq, epoch.fork
+        )
         return turn

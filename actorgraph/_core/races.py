@@ -124,6 +124,10 @@ def _both_touch(place: Path, other: Path) -> bool:
     return place[-1] is TOUCH and other[-1] is TOUCH
 
 
+def overwrite_conflict(path: Path, first: str, second: str) -> ConflictError:
+    return _conflict(path, path, first, second, "which run in parallel", "order the two with an edge")
+
+
 def _conflict(place: Path, other: Path, first: str, second: str, why: str, remedy: str) -> ConflictError:
     path = min(place, other, key=len)
     writers = f"two turns of {first!r}" if first == second else f"{first!r} and {second!r}"

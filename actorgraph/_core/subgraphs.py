@@ -11,10 +11,11 @@ nodes in its place would:
 from collections.abc import Mapping
 from typing import Any
 
-from actorgraph._core.entries import Forwarded, Step, Write
-from actorgraph._core.ledger import Ledger, Turn
+from actorgraph._core.applying import Applier, without
+from actorgraph._core.entries import Forwarded, Step
+from actorgraph._core.ledger import Turn
 from actorgraph._errors import ValidationError
-from actorgraph._plan.plan import Child, Plan
+from actorgraph._plan.plan import Child
 from actorgraph._state.schema import Schema
 from actorgraph._state.subgraphs import after_edit, for_child, inherited_values, same_reducer
 
@@ -36,54 +37,49 @@ def inherits(child: Child, turn: Turn, name: str) -> bool:
     return not (child.has_input or _is_state(sent, child.schema) or (isinstance(sent, Mapping) and name in sent))
 
 
-def forward(
-    plan: Plan,
-    schema: Schema,
-    ledger: Ledger,
-    node: str,
-    edit: Mapping[str, Any],
-    after: Any,
-) -> list[Forwarded]:
-    """Decide what an edit does to each unfinished subgraph of `ledger`, at every depth. Changes nothing.
+def forward(graph: Applier, node: str, edit: Mapping[str, Any], after: Any) -> list[Forwarded]:
+    """Decide what an edit does to each unfinished subgraph of `graph`, at every depth. Changes nothing.
 
     `edit` is the part that this graph's own state took, and `after` that state. Raises `ValidationError` if a
     subgraph refuses its part.
     """
     found = []
-    for id, inner in ledger.children.items():
-        turn = ledger.turns[id]
-        child = plan.vertices[turn.node].child
-        if child is None or not inner.last_epoch:
+    for id, inner in graph.ledger.children.items():
+        turn = graph.ledger.turns[id]
+        if graph.plan.vertices[turn.node].child is None or not inner.last_epoch:
             continue
-        shared = for_child(schema, child.schema, edit, after)
-        taken = {name: value for name, value in shared.items() if inherits(child, turn, name)}
-        # Only these can be handed back.
-        alike = {name: value for name, value in edit.items() if _is_alike(schema, child.schema, name)}
         try:
-            state, write = _apply(schema, child.schema, inner.state, taken)
-            deeper = forward(child.plan, child.schema, inner, node, taken, state)
+            edited = _forward_to(graph, turn, node, edit, after)
         except ValidationError as error:
             error.within = (turn.node, *error.within)
             error.add_note(f"In the unfinished subgraph {turn.node!r}, which takes the update too.")
             raise
-        held = [update for update, _ in inner.handed]
-        revised = [
-            (index, update)
-            for index, update in enumerate(after_edit(schema, held, alike, ledger.state, after))
-            if index >= len(held) or update is not held[index]
-        ]
-        if write or deeper or revised:
-            found.append(Forwarded(id, Step(None, node, write, (), forwarded=deeper), revised, state))
+        if edited.step.write or edited.step.forwarded or edited.revised:
+            found.append(edited)
     return found
 
 
-def _apply(parent: Schema, child: Schema, state: Any, update: Mapping[str, Any]) -> tuple[Any, Write | None]:
-    if not update:
-        return state, None
+def _forward_to(graph: Applier, turn: Turn, node: str, edit: Mapping[str, Any], after: Any) -> Forwarded:
+    schema, before, child = graph.schema, graph.ledger.state, graph.child(turn, graph.ledger.children[turn.id])
+    declared: Any = graph.plan.vertices[turn.node].child
+    if turn.fork is not None:
+        before = graph.view(turn, judged=False)
+        after = schema.apply(before, edit, None, False).state
+    edit = without(edit, child.in_common)
+    shared = for_child(schema, child.schema, edit, after)
+    taken = {name: value for name, value in shared.items() if inherits(declared, turn, name)}
     # As at the child's start, a value is converted where the two graphs declare different types.
-    retyped = {name: value for name, value in update.items() if parent.field(name).type != child.field(name).type}
-    applied = child.apply(state, {**update, **child.structure(retyped)})
-    return applied.state, Write(((applied.update, None),), applied.effect, applied.places, applied.gathered)
+    retyped = {name: value for name, value in taken.items() if schema.field(name).type != child.schema.field(name).type}
+    state, write = (
+        child.apply_edit({**taken, **child.schema.structure(retyped)}) if taken else (child.ledger.state, None)
+    )
+    deeper = forward(child, node, write.update if write else {}, state)
+    # Only these can be handed back.
+    alike = {name: value for name, value in edit.items() if _is_alike(schema, child.schema, name)}
+    held = [update for update, _ in child.ledger.handed.parts]
+    updates = enumerate(after_edit(schema, held, alike, before, after))
+    revised = [(index, update) for index, update in updates if index >= len(held) or update is not held[index]]
+    return Forwarded(turn.id, Step(None, node, write, (), forwarded=deeper), revised, state)
 
 
 def _is_alike(parent: Schema, child: Schema, name: str) -> bool:

@@ -9,7 +9,19 @@ from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Encoder
 from actorgraph._codec.declared import Unread, is_declared
 from actorgraph._core.commands import Part
-from actorgraph._core.entries import Answered, Asked, Cleared, Entered, Entry, Fired, Recorded, Step, Voided, Write
+from actorgraph._core.entries import (
+    Answered,
+    Asked,
+    Cleared,
+    Entered,
+    Entry,
+    Fired,
+    LiveRead,
+    Recorded,
+    Step,
+    Voided,
+    Write,
+)
 from actorgraph._core.ledger import Ledger
 from actorgraph._journal.blueprint import Blueprint, Stamp
 from actorgraph._journal.converter import Decoders, Encoders, Json, StoredAs, dump, load
@@ -28,7 +40,9 @@ _PLAIN_KINDS: Mapping[type, tuple[str, str, str]] = {
     Voided: ("voided", "spots", ""),
     Answered: ("answered", "id", "answer"),
     Recorded: ("recorded", "slot", "result"),
+    LiveRead: ("live", "slot", ""),
 }
+_SPARSE = ("also", "depth")  # These are left out when they are empty or 0.
 
 
 def _dump_effect(encoders: Encoders, effect: Iterable[Edit]) -> list[Any]:
@@ -51,6 +65,7 @@ def _load_update(decoders: Decoders, row: Sequence[Any]) -> Part:
 
 
 Update = Annotated[Part, StoredAs(_dump_update, _load_update)]
+Effect = Annotated[Sequence[Edit], StoredAs(_dump_effect, _load_effect)]
 
 
 @attrs.frozen
@@ -66,7 +81,7 @@ class StoredEntered:
     nodes: list[str]
     state: Json
     inherits: list[str]
-    edits: Annotated[Sequence[Edit], StoredAs(_dump_effect, _load_effect)]
+    edits: Effect
 
 
 def dump_entry(root: Ledger, blueprint: Blueprint, address: Sequence[int], entry: Entry) -> dict[str, Any]:
@@ -87,7 +102,10 @@ def dump_entry(root: Ledger, blueprint: Blueprint, address: Sequence[int], entry
         case _:
             kind, field, label = _PLAIN_KINDS[type(entry)]
             fields = dump(entry, type(entry), Encoders(classes, label))
-            line = {kind: fields.pop(field), **fields}
+            line = {
+                kind: fields.pop(field),
+                **{key: data for key, data in fields.items() if data or key not in _SPARSE},
+            }
     if address:
         line["in"] = address
     return line
@@ -143,6 +161,8 @@ def _dump_step(step: Step, classes: Classes) -> dict[str, Any]:
         line["routes"] = [[node, laps, merges, encoders.value(value)] for node, laps, merges, value in step.routes]
     if step.result is not None:
         line["result"] = encoders.value(step.result, "value")
+    if step.isolated:
+        line["isolated"] = True
     if step.forwarded is not None:
         line["forwarded"] = rows = []
         for edit in step.forwarded:
@@ -161,7 +181,7 @@ def load_step(line: dict[str, Any], decoders: Decoders) -> Step:
         updates = [_load_update(decoders, row) for row in line["updates"]]
         write = Write(updates, effect, places, gathered, line.get("serial", False))
     routes = [(node, tuple(laps), merges, decoders.value(sent)) for node, laps, merges, sent in line.get("routes", ())]
-    return Step(line["step"], line["node"], write, routes, decoders.value(line.get("result")))
+    return Step(line["step"], line["node"], write, routes, decoders.value(line.get("result")), None, "isolated" in line)
 
 
 def _dump_entered(entry: Entered, parent: Ledger, blueprint: Blueprint, classes: Classes) -> Any:

@@ -1,13 +1,14 @@
 """Bring a stored state and its outstanding work up to the graph that is declared now, or say why that fails."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.restore import Restorer, steps_since
 from actorgraph._core.commands import Path
+from actorgraph._core.handed import Handed
 from actorgraph._core.ledger import Ledger
 from actorgraph._core.races import Places
 from actorgraph._errors import GraphError, MigrationError, ValidationError
@@ -16,6 +17,8 @@ from actorgraph._journal.converter import Lost
 from actorgraph._state.options import Migration, takes
 from actorgraph._state.schema import Schema
 from actorgraph._types.shapes import ANY
+from actorgraph._values.readonly import FrozenDict
+from actorgraph._values.updates import ABSENT
 
 _REMEDY = "Finish the thread with the graph that it began with, or give it new input with discard=True."
 
@@ -120,7 +123,7 @@ def _pending_values(ledger: Ledger) -> Iterator[Any]:
 
 
 def migrate_work(ledger: Ledger, version: int, schema: Schema, classes: Classes) -> None:
-    """Migrate what a ledger holds besides its state: the paths of earlier writes, and a subgraph's updates."""
+    """Migrate what a ledger holds besides its state: earlier writes, and the updates that a subgraph holds."""
     first, ledger.first = ledger.first, None
     if first is not None:
         with suppress(MigrationError):  # It is only compared, so the thread loads without it.
@@ -134,12 +137,56 @@ def migrate_work(ledger: Ledger, version: int, schema: Schema, classes: Classes)
         if (moved := _moved(path, version, schema, ends=("drop", "transform"))) is not None:
             ledger.gathered.orders[moved] = found
     try:
-        if names := touched(schema, version).intersection(name for update, _ in ledger.handed for name in update):
-            name = min(names)
-            raise MigrationError(f"An unfinished subgraph holds updates to {name!r}, which is migrated. {_REMEDY}")
-        ledger.handed = [(restore(update, classes), offsets) for update, offsets in ledger.handed]
+        _migrate_history(ledger, version, schema, classes)
+        _migrate_live_reads(ledger, version, schema, classes)
+        held = ledger.handed.parts
+        _require_untouched(schema, version, "An unfinished subgraph", [name for update, _ in held for name in update])
+        ledger.handed = Handed([(restore(update, classes), at) for update, at in held], ledger.handed.orders)
     except MigrationError as error:
         ledger.result = ((), Lost(error))
+
+
+def _require_untouched(schema: Schema, version: int, holder: str, names: Iterable[str]) -> None:
+    """A step can convert a value, but not an update that is yet to go through a reducer."""
+    if found := touched(schema, version).intersection(names):
+        raise MigrationError(f"{holder} holds updates to {min(found)!r}, which is migrated. {_REMEDY}")
+
+
+def _migrate_history(ledger: Ledger, version: int, schema: Schema, classes: Classes) -> None:
+    """Keep what isolated branches need: the updates, from anybody, to the fields that those branches have written."""
+    if (history := ledger.history) is None:
+        return
+    stored, start = {commit: commit.updates for commit in history.commits}, history.start
+    history.restart(ledger.state, history.commits)
+    for commit in stored:
+        commit.updates = ()  # This is what stays if the work cannot be migrated, and is discarded.
+    written = {name for commit, parts in stored.items() if commit.fork for update, _ in parts for name in update}
+    names = {name: _moved((name,), version, schema, ends=("drop",)) for name in written}
+    renamed = {name: str(path[0]) for name, path in names.items() if path is not None and len(path) == 1}
+    changed = [name for name, path in names.items() if path is not None and not _is_only_renamed(name, schema, version)]
+    _require_untouched(schema, version, "A parallel branch", changed)
+    values = schema.values(upgrade(start, version, schema, classes))
+    history.restart(schema.assign(ledger.state, {new: values.get(new, ABSENT) for new in renamed.values()}), [*stored])
+    for commit, parts in stored.items():
+        kept = [({renamed[name]: update[name] for name in update if name in renamed}, at) for update, at in parts]
+        commit.updates = [(restore(FrozenDict(update), classes), at) for update, at in kept]
+
+
+def _is_only_renamed(name: str, schema: Schema, version: int) -> bool:
+    """Whether the steps do nothing to this top-level field but give it another top-level name."""
+    for _, step in steps_since(schema, version):
+        if step.action != "add" and any(other.partition(".")[0] == name for other in step.names):
+            if step.action != "rename" or step.names[0] != name or "." in step.names[1]:
+                return False
+            name = step.names[1]
+    return True
+
+
+def _migrate_live_reads(ledger: Ledger, version: int, schema: Schema, classes: Classes) -> None:
+    if ledger.live_reads:
+        _require_untouched(schema, version, "A turn that has called ctx.commit", schema.live)
+    for reads in ledger.live_reads.values():
+        reads.update({slot: (seq, upgrade(state, version, schema, classes)) for slot, (seq, state) in reads.items()})
 
 
 def _move_places(places: Places[Any], version: int, schema: Schema, classes: Classes) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Encoder
-from actorgraph._core.entries import Address, Entered, Fired, Forwarded, Step, Voided, Write
+from actorgraph._core.entries import NO_TURN, Address, Entered, Fired, Forwarded, LiveRead, Step, Voided, Write
 from actorgraph._core.ledger import Ledger
 from actorgraph._core.memos import Memos
 from actorgraph._errors import MigrationError
@@ -101,7 +101,10 @@ class Replay:
         ledger = self._ledger
         if "step" in line:
             step = self._read_step(line)
-            ledger.advance(step, ledger.state)
+            if step.turn == NO_TURN:
+                ledger.amend(step, ledger.state)
+            else:
+                ledger.advance(step, self._stored_state() if ledger.would_fork(step) else ledger.state)
             self._children.pop(line["step"], None)
             return step
         if "entered" in line:
@@ -111,6 +114,8 @@ class Replay:
         elif isinstance(entry, Voided):
             ledger.void(entry)
         else:
+            if isinstance(entry, LiveRead):
+                self._stored_state()
             ledger.note(entry)
         return None
 

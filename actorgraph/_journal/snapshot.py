@@ -1,6 +1,6 @@
 """A whole ledger as one line. Its size follows the state and the outstanding work, not the history."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Annotated, Any
 
@@ -9,14 +9,17 @@ import attrs
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Encoder
 from actorgraph._core.entries import Address, Asked, Spot
+from actorgraph._core.handed import Handed
 from actorgraph._core.ledger import Epoch, Ledger, Turn
 from actorgraph._core.memos import Memo, Memos
 from actorgraph._core.order import Order, Origin
 from actorgraph._core.strands import Strand, shrink
 from actorgraph._journal.blueprint import Blueprint, Stamp
+from actorgraph._journal.branches import dump_commits, dump_reads, load_history, load_reads
 from actorgraph._journal.converter import Decoders, Decoding, Encoders, Json, StatePath, StoredAs, dump, load
-from actorgraph._journal.entries import Update, dump_asked, load_asked
+from actorgraph._journal.entries import Effect, Update, dump_asked, load_asked
 from actorgraph._state.schema import Schema
+from actorgraph._values.compare import edits
 
 
 class _TableEncoders(Encoders):
@@ -72,6 +75,8 @@ class _Epoch:
     deepest: int
     joins: dict[Spot, list[tuple[_Order, _Strand, Any]]]
     claims: dict[StatePath, list[tuple[_Strand, str]]]
+    isolated: bool = False
+    forked: bool = False
 
 
 @attrs.frozen(kw_only=True)
@@ -94,11 +99,15 @@ class _Snapshot:
     gathered: dict[StatePath, list[tuple[_Order, int]]]
     recent: list[tuple[StatePath, int, str, bool]]
     handed: list[Update]
+    handed_orders: Sequence[_Order] = ()
+    start: Effect = ()
+    commits: Sequence[tuple[int, str, _Order, _Strand | None, list[Update], tuple[str, ...]]] = ()
+    live: Sequence[tuple[int, str, int, Effect]] = ()
     origins: Json
     children: list[tuple[int, Json]]
 
 
-_COPIED = ("seq", "seen", "last_edit", "last_turn", "last_epoch", "result", "handed")
+_COPIED = ("seq", "seen", "last_edit", "last_turn", "last_epoch", "result")
 
 
 @attrs.frozen
@@ -142,13 +151,19 @@ def load_ledger(
     for name in _COPIED:
         setattr(ledger, name, getattr(stored, name))
     for each in stored.epochs:
-        epoch = Epoch(each.number, dict.fromkeys(each.joins, 1), each.joins, deepest=each.deepest)
+        epoch = Epoch(
+            each.number, dict.fromkeys(each.joins, 1), each.joins, deepest=each.deepest, isolated=each.isolated
+        )
         for path, writers in each.claims.items():
             epoch.claims.put(path, writers)
         ledger.epochs[each.number] = epoch
+    if forked := [each.number for each in stored.epochs if each.forked]:
+        load_history(ledger, forked, stored.start, stored.commits)
+    load_reads(ledger, stored.live)
+    ledger.handed = Handed(stored.handed, stored.handed_orders)
     for id, node, order, strand, inputs, born in stored.turns:
         number, depth, _, laps = order[:4]
-        ledger.turns[id] = Turn(id, node, number, depth, laps, order, strand, inputs, born)
+        ledger.turns[id] = Turn(id, node, number, depth, laps, order, strand, inputs, born, ledger.epochs[number].fork)
         counts = ledger.epochs[number].counts
         counts[node, laps] = counts.get((node, laps), 0) + 1
     for path, runs in stored.gathered.items():
@@ -173,10 +188,18 @@ def _dump_ledger(ledger: Ledger, blueprint: Blueprint, classes: Classes, *, with
         first=states.encode_state(ledger.first, blueprint.schema) if with_first else None,
         nodes=list(ledger.rank),
         strands=encoders.strand_table,
-        epochs=[_Epoch(each.number, each.deepest, each.joins, each.claims.writes) for each in ledger.epochs.values()],
+        epochs=[
+            _Epoch(e.number, e.deepest, e.joins, e.claims.writes, e.isolated, bool(e.fork))
+            for e in ledger.epochs.values()
+        ],
         turns=[(t.id, t.node, t.order, t.strand, t.inputs, t.born) for t in ledger.turns.values()],
         gathered={path: _unsealed_runs(ledger, orders) for path, orders in ledger.gathered.orders.items()},
         recent=[(path, *write) for path, write in ledger.recent.writes.items()],
+        handed=ledger.handed.parts,
+        handed_orders=ledger.handed.orders,
+        start=() if ledger.history is None else edits(ledger.state, ledger.history.start, exact=True),
+        commits=dump_commits(ledger.history),
+        live=dump_reads(ledger, blueprint.schema),
         origins=encoders.origin_table,
         children=children,
         **{name: getattr(ledger, name) for name in _COPIED},
@@ -189,6 +212,7 @@ def _strands_in_use(ledger: Ledger) -> Iterator[Strand]:
     for epoch in ledger.epochs.values():
         yield from (strand for arrivals in epoch.joins.values() for _, strand, _ in arrivals)
         yield from (strand for writers in epoch.claims.writes.values() for strand, _ in writers)
+        yield from () if epoch.fork is None else epoch.fork.commits
 
 
 def _unsealed_runs(ledger: Ledger, orders: list[Order]) -> list[tuple[Order, int]]:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from actorgraph._errors import GraphError, suggest
 from actorgraph._plan.digraph import Successors, reachable, reverse
 from actorgraph._plan.loops import Loops
-from actorgraph._plan.plan import END, START, Plan, Vertex
+from actorgraph._plan.plan import END, START, Isolation, Plan, Vertex
 
 
-def make_plan(name: str, vertices: Mapping[str, Vertex], problems: Iterable[str]) -> Plan:
+def make_plan(name: str, vertices: Mapping[str, Vertex], problems: Iterable[str], isolation: Isolation | None) -> Plan:
     """Build the plan, or raise one `GraphError` with the given problems and those of the topology."""
     successors = {
         node: [target for target in vertex.successors() if target in vertices and target != START]
@@ -28,6 +28,7 @@ def make_plan(name: str, vertices: Mapping[str, Vertex], problems: Iterable[str]
         rank={node: index for index, node in enumerate(vertices)},
         loops=Loops(successors, inboxes),
         racers={node: _cancellable(node, successors) for node in firsts},
+        isolation=isolation,
     )
 
 

@@ -11,6 +11,7 @@ from actorgraph._state.schema import Schema
 START: Final = "__start__"
 END: Final = "__end__"
 
+Isolation = Literal["shared", "branch"]
 JoinMode = Literal["all", "each", "first"]
 
 
@@ -26,11 +27,15 @@ class Router:
 
 @attrs.frozen
 class Child:
-    """The graph that a subgraph node runs. One that `has_input` starts from what its `input=` gives."""
+    """The graph that a subgraph node runs. One that `has_input` starts from what its `input=` gives.
+
+    `live` names the live fields that it has in common with its parent.
+    """
 
     plan: "Plan"
     schema: Schema
     has_input: bool
+    live: frozenset[str]
 
 
 @attrs.frozen
@@ -61,7 +66,8 @@ class Plan:
     """A graph that passed its checks.
 
     `vertices` holds `START` and then the nodes in the order they were added, which `rank` numbers. `racers`
-    gives, for each `join="first"` node, the nodes whose work it may cancel, and `racing` all of those.
+    gives, for each `join="first"` node, the nodes whose work it may cancel, and `racing` all of those. `isolation` is
+    None if the graph names none.
     """
 
     name: str
@@ -69,6 +75,7 @@ class Plan:
     rank: Mapping[str, int]
     loops: Loops
     racers: Mapping[str, frozenset[str]]
+    isolation: Isolation | None = None
     racing: frozenset[str] = attrs.field(init=False)
 
     @racing.default

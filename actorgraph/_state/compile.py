@@ -115,7 +115,10 @@ class _Compiler:
         has_default = spec.default is not ABSENT or spec.factory is not None
         if is_typed_dict(self.cls) and not (isinstance(reducer, Reducer) or has_default or shape is ANY):
             spec = attrs.evolve(spec, default=empty(shape, ("list", "map", "set")))
-        rules = FieldRules(shape, spec.opaque, self.limit, races=(spec.on_conflict or self.on_conflict) != "last")
+        if channel is not None and channel.live:
+            raise GraphError(f"Its channel has the live field {min(channel.live)!r}. Move that out of the channel.")
+        races = not spec.live and (spec.on_conflict or self.on_conflict) != "last"
+        rules = FieldRules(shape, spec.opaque, self.limit, races, spec.live)
         return Field(self.cls, name, declared, attrs.evolve(spec, reducer=reducer), rules, channel)
 
 

@@ -28,11 +28,13 @@ def field(
     validator: Validator | Sequence[Validator] | None = None,
     on_conflict: Literal["error", "last"] | None = None,
     opaque: bool = False,
+    live: bool = False,
 ) -> Any:
     """Declare a field of a state class, or of a TypedDict inside `Annotated`. Raises `GraphError` for a bad option.
 
     With no default, the field is required, unless a built-in reducer gives it an empty start. `on_conflict="last"`
-    lets the later of two parallel writes win. An `opaque` value is not frozen, so nothing protects it.
+    lets the later of two parallel writes win. An `opaque` value is not frozen, so nothing protects it. A `live`
+    field is read at its newest by every branch, is reduced in commit order, never conflicts, and takes `ctx.commit`.
     """
     options.check_on_conflict(on_conflict)
     if factory is not None and default is not ABSENT:
@@ -45,7 +47,7 @@ def field(
     for each in validators:
         if not takes(each, 3) or inspect.iscoroutinefunction(each):
             raise GraphError(f"The validator {name_of(each)} must be a plain function of (state, attribute, value).")
-    return FieldOptions(default, factory, reducer, validators, on_conflict, opaque)
+    return FieldOptions(default, factory, reducer, validators, on_conflict, opaque, live=live)
 
 
 def channel() -> Any:

@@ -25,6 +25,7 @@ class FieldOptions:
     on_conflict: str | None = None
     opaque: bool = False
     channel: bool = False
+    live: bool = False
 
 
 @attrs.frozen(eq=False)

@@ -204,10 +204,11 @@ class Schema:
         self._fields = {} if isinstance(fields, Field) else fields
         self._any_key = fields if isinstance(fields, Field) else None
         self.fields: Mapping[str, Field] | None = None if self._any_key else types.MappingProxyType(self._fields)
-        self._validates = bool(self._checks) or any(field.validators for field in self._fields.values())
+        self.validates = bool(self._checks) or any(field.validators for field in self._fields.values())
         self._is_record = self.state_type is self.cls
         # The opaque fields and the channels, whose values `detach` cannot simply freeze.
         self.not_plain = frozenset(name for name, field in self._fields.items() if field.opaque or field.channel)
+        self.live = frozenset(name for name, field in self._fields.items() if field.rules.live)
         self._constants = {name: field.constant for name, field in self._fields.items()}
         self._without_constant = [field for field in self._fields.values() if field.constant is ABSENT]
 
@@ -252,7 +253,7 @@ class Schema:
         if self._without_constant:
             self._complete(values, path)
         state = self.assemble(values, into)
-        if self._validates:
+        if self.validates:
             self.validate(state, values.items(), path)
         return state
 
@@ -292,12 +293,15 @@ class Schema:
         required = [name for name, field in self.fields.items() if field.required]
         return {"title": self.name, **json_object(properties, required)}
 
-    def apply(self, state: Any, update: Any, behind: Callable[[Path], int] | None = None) -> Applied:
+    def apply(
+        self, state: Any, update: Any, behind: Callable[[Path], int] | None = None, judged: bool = True
+    ) -> Applied:
         """Apply all of `update`, or raise `ValidationError`. `state` is not changed.
 
-        `behind(path)` tells how many items at the end of a `gather` field must stay after the new ones.
+        `behind(path)` tells how many items at the end of a `gather` field must stay after the new ones. Unless
+        `judged`, no validator or check runs.
         """
-        out = Applied(behind)
+        out = Applied(behind, judged)
         try:
             out.state, out.update = self.step(state, {} if update is None else update, (), out)
         except RecursionError:
@@ -336,7 +340,7 @@ class Schema:
                 held |= changed
             else:
                 state = self._changed_mapping(state, changed)
-            if self._validates:
+            if self.validates and out.judged:
                 self.validate(state, changed.items(), path)
         # An update that was detached is its own record.
         return state, update if type(update) is FrozenDict and not frozen else FrozenDict({**update, **frozen})
@@ -355,6 +359,12 @@ class Schema:
         gone = [name for name in changed if changed[name] is ABSENT]
         state = put(state, changed.items()) if self.fields is None else self.state_type(state | changed)
         return drop(state, gone) if gone else state
+
+    def assign(self, state: Any, values: dict[str, Any]) -> Any:
+        """`state` with these values, with no reducer and no check. ABSENT removes a key."""
+        if not values:
+            return state
+        return self.assemble(state.__dict__ | values) if self._is_record else self._changed_mapping(state, values)
 
     def assemble(self, values: dict[str, Any], into: Any = None) -> Any:
         """A state that holds these values, with no check."""

@@ -29,15 +29,15 @@ class Applied:
     `state` is the new state, and `update` the update as it was given, frozen. `effect` has the edits that repeat the
     change without a reducer. `places` are the paths that were written, changed or not, for finding conflicts.
     `gathered` has, for each `gather` field, the number of items added, or None if the field was overwritten. `behind`
-    is the argument of `Schema.apply`, carried here for the steps to use.
+    and `judged` are arguments of `Schema.apply`, carried here for the steps to use.
     """
 
-    __slots__ = ("behind", "effect", "gathered", "places", "state", "update")
+    __slots__ = ("behind", "effect", "gathered", "judged", "places", "state", "update")
     state: Any
     update: Mapping[str, Any]
 
-    def __init__(self, behind: Callable[[Path], int] | None = None) -> None:
-        self.behind = behind
+    def __init__(self, behind: Callable[[Path], int] | None = None, judged: bool = True) -> None:
+        self.behind, self.judged = behind, judged
         self.effect: list[Edit] = []
         self.places: list[Path] = []
         self.gathered: list[tuple[Path, int | None]] = []
@@ -57,6 +57,7 @@ class FieldRules:
     opaque: bool = False
     limit: int = MAX_NESTING
     races: bool = True
+    live: bool = False
 
     def frozen(self, value: Any, path: Path) -> Any:
         """`value` frozen, even for an opaque field. A marker inside it is refused as misplaced."""
@@ -139,6 +140,7 @@ def list_step(rules: FieldRules, *, gathers: bool = False, keep: int | None = No
     """For `append`, `append_last` and `gather`."""
     (option,) = options_for(rules.shape, "list")
     make, item = container_class(option, "list"), item_shape(option)
+    gathers = gathers and not rules.live
     lists, scalars, test = list_types(option), item.scalars, item.test
 
     def step(old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:

@@ -21,6 +21,8 @@ Update = Mapping[str, Any]
 
 def same_reducer(outer: Field, inner: Field) -> bool:
     """Whether an update of the child's field `inner` means the same for the parent's field `outer`."""
+    if outer.rules.live != inner.rules.live or (outer.rules.live and outer.type != inner.type):
+        return False
     if outer.channel is None or inner.channel is None:
         return outer.channel is inner.channel and bool(outer.reducer == inner.reducer)
     fields = outer.channel.fields or {}

@@ -79,15 +79,19 @@ class ThreadJournal:
         self._urgent = False
         self._snapshot_error: StoreError | None = None
 
-    def log(self, address: Address, *entries: Entry) -> None:
+    def log(self, *entries: tuple[Address, Entry]) -> None:
         """Raises `ValidationError`, keeping nothing, if an entry cannot be stored."""
-        for entry, line in [(entry, self._encode(address, entry)) for entry in entries]:
+        for (address, entry), line in [(each, self._encode(*each)) for each in entries]:
             self._keep(address, entry, line)
 
     def _encode(self, address: Address, entry: Entry) -> bytes:
         line = dump_line(dump_entry(self.ledger, self._blueprint, address, entry))
+        if isinstance(entry, Step) and entry.write is not None and entry.write.reorders:
+            # The limit is on one update, and this effect also moves what earlier ones wrote.
+            if len(line) > self._writer.ref.max_update_bytes:
+                self._encode(address, attrs.evolve(entry, write=attrs.evolve(entry.write, effect=(), reorders=False)))
         # These hold no value, and follow from a decision that can no longer be refused.
-        if not isinstance(entry, (Fired, Voided, Cleared)):
+        elif not isinstance(entry, (Fired, Voided, Cleared)):
             self._require_within_limit(line)
         return line
 

@@ -8,7 +8,7 @@ from itertools import combinations, pairwise
 import trio
 
 import actorgraph as ag
-from actorgraph._core import core, order
+from actorgraph._core import joins, order
 from actorgraph._plan.loops import Loops
 from tests.core.support import Board, node
 
@@ -189,11 +189,11 @@ async def test_shortcuts_change_no_start_time_and_no_order(monkeypatch, autojump
     for seed in SEEDS:
         quick, thorough = Tangle(seed, 0, actors=0), Tangle(seed, 0, actors=0)
         with monkeypatch.context() as patch:
-            patch.setattr(core, "_CROWD", 1)
+            patch.setattr(joins, "_CROWD", 1)
             gathered = (await quick.run()).state.gathered
         with monkeypatch.context() as patch:
             patch.setattr(Loops, "only_after", lambda *args: False)
-            patch.setattr(core, "_CROWD", 10**9)
+            patch.setattr(joins, "_CROWD", 10**9)
             patch.setattr(order, "_SHALLOW", seed % 3)
             assert (await thorough.run()).state.gathered == gathered, seed
         assert quick.starts == thorough.starts, seed

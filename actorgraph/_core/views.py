@@ -1,0 +1,169 @@
+"""The states that the turns of a fork read, and the published state in graph order. `branches` has the rules.
+
+All that is kept here is derived from the history, and only when it is asked for.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from actorgraph._core.branches import Commit, Fork, History
+from actorgraph._core.chains import Chains, Link, Value
+from actorgraph._core.strands import Strand
+from actorgraph._errors import ValidationError
+from actorgraph._state.schema import Schema
+from actorgraph._values.readonly import FrozenDict
+from actorgraph._values.updates import ABSENT
+
+Links = dict[str, Link]
+"""For each field that a past has written, the chain of those writes."""
+
+
+class Views:
+    """The views of one fork. Each method may run reducers, and raises `ValidationError` if one fails."""
+
+    def __init__(self, schema: Schema, history: History, fork: Fork) -> None:
+        self._schema, self._history, self._fork = schema, history, fork
+        self._chains: dict[str, Chains] = {}
+        self._written: dict[str, Chains] = {}
+        self._indexed = 0
+        self._links: dict[Strand, Links] = {}
+        self._floor: tuple[int, Any] = (-1, None)
+
+    def view(self, strand: Strand, published: Any, version: int) -> Any:
+        """What the turn with this strand reads."""
+        parents = [parent for parent in strand.parents if parent in self._fork.commits]
+        if not parents:
+            return self._without_the_fork(published, version)
+        if self._fork.is_ordered() and self._fork.precedes(strand):
+            return published
+        floor = self._without_the_fork(published, version)
+        links = self._merged([self._links_of(parent) for parent in parents])
+        return self._with(floor, {name: self._value(name, link) for name, link in links.items()})
+
+    def in_graph_order(self, published: Any, newest: Commit | None) -> Any:
+        """The published state with all commits in graph order, among them `newest`, which is not committed yet."""
+        last = set() if newest is None else {name for name in _fields(newest) if name not in self._schema.live}
+        fields = {name: self._of(name) for name in (*self.written(), *last)}
+        ends = {name: chains.of_all(newest if name in last else None) for name, chains in fields.items()}
+        return self._with(published, {name: fields[name].value(link) for name, link in ends.items()})
+
+    def written(self) -> Collection[str]:
+        """The fields that the fork has written, live ones aside."""
+        commits, fork, live = self._history.commits, self._fork, self._schema.live
+        for commit in commits[self._indexed :]:
+            for name in _fields(commit):
+                if name not in live:
+                    chains = self._chains.get(name) or self._of(name)
+                    chains.add(commit, own=commit.fork is fork)
+                    if commit.fork is fork:
+                        self._written[name] = chains
+        self._indexed = len(commits)
+        return self._written
+
+    def writers(self, name: str) -> Iterator[Commit]:
+        """The fork's commits that write a field, newest first."""
+        return reversed(self._written[name].own if name in self.written() else {})
+
+    def _of(self, name: str) -> Chains:
+        if name not in self._chains:
+            start = self._schema.values(self._history.start).get(name, ABSENT)
+            self._chains[name] = Chains(self._schema, name, start)
+        return self._chains[name]
+
+    def _value(self, name: str, link: Link) -> Value:
+        chains = self._chains[name]
+        return chains.value(chains.up_to_date(link))
+
+    def _without_the_fork(self, published: Any, version: int) -> Any:
+        """The view of a turn that has none of the fork's commits in its past."""
+        if self._floor[0] != version:
+            values = {name: self._value(name, self._chains[name].root) for name in self.written()}
+            self._floor = version, self._with(published, values)
+        return self._floor[1]
+
+    def _links_of(self, strand: Strand) -> Links:
+        """The chains of a commit and its past. A past may be very long, so this does not recurse."""
+        self.written()
+        commits, known, stack = self._fork.commits, self._links, [strand]
+        while stack:
+            commit = commits[stack[-1]]
+            parents = [parent for parent in commit.strand.parents if parent in commits]
+            if missing := [parent for parent in parents if parent not in known]:
+                stack += missing
+            elif stack.pop() not in known:
+                links = known[commit.strand] = self._merged([known[parent] for parent in parents])
+                for name in _fields(commit):
+                    if (chains := self._written.get(name)) is not None:
+                        links[name] = chains.after(links.get(name, chains.root), commit)
+        return known[strand]
+
+    def _merged(self, pasts: list[Links]) -> Links:
+        if len(pasts) == 1:
+            return dict(pasts[0])
+        ends: dict[str, set[Link]] = {}
+        for links in pasts:
+            for name, link in links.items():
+                ends.setdefault(name, set()).add(link)
+        return {name: self._chains[name].merge(found) for name, found in ends.items()}
+
+    def _with(self, state: Any, values: Mapping[str, Value]) -> Any:
+        """`state` with these values. The keys of a mapping come in the order that graph order would give them."""
+        schema, held = self._schema, self._schema.values(state)
+        kept = {name: value for name, (value, added) in values.items() if added is None}
+        new = sorted((added, name, value) for name, (value, added) in values.items() if added is not None)
+        if any(value is not ABSENT and name not in held for name, value in kept.items()):
+            # A commit that this state must not show has deleted the key, which goes back to where it was.
+            found = {**held, **kept}
+            keys = [*(name for name in schema.values(self._history.start) if name in found), *found]
+            state = schema.assemble({name: found[name] for name in keys if found[name] is not ABSENT})
+        state = schema.assign(state, {**kept, **{name: ABSENT for _, name, _ in new}})
+        return schema.assign(state, {name: value for _, name, value in new})
+
+
+def compact(schema: Schema, history: History, published: Any) -> None:
+    """Apply to the history's start the commits that no unfinished fork can get ahead of, and forget them.
+
+    Otherwise the history would grow for as long as one fork is paused, or the forks of many epochs overlap.
+    """
+    if 2 * sum(len(fork.commits) for fork in history.forks) > len(history.commits):
+        history.restart(history.start, history.commits)
+        return
+    settled: dict[str, list[Commit]] = {}
+    contested: dict[str, Commit] = {}
+    for commit in history.commits:
+        for name in _fields(commit):
+            if commit.fork is not None:
+                contested.setdefault(name, commit)
+            elif name not in contested:
+                settled.setdefault(name, []).append(commit)
+    start, values = schema.values(history.start), {}
+    for name, commits in settled.items():
+        if name not in contested or name in schema.live:
+            values[name] = schema.values(published).get(name, ABSENT)
+            continue
+        chains = Chains(schema, name, start.get(name, ABSENT))
+        for commit in commits:
+            chains.add(commit, own=False)
+        with suppress(ValidationError):
+            values[name] = chains.value(chains.of_all(None))[0]
+    history.restart(schema.assign(history.start, values), list(_remaining(history.commits, values, contested)))
+
+
+def _remaining(commits: Iterable[Commit], applied: Collection[str], since: Mapping[str, Commit]) -> Iterator[Commit]:
+    """The commits without their writes of the `applied` fields that came before each field's commit in `since`."""
+    for commit in commits:
+        if commit.fork is not None:
+            yield commit
+            continue
+        kept = {n for n in _fields(commit) if n not in applied or (n in since and since[n].seq < commit.seq)}
+        parts = [(FrozenDict({n: v for n, v in update.items() if n in kept}), at) for update, at in commit.updates]
+        if kept:
+            yield attrs.evolve(commit, updates=parts)
+
+
+def _fields(commit: Commit) -> Iterable[str]:
+    updates = commit.updates
+    return updates[0][0] if len(updates) == 1 else dict.fromkeys(name for update, _ in updates for name in update)
