@@ -26,7 +26,7 @@ from actorgraph._core.entries import Declared
 from actorgraph._core.ledger import Turn
 from actorgraph._core.live import Found, require_live
 from actorgraph._core.memos import Memo
-from actorgraph._errors import NodeError, RunError, ValidationError
+from actorgraph._errors import NodeError, RunError, ValidationError, redacted, redacting
 from actorgraph._state.incoming import detach
 from actorgraph._values.freeze import freeze
 
@@ -146,7 +146,8 @@ class RunningTurn:
             with trio.CancelScope(shield=True):
                 await self._scope.request(Record(self.location.address, self.turn, slot, Declared(value, effect)))
         except ValidationError as error:
-            error.args = (f"The effect {name!r} has happened, but its result cannot be recorded. {error.args[0]}",)
+            problem = f"The effect {name!r} has happened, but its result cannot be recorded."
+            redacting(error, f"{problem} {redacted(error)}").args = (f"{problem} {error.args[0]}",)
             self._all_unrecorded()[slot] = error
             raise
         return value
