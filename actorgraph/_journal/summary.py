@@ -22,6 +22,7 @@ class Summary:
     `base` and `snapshot` are the positions of its oldest and newest snapshots. History begins after the commit
     `floor`. `salt` makes its question ids, idempotency keys and checksums its own. `takeovers` counts how often its
     writer died and another took over, since a turn last committed. `new_fork` marks a fork that has not run yet.
+    `due` is the Unix time when a host should resume the thread.
     """
 
     graph: str
@@ -35,6 +36,7 @@ class Summary:
     floor: int = 0
     takeovers: int = 0
     new_fork: bool = False
+    due: float | None = None
 
 
 def new_summary(graph: str, status: ThreadStatus, metadata: Mapping[str, Any]) -> Summary:

@@ -3,27 +3,27 @@
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar, get_args, overload
 
 from actorgraph._actors.runner import frozen_metadata, require_trio
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import BadValue, StoreError, ThreadNotFound, is_count, is_number
+from actorgraph._errors import BadValue, ThreadNotFound, is_count, is_number
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.summary import ThreadStatus, new_summary, unpack_summary
+from actorgraph._journal.summary import ThreadStatus, new_summary
 from actorgraph._state.compile import schema_for, schema_of
 from actorgraph._threads.journal import ThreadJournal
 from actorgraph._threads.lease import ThreadRef, writing
+from actorgraph._threads.listing import Search, find_logs
 from actorgraph._threads.reader import read_view
-from actorgraph._threads.stored import StoredThread, ThreadInfo, check_thread_id, info_of
-from actorgraph.stores import Backend, Head, open_backend
+from actorgraph._threads.stored import StoredThread, ThreadInfo, check_thread_id
+from actorgraph.stores import Backend, open_backend
 
 S = TypeVar("S")
 
 # A saved state is a thread of one snapshot. No thread id may hold a control character, so the two never meet.
 _SAVED = "\x1f"
-_PAGE = 500
 
 
 class Store:
@@ -55,12 +55,8 @@ class Store:
             raise BadValue(f"status must be one of {get_args(ThreadStatus)}, not {status!r}.")
         if limit is not None and not is_count(limit):
             raise BadValue(f"limit must be a whole number of at least 1, not {limit!r}.")
-
-        def wanted(info: ThreadInfo) -> bool:
-            # The ids of saved states and of a fleet's logs begin with a control character.
-            return info.id >= " " and status in (None, info.status) and graph in (None, info.graph)
-
-        return await self._list(wanted, metadata, after and check_thread_id(after), limit or math.inf)
+        search = Search(status=status, graph=graph, metadata=frozen_metadata(metadata))
+        return await find_logs(self._backend, search, after=after and check_thread_id(after), limit=limit)
 
     async def save(self, state: Any, *, metadata: Mapping[str, Any] | None = None) -> str:
         """Store a bare state, and return a reference to it. Raises `ValidationError` for what cannot be stored."""
@@ -91,35 +87,11 @@ class Store:
 
     async def saved(self, *, metadata: Mapping[str, Any] | None = None) -> list[str]:
         """The references of the saved states that have at least these metadata entries, oldest first."""
-        found = await self._list(lambda info: info.id.startswith(_SAVED), metadata, None, math.inf)
+        found = await find_logs(self._backend, Search(kind=_SAVED, metadata=frozen_metadata(metadata)))
         return sorted(info.id.removeprefix(_SAVED) for info in found)
 
     def _ref(self, thread: str) -> ThreadRef:
         return ThreadRef(self._backend, thread, self._lease, self._max_update_bytes)
-
-    async def _exists(self, head: Head) -> bool:
-        """False while the first save of a thread is under way, or if that never ended."""
-        if head.summary or head.damage:
-            return True
-        if head.thread >= " ":  # A fleet's logs, whose ids begin with a control character, need no summary.
-            with suppress(StoreError):
-                return await self._ref(head.thread).has_lost_summary(head)
-        return False
-
-    async def _list(
-        self, wanted: Callable[[ThreadInfo], bool], metadata: Mapping[str, Any] | None, after: str | None, limit: float
-    ) -> list[ThreadInfo]:
-        entries = frozen_metadata(metadata).items()
-        found: list[ThreadInfo] = []
-        while heads := await self._backend.heads(after, _PAGE):
-            for head in [head for head in heads if await self._exists(head)]:
-                info = _listed(head)
-                if wanted(info) and all(key in info.metadata and info.metadata[key] == v for key, v in entries):
-                    found.append(info)
-                if len(found) >= limit:
-                    return found
-            after = heads[-1].thread
-        return found
 
 
 def ref_in(store: Store, id: str) -> ThreadRef:
@@ -130,15 +102,8 @@ def lease_seconds(store: Store) -> float:
     return store._lease
 
 
-def _listed(head: Head) -> ThreadInfo:
-    """Describe a thread. A damaged one is listed as failed, so that the others can still be listed and recovered."""
-    damage = head.damage
-    if damage is None:
-        try:
-            return info_of(head.thread, unpack_summary(head.summary), bool(head.leased_for))
-        except StoreError as error:
-            damage = str(error)
-    return ThreadInfo(id=head.thread, graph="", status="failed", metadata={}, error=damage, updated=0.0)
+def backend_of(store: Store) -> Backend:
+    return store._backend
 
 
 @asynccontextmanager

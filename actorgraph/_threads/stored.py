@@ -21,7 +21,8 @@ from actorgraph._threads.reader import View, read_history, read_unleased, read_v
 class ThreadInfo:
     """A thread as `Store.threads` lists it. `updated` is the Unix time when its status last changed.
 
-    `new_fork` is true of a fork that has not run yet, which recovery leaves alone.
+    `new_fork` is true of a fork that has not run yet, which recovery leaves alone. `due` is the Unix time when its
+    next timer is due, if it has one.
     """
 
     id: str
@@ -31,6 +32,7 @@ class ThreadInfo:
     error: str | None
     updated: float
     new_fork: bool = False
+    due: float | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -53,6 +55,7 @@ def info_of(id: str, summary: Summary, leased: bool) -> ThreadInfo:
         error=summary.error,
         updated=summary.updated,
         new_fork=summary.new_fork,
+        due=summary.due,
     )
 
 
