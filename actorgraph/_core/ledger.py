@@ -226,10 +226,14 @@ class Ledger:
         return epoch, began, opened
 
     def would_fork(self, step: Step) -> bool:
-        """Whether the step starts a `history`, which keeps the state that the step leaves."""
-        if len(step.routes) < 2 or self.history is not None:
+        """Whether the step may start a `history`, which keeps the state that the step leaves."""
+        if len(step.routes) < 2:
             return False
-        return step.isolated if step.turn is None else self.epochs[self.turns[step.turn].epoch].isolated
+        if step.turn is None:
+            return step.isolated and self.history is None
+        epoch = self.epochs[self.turns[step.turn].epoch]
+        # The last turn of a fork may end the old history and start the next in one step.
+        return epoch.isolated and (self.history is None or (not epoch.joins and epoch.has_one_turn()))
 
     def amend(self, step: Step, state: Any) -> None:
         """Apply a step that belongs to no turn's end and no epoch."""
