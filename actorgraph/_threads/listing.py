@@ -4,9 +4,9 @@ A log is a thread, or one of our own lists of records, such as a saved state. Ou
 a control character, which tells its kind, and which no thread's id may hold.
 """
 
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any, Literal
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+from typing import Any, cast
 
 import attrs
 
@@ -14,9 +14,8 @@ from actorgraph._errors import StoreError
 from actorgraph._journal.summary import ThreadStatus, unpack_summary
 from actorgraph._threads.lease import ThreadRef
 from actorgraph._threads.stored import ThreadInfo, info_of
-from actorgraph.stores import Backend, Head
-
-Order = Literal["id", "newest", "due"]
+from actorgraph.stores import Backend, Head, IndexedBackend, Query
+from actorgraph.stores._query import STATUSES, Order, SortKey, entry_in, has_index, kind_of, passes_times, sort_key
 
 _PAGE = 500
 
@@ -39,43 +38,74 @@ class Search:
     updated_before: float | None = None
     order: Order = "id"
 
+    def to_query(self) -> Query:
+        """The filters that an index can apply. It knows nothing of leases, or of metadata."""
+        statuses = STATUSES if self.status is None else (self.status,)
+        return Query(
+            kind=self.kind,
+            statuses=("running", "stopped") if self.status == "stopped" else statuses,
+            graph=self.graph,
+            due_before=self.due_before,
+            updated_since=self.updated_since,
+            updated_before=self.updated_before,
+            order=self.order,
+        )
+
     def matches(self, info: ThreadInfo) -> bool:
         return (
             kind_of(info.id) == self.kind
             and self.status in (None, info.status)
             and self.graph in (None, info.graph)
-            and (self.order != "due" or info.due is not None)
-            and (self.due_before is None or (info.due is not None and info.due <= self.due_before))
-            and (self.updated_since is None or info.updated >= self.updated_since)
-            and (self.updated_before is None or info.updated < self.updated_before)
+            and passes_times(self.to_query(), info.updated, info.due)
             and all(key in info.metadata and info.metadata[key] == value for key, value in self.metadata.items())
         )
 
-
-def kind_of(id: str) -> str:
-    return id[0] if id < " " else ""
+    def sort_key(self, info: ThreadInfo) -> SortKey:
+        return sort_key(self.order, info.id, info.updated, info.due)
 
 
 async def find_logs(
-    backend: Backend, search: Search, *, after: str | None = None, limit: int | None = None
+    backend: Backend, search: Search, *, after: str | ThreadInfo | None = None, limit: int | None = None
 ) -> list[ThreadInfo]:
-    """The first `limit` logs that match, from the one that follows the id `after`. Ids keep their control character.
+    """The first `limit` logs that match, from the one that follows `after`. Ids keep their control character.
 
-    A log with the status "running" and no lease is found as "stopped". One too damaged to describe is found as
-    "failed", with the reason and no graph. One with no summary is not found.
+    `after` may be an id only in the order by id. A log with the status "running" and no lease is found as "stopped".
+    One too damaged to describe is found as "failed", with the reason and no graph. One with no summary is not found.
     """
-    found: list[ThreadInfo] = []
+    start = search.sort_key(after) if isinstance(after, ThreadInfo) else (0.0, after) if after else None
+    is_indexed = has_index(backend)
+    in_order = is_indexed or search.order == "id"
+    pages = _indexed_pages(backend, search, start, limit) if is_indexed else _all_pages(backend, start, in_order)
+    found: dict[str, ThreadInfo] = {}  # A log that changes between two pages may be on both.
+    async with aclosing(pages):
+        async for heads in pages:
+            for head in heads:
+                if kind_of(head.thread) == search.kind and await _exists(backend, head):
+                    info = _listed(head)
+                    if search.matches(info) and (in_order or start is None or search.sort_key(info) > start):
+                        found.setdefault(info.id, info)
+                    if in_order and len(found) == limit:
+                        return list(found.values())
+    return list(found.values()) if in_order else sorted(found.values(), key=search.sort_key)[:limit]
+
+
+async def _indexed_pages(
+    backend: Backend, search: Search, start: SortKey | None, limit: int | None
+) -> AsyncGenerator[list[Head], None]:
+    query = search.to_query()
+    query = attrs.evolve(query, after=start or query.after, limit=min(limit or _PAGE, _PAGE))
+    while heads := await cast(IndexedBackend, backend).find_heads(query):
+        yield heads
+        if len(heads) < query.limit:
+            return
+        query = attrs.evolve(query, after=query.sort_key(heads[-1].thread, entry_in(heads[-1])), limit=_PAGE)
+
+
+async def _all_pages(backend: Backend, start: SortKey | None, by_id: bool) -> AsyncGenerator[list[Head], None]:
+    after = start[1] if start and by_id else None
     while heads := await backend.heads(after, _PAGE):
-        for head in heads:
-            if kind_of(head.thread) == search.kind and await _exists(backend, head):
-                if search.matches(info := _listed(head)):
-                    found.append(info)
-                if search.order == "id" and len(found) == limit:
-                    return found
+        yield heads
         after = heads[-1].thread
-    if search.order != "id":
-        found.sort(key=lambda info: (-info.updated if search.order == "newest" else info.due, info.id))
-    return found[:limit]
 
 
 async def _exists(backend: Backend, head: Head) -> bool:

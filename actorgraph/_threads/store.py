@@ -5,11 +5,12 @@ import os
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import datetime
 from typing import Any, TypeVar, get_args, overload
 
 from actorgraph._actors.runner import frozen_metadata, require_trio
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import BadValue, ThreadNotFound, is_count, is_number
+from actorgraph._errors import BadType, BadValue, ThreadNotFound, is_count, is_number
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.summary import ThreadStatus, new_summary
 from actorgraph._state.compile import schema_for, schema_of
@@ -19,6 +20,7 @@ from actorgraph._threads.listing import Search, find_logs
 from actorgraph._threads.reader import read_view
 from actorgraph._threads.stored import StoredThread, ThreadInfo, check_thread_id
 from actorgraph.stores import Backend, open_backend
+from actorgraph.stores._query import Order
 
 S = TypeVar("S")
 
@@ -43,20 +45,40 @@ class Store:
         status: ThreadStatus | None = None,
         graph: str | None = None,
         metadata: Mapping[str, Any] | None = None,
-        after: str | None = None,
+        due_before: float | datetime | None = None,
+        updated_since: float | datetime | None = None,
+        updated_before: float | datetime | None = None,
+        order: Order = "id",
+        after: str | ThreadInfo | None = None,
         limit: int | None = None,
     ) -> list[ThreadInfo]:
-        """The threads that match every filter, by id: at most `limit` of them, from the one that follows `after`.
+        """The threads that match every filter: at most `limit` of them, from the one that follows `after`.
 
-        `metadata` matches a thread that has at least these entries. One too damaged to describe is listed as
-        failed, with the reason and no graph.
+        `metadata` matches a thread that has at least these entries. A time is a Unix time or an aware `datetime`.
+        `order` is "id", "newest" (by `updated`) or "due" (soonest first, and only threads that have a due time).
+        `after` is the last thread of the page before, or in the order by id its id. A thread too damaged to describe
+        is listed as failed, with the reason and no graph.
         """
         if status is not None and status not in get_args(ThreadStatus):
             raise BadValue(f"status must be one of {get_args(ThreadStatus)}, not {status!r}.")
+        if not (graph is None or isinstance(graph, str)):
+            raise BadType(f"graph must be a graph's name, such as app.name, not a {type(graph).__name__}.")
+        if order not in get_args(Order):
+            raise BadValue(f"order must be one of {get_args(Order)}, not {order!r}.")
         if limit is not None and not is_count(limit):
             raise BadValue(f"limit must be a whole number of at least 1, not {limit!r}.")
-        search = Search(status=status, graph=graph, metadata=frozen_metadata(metadata))
-        return await find_logs(self._backend, search, after=after and check_thread_id(after), limit=limit)
+        if after and not isinstance(after, ThreadInfo) and check_thread_id(after) and order != "id":
+            raise BadType(f"With order={order!r}, after takes the last ThreadInfo of the page before, not its id.")
+        search = Search(
+            status=status,
+            graph=graph,
+            metadata=frozen_metadata(metadata),
+            due_before=_unix_time("due_before", due_before),
+            updated_since=_unix_time("updated_since", updated_since),
+            updated_before=_unix_time("updated_before", updated_before),
+            order=order,
+        )
+        return await find_logs(self._backend, search, after=after, limit=limit)
 
     async def save(self, state: Any, *, metadata: Mapping[str, Any] | None = None) -> str:
         """Store a bare state, and return a reference to it. Raises `ValidationError` for what cannot be stored."""
@@ -92,6 +114,16 @@ class Store:
 
     def _ref(self, thread: str) -> ThreadRef:
         return ThreadRef(self._backend, thread, self._lease, self._max_update_bytes)
+
+
+def _unix_time(name: str, time: float | datetime | None) -> float | None:
+    if isinstance(time, datetime) and time.utcoffset() is not None:
+        return time.timestamp()
+    if time is None:
+        return None
+    if isinstance(time, bool) or not isinstance(time, int | float) or not (abs(time) < 1e300 or abs(time) == math.inf):
+        raise BadValue(f"{name} must be a Unix time or a datetime with a time zone, not {time!r}.")
+    return float(time)
 
 
 def ref_in(store: Store, id: str) -> ThreadRef:

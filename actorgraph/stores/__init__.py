@@ -2,5 +2,6 @@
 
 from actorgraph.stores._backend import Backend, Head, Lease
 from actorgraph.stores._open import open_backend
+from actorgraph.stores._query import IndexedBackend, IndexEntry, Query
 
-__all__ = ["Backend", "Head", "Lease", "open_backend"]
+__all__ = ["Backend", "Head", "IndexEntry", "IndexedBackend", "Lease", "Query", "open_backend"]

@@ -1,6 +1,6 @@
 """What a persistent store implements: the calls of `Backend`, as blocking methods."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -8,6 +8,7 @@ import attrs
 
 from actorgraph._errors import StoreError
 from actorgraph.stores._backend import Head
+from actorgraph.stores._index import IndexDriver
 
 T = TypeVar("T")
 Work = Callable[["Driver"], T]
@@ -26,7 +27,7 @@ class Job:
     value: Any
 
 
-class Driver(ABC):
+class Driver(IndexDriver):
     """One OS thread's access to a store. Creating it does no I/O.
 
     The methods named as on `Backend` follow its rules, and are only ever called from inside `run`.
@@ -48,7 +49,7 @@ class Driver(ABC):
     def prepare(self) -> None:
         """Check that this is a store of our layout, creating it if the place is empty."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Close the connection, if the driver has one of its own."""
 
     @abstractmethod
@@ -69,9 +70,6 @@ class Driver(ABC):
 
     @abstractmethod
     def head(self, thread: str) -> Head | None: ...
-
-    @abstractmethod
-    def heads(self, after: str, limit: int) -> list[Head]: ...
 
     @abstractmethod
     def ends(self, threads: Sequence[str]) -> dict[str, int]:

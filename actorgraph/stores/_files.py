@@ -3,12 +3,14 @@
 import errno
 import hashlib
 import heapq
+import math
 import os
 import re
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +18,11 @@ from actorgraph._errors import StoreError
 from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head
 from actorgraph.stores._driver import Driver, Setup, T, Work
+from actorgraph.stores._file_index import TOKEN_BYTE, Marker, Markers
 from actorgraph.stores._file_logs import Damage, Extent, ThreadLogs, put, sync_folder
+from actorgraph.stores._index import UNINDEXED, indexed, indexed_head
 from actorgraph.stores._liveness import HolderLiveness, try_lock, unlock_and_close
+from actorgraph.stores._query import Query, SortKey, needs_due, sort_key
 
 _MARKER = "actorgraph-store"
 _LEASE = struct.Struct("<Qd16s")
@@ -44,6 +49,7 @@ class _Shared:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.holders = HolderLiveness(root / "holders")
+        self.markers = Markers(root)
         self.writing: dict[str, _Writing] = {}  # An entry is used only under its thread's lock.
         self.ids: dict[str, str] = {}  # by key
 
@@ -76,7 +82,7 @@ def _write_lease(fd: int, token: int, seconds: float, holder: str) -> None:
 
 class _FileDriver(Driver):
     def __init__(self, shared: _Shared) -> None:
-        self._shared, self._root = shared, str(shared.root)
+        self._shared, self._root, self._markers = shared, str(shared.root), shared.markers
         self._label = f"The folder {self._root!r}"
         self._polled: dict[str, tuple[object, int]] = {}
 
@@ -111,6 +117,8 @@ class _FileDriver(Driver):
                 created.append(folder)
         for parent in {folder.parent for folder in created}:
             sync_folder(parent)
+        if not names:
+            self._markers.set_complete(0)
 
     def _logs(self, key: str) -> ThreadLogs:
         return ThreadLogs(f"{self._root}/threads/{key}")
@@ -159,7 +167,7 @@ class _FileDriver(Driver):
     def _next_token(self) -> int:
         # An append is atomic, so the offset at which it ends is a counter. A lock could be kept by a frozen process.
         with open(f"{self._root}/tokens", "ab", buffering=0) as file:
-            file.write(b".")
+            file.write(TOKEN_BYTE)
             return file.tell()
 
     def acquire(self, thread: str, seconds: float, attempt: str) -> int:
@@ -202,7 +210,21 @@ class _FileDriver(Driver):
                     return
                 raise _rules.misplaced(thread, position, end)
             writing[thread] = _Writing(token, since, None)  # After a failure, only the disk knows the tail.
-            writing[thread] = _Writing(token, since, logs.append(tail or logs.create(thread), record, summary))
+            with self._moving_marker(thread, tail.summary if tail and end else None, summary):
+                writing[thread] = _Writing(token, since, logs.append(tail or logs.create(thread), record, summary))
+
+    @contextmanager
+    def _moving_marker(self, thread: str, before: bytes | None, after: bytes | None) -> Iterator[None]:
+        """Keep the index right around an append. `before` is None for the thread's first."""
+        old = new = None
+        if before is None or after is not None:
+            old = None if before is None else Marker(_key(thread), indexed(thread, before))
+            new = Marker(_key(thread), indexed(thread, after or b""))
+        if new and new != old:
+            self._markers.add([new])
+        yield
+        if old and old != new:
+            self._markers.remove(old)
 
     def _read_unlocked(self, key: str, look: Callable[[ThreadLogs], T]) -> T | None:
         """Read without a lock. A writer's trim, delete or repair can look like damage, but only for a moment."""
@@ -263,20 +285,100 @@ class _FileDriver(Driver):
         except StoreError as error:
             return _rules.damaged_head(thread, error)
 
-    def heads(self, after: str, limit: int) -> list[Head]:
+    def _ids(self) -> dict[str, str]:
+        """The id of every thread, by its key."""
         known, ids = self._shared.ids, {}
         for key in os.listdir(f"{self._root}/threads"):
             if "." not in key and (thread := known.get(key) or self._identify(key)):
                 ids[key] = thread
         # A folder whose id is lost is looked at again each time, since it may have been restored.
         self._shared.ids = {key: thread for key, thread in ids.items() if thread != key}
-        later = [(thread, key) for key, thread in ids.items() if thread > after]
+        return ids
+
+    def heads(self, after: str, limit: int) -> list[Head]:
+        later = [(thread, key) for key, thread in self._ids().items() if thread > after]
         heapq.heapify(later)
         heads: list[Head] = []
         while later and len(heads) < limit:
             if head := self._listed(*heapq.heappop(later)):
                 heads.append(head)
         return heads
+
+    def unindexed(self, after: str, limit: int) -> list[Head] | None:
+        if (markers := self._markers.unindexed()) is None:
+            return None
+        later = sorted((thread, marker) for thread, marker in self._identified(markers) if thread > after)
+        return list(islice(filter(None, (self._marked(*each) for each in later)), limit))
+
+    def build_index(self) -> None:
+        last = self._markers.last_token()
+        if not any(map(self._may_write_unindexed, os.listdir(f"{self._root}/leases"))):
+            heads = ((key, self._listed(thread, key)) for key, thread in self._ids().items())
+            self._markers.add(Marker(key, indexed_head(head)) for key, head in heads if head)
+            self._markers.set_complete(last)
+
+    def _may_write_unindexed(self, key: str) -> bool:
+        """Whether a live process of an earlier release has this lease, even a lapsed one, or may be taking it."""
+        with suppress(FileNotFoundError), open(f"{self._root}/leases/{key}", "rb", buffering=0) as file:
+            was_locked = not try_lock(file.fileno(), shared=True)
+            token, _, holder = _read_lease(file.fileno())
+            if token is None or not self._shared.holders.leased_for(holder, math.inf):
+                return was_locked
+            return not self._markers.is_ours(token)
+        return False
+
+    def reindex(self, heads: Sequence[Head]) -> None:
+        """Only damage is left to note: other markers are put right when they are read."""
+        keys = (_key(head.thread) for head in heads if indexed_head(head) == UNINDEXED)
+        self._markers.add(Marker(key, UNINDEXED) for key in keys if self._logs(key).exists())
+
+    def lookup(self, query: Query) -> list[tuple[SortKey, Head | None]] | None:
+        # Damage counts as failure, and shows only in a thread's own files. And a search of every status could miss a
+        # marker that moves meanwhile, which matters only by id: otherwise its thread has moved in the order too.
+        if "failed" in query.statuses and query.order == "id" and not needs_due(query):
+            return None
+        if (markers := self._markers.matching(query)) is None:
+            return None
+        keyed = ((sort_key(query.order, id, *marker.entry[1:]), marker) for id, marker in self._identified(markers))
+        first = heapq.nsmallest(query.limit, (pair for pair in keyed if pair[0] > query.after), key=lambda p: p[0])
+        return [(key, self._marked(key[1], marker)) for key, marker in first]
+
+    def _identified(self, markers: list[Marker]) -> Iterator[tuple[str, Marker]]:
+        for marker in markers:
+            thread = self._shared.ids.get(marker.key) or self._identify(marker.key)
+            if thread is None:
+                self._put_right(None, marker)
+                continue
+            if thread != marker.key:
+                self._shared.ids[marker.key] = thread
+            yield thread, marker
+
+    def _marked(self, thread: str, marker: Marker) -> Head | None:
+        head = self._listed(thread, marker.key)
+        if head is None or (not head.damage and indexed_head(head) != marker.entry):
+            self._put_right(thread, marker)
+        return head
+
+    def _put_right(self, thread: str | None, marker: Marker) -> None:
+        """Replace a marker that is out of date, unless its thread is leased. `thread` is None if it was gone."""
+        path = f"{self._root}/leases/{marker.key}"
+        with suppress(OSError, StoreError, Damage):
+            fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+            try:
+                if try_lock(fd) and os.fstat(fd).st_nlink and _read_lease(fd).token is None:
+                    try:
+                        self._replace_marker(thread or self._identify(marker.key), marker)
+                    finally:
+                        os.unlink(path)
+            finally:
+                unlock_and_close(fd)
+
+    def _replace_marker(self, thread: str | None, marker: Marker) -> None:
+        head = None if thread is None else self._listed(thread, marker.key)
+        right = [Marker(marker.key, indexed_head(head))] if head else []
+        if marker not in right:
+            self._markers.add(right)
+            self._markers.remove(marker)
 
     def ends(self, threads: Sequence[str]) -> dict[str, int]:
         polled = {}
@@ -302,5 +404,8 @@ class _FileDriver(Driver):
 
     def delete(self, thread: str, token: int) -> None:
         with self._held(thread, token):
+            head = self._listed(thread, _key(thread))
             self._logs(_key(thread)).delete()
+            if head:
+                self._markers.remove(Marker(_key(thread), indexed_head(head)))
             self._drop_lease(thread)

@@ -9,6 +9,7 @@ from trio.lowlevel import checkpoint
 
 from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head, Lease
+from actorgraph.stores._query import IndexEntry, Query, kind_of, needs_due
 from actorgraph.stores._waiters import Waiters
 
 
@@ -17,6 +18,7 @@ class _Thread:
     records: list[bytes] = attrs.Factory(list)
     first: int = 0
     summary: bytes = b""
+    entry: IndexEntry | None = None
     token: int | None = None
     expires: float = 0.0
     since: int = 0  # The records from here on were written under `token`.
@@ -33,6 +35,8 @@ class _Thread:
 class MemoryBackend:
     def __init__(self) -> None:
         self._threads: dict[str, _Thread] = {}
+        # The entries of the threads, by kind of id, status, and whether they have a due time.
+        self._index: dict[tuple[str, str, bool], dict[str, IndexEntry]] = {}
         self._tokens = itertools.count(1)
         self._waiters = Waiters()
 
@@ -51,6 +55,14 @@ class MemoryBackend:
 
     def _end(self, thread: str) -> int:
         return self._threads[thread].end if thread in self._threads else 0
+
+    def _set_entry(self, thread: str, entry: IndexEntry | None) -> None:
+        kept = self._threads[thread]
+        if (old := kept.entry) is not None:
+            del self._index[kind_of(thread), old.status, old.due is not None][thread]
+        if entry is not None:
+            self._index.setdefault((kind_of(thread), entry.status, entry.due is not None), {})[thread] = entry
+        kept.entry = entry
 
     async def acquire(self, thread: str, seconds: float) -> Lease:
         await checkpoint()
@@ -82,6 +94,8 @@ class MemoryBackend:
         kept.records.append(record)
         if summary is not None:
             kept.summary = summary
+        if summary is not None or not position:
+            self._set_entry(thread, IndexEntry.of(kept.summary))
         self._waiters.wake(thread, position + 1)
 
     async def read(self, thread: str, start: int, limit: int) -> list[bytes]:
@@ -102,6 +116,17 @@ class MemoryBackend:
         later = (thread for thread, kept in self._threads.items() if thread > (after or "") and kept.end)
         return [self._head(thread) for thread in heapq.nsmallest(limit, later)]
 
+    async def find_heads(self, query: Query) -> list[Head]:
+        await checkpoint()
+        keys = (
+            query.sort_key(thread, entry)
+            for (kind, status, timed), entries in self._index.items()
+            if kind == query.kind and status in query.statuses and (timed or not needs_due(query))
+            for thread, entry in entries.items()
+            if query.matches(thread, entry)
+        )
+        return [self._head(thread) for _, thread in heapq.nsmallest(query.limit, keys)]
+
     async def wait(self, thread: str, position: int, seconds: float) -> None:
         with trio.move_on_after(max(seconds, 0)), self._waiters.watch(thread, position) as written:
             self._waiters.wake(thread, self._end(thread))
@@ -119,4 +144,5 @@ class MemoryBackend:
     async def delete(self, thread: str, lease: Lease) -> None:
         await checkpoint()
         self._held(thread, lease)
+        self._set_entry(thread, None)
         del self._threads[thread]

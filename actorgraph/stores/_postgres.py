@@ -6,6 +6,8 @@ nothing is prepared, and each statement has a transaction around it that carries
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+from threading import Event
 from typing import Any
 
 import psycopg
@@ -15,12 +17,37 @@ from actorgraph._errors import StoreError
 from actorgraph.stores import _remote, _rules
 from actorgraph.stores._backend import Head
 from actorgraph.stores._driver import Setup
+from actorgraph.stores._index import SQL_ORDERS, buckets, indexed, indexed_head, sql_conditions
+from actorgraph.stores._query import Query, SortKey, sort_key
 
 _FORM = "postgresql://[user[:password]@]host[:port]/database[?option=value]"
+# An entry counts only while `indexed` is the digest of the summary, so an earlier release's write leaves its thread
+# unindexed. This is the id of such a thread, and otherwise null.
+_UNINDEXED = "(CASE WHEN indexed = sha256(summary) THEN NULL ELSE name END)"
+_INDEX = f"""
+    ALTER TABLE actorgraph_threads
+        ADD bucket text COLLATE "C", ADD updated float8, ADD due float8, ADD indexed bytea;
+    CREATE INDEX actorgraph_by_id ON actorgraph_threads (bucket, name) WHERE bucket IS NOT NULL;
+    CREATE INDEX actorgraph_by_update ON actorgraph_threads (bucket, updated DESC, name) WHERE updated IS NOT NULL;
+    CREATE INDEX actorgraph_by_due ON actorgraph_threads (bucket, due, name) WHERE due IS NOT NULL;
+    CREATE INDEX actorgraph_unindexed ON actorgraph_threads ({_UNINDEXED}) WHERE {_UNINDEXED} IS NOT NULL;"""
+_HAS_INDEX = (
+    "EXISTS (SELECT FROM pg_attribute WHERE attrelid = to_regclass('actorgraph_threads') AND attname = 'indexed')"
+)
+_LOCK = f"PERFORM pg_advisory_xact_lock({int.from_bytes(b'actorgr')});"
+# Every writer queues behind a change that waits for the table, so it does not wait long.
+_BUILD_INDEX = f"""
+DO $$ BEGIN
+    {_LOCK}
+    IF NOT {_HAS_INDEX} AND current_setting('transaction_read_only') = 'off' THEN
+        SET LOCAL lock_timeout = '1s';
+        {_INDEX}
+    END IF;
+END $$"""
 # Ids are bytea, so that neither the database's encoding nor its collation has a say in them.
 _CREATE = f"""
 DO $$ BEGIN
-    PERFORM pg_advisory_xact_lock({int.from_bytes(b"actorgr")});
+    {_LOCK}
     IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'actorgraph_store') THEN
         CREATE TABLE actorgraph_store AS SELECT {_rules.LAYOUT} AS layout;
         CREATE SEQUENCE actorgraph_tokens;
@@ -30,6 +57,7 @@ DO $$ BEGIN
             token bigint, since bigint NOT NULL DEFAULT 0, attempt text, expires timestamptz);
         CREATE TABLE actorgraph_records (
             thread bigint, position bigint, record bytea NOT NULL, PRIMARY KEY (thread, position));
+        {_INDEX}
     END IF;
 END $$"""
 _SETTINGS = """
@@ -55,9 +83,37 @@ UPDATE actorgraph_threads SET token = NULL, attempt = NULL, expires = NULL
 WHERE {_HELD} AND NOT EXISTS (SELECT FROM unused)"""
 _APPEND = f"""
 WITH moved AS (
-    UPDATE actorgraph_threads SET next = next + 1, summary = coalesce(%(summary)b::bytea, summary)
+    UPDATE actorgraph_threads SET next = next + 1, summary = coalesce(%(summary)b::bytea, summary){{}}
     WHERE {_HELD} AND next = %(position)s::bigint RETURNING id)
 INSERT INTO actorgraph_records SELECT id, %(position)s::bigint, %(record)b FROM moved"""
+_APPEND_PLAIN = _APPEND.format("")
+_APPEND_INDEXED = _APPEND.format(""", bucket = nullif(%(bucket)s, ''), updated = %(updated)s, due = %(due)s::float8,
+    indexed = CASE WHEN %(bucket)s <> '' THEN sha256(coalesce(%(summary)b::bytea, summary)) END""")
+# A row that somebody is writing is skipped, so that this can neither wait nor deadlock.
+_REINDEX = """
+WITH new AS (
+    SELECT name, new.bucket, new.updated, new.due
+    FROM unnest(
+        %(names)b::bytea[], %(summaries)b::bytea[], %(buckets)s::text[], %(updated)s::float8[], %(due)s::float8[]
+    ) AS new (name, summary, bucket, updated, due)
+    JOIN actorgraph_threads AS old USING (name, summary)
+    WHERE old.name = ANY(%(names)b) FOR UPDATE OF old SKIP LOCKED)
+UPDATE actorgraph_threads AS old SET bucket = nullif(new.bucket, ''), updated = new.updated, due = new.due,
+    indexed = CASE WHEN new.bucket <> '' THEN sha256(summary) END
+FROM new WHERE old.name = new.name AND old.name = ANY(%(names)b)"""
+_GRAPH_PREFIXES = """
+WITH RECURSIVE found (prefix) AS (
+    SELECT (SELECT left(min(bucket), 10) FROM actorgraph_threads WHERE bucket > %(kind)s)
+    UNION ALL
+    SELECT (SELECT left(min(bucket), 10) FROM actorgraph_threads WHERE bucket > prefix || '~')
+    FROM found WHERE left(prefix, 2) = %(kind)s)
+SELECT prefix FROM found WHERE left(prefix, 2) = %(kind)s"""
+# With `bucket = wanted`, the planner could walk the primary key through every finished thread, in search of a few.
+_LOOKUP = f"""
+SELECT updated, due, name, first, next, summary, {_LEFT} FROM unnest(%(buckets)s::text[]) AS wanted, LATERAL (
+    SELECT * FROM (SELECT * FROM actorgraph_threads WHERE bucket = ANY(ARRAY[wanted]) AND {{conditions}} {{fence}}) AS t
+    ORDER BY bucket, {{order}} LIMIT {{limit}}
+) AS found ORDER BY {{order}} LIMIT {{limit}}"""
 _REPEATED = f"""
 SELECT next, EXISTS (
     SELECT FROM actorgraph_records
@@ -69,7 +125,7 @@ SELECT first, next, position, record FROM actorgraph_threads LEFT JOIN LATERAL (
     FROM actorgraph_records WHERE thread = id AND position >= %(start)s AND position < least(next, %(stop)s)
 ) AS found ON before < %(budget)s
 WHERE name = %(name)s AND next > 0 ORDER BY position"""
-_HEADS = f"SELECT name, first, next, summary, {_LEFT} FROM actorgraph_threads WHERE next > 0 AND name "
+_HEADS = f"SELECT name, first, next, summary, {_LEFT} FROM actorgraph_threads WHERE next > 0 AND "
 _TRIM = f"""
 WITH moved AS (
     UPDATE actorgraph_threads SET first = CASE WHEN %(first)s > next THEN first ELSE greatest(first, %(first)s) END
@@ -101,7 +157,7 @@ def setup(url: str) -> Setup:
     defaults = {"connect_timeout": _remote.CONNECT_SECONDS, "fallback_application_name": "actorgraph"}
     settings = {**defaults, **options, "client_encoding": "utf8"}
     pool = _remote.Pool(lambda: _connect(settings), _Connection.close, server.max_connections)
-    return _remote.setup(server, pool, _PostgresDriver)
+    return _remote.setup(server, pool, partial(_PostgresDriver, Event()))
 
 
 class _Connection(psycopg.Connection[tuple[Any, ...]]):
@@ -142,6 +198,10 @@ def _connect(options: dict[str, Any]) -> _Connection:
 
 
 class _PostgresDriver(_remote.RemoteDriver[_Connection]):
+    def __init__(self, has_index: Event, server: _remote.Server, pool: _remote.Pool[_Connection]) -> None:
+        super().__init__(server, pool)
+        self._has_index = has_index
+
     def _is_dropped(self, error: Exception) -> bool:
         if not isinstance(error, psycopg.Error):
             return isinstance(error, OSError)
@@ -169,6 +229,12 @@ class _PostgresDriver(_remote.RemoteDriver[_Connection]):
         if len(layouts) != 1:
             raise _rules.not_a_store(label)
         _rules.check_layout(label, layouts[0][0])
+        self._finds_index()
+
+    def _finds_index(self) -> bool:
+        if not self._has_index.is_set() and self._rows(f"SELECT {_HAS_INDEX}")[0][0]:
+            self._has_index.set()
+        return self._has_index.is_set()
 
     def acquire(self, thread: str, seconds: float, attempt: str) -> int:
         while not (rows := self._rows(_ACQUIRE, thread, seconds=seconds, attempt=attempt)):
@@ -186,7 +252,10 @@ class _PostgresDriver(_remote.RemoteDriver[_Connection]):
         self._count(_RELEASE, thread, token=token)
 
     def append(self, thread: str, token: int, position: int, record: bytes, summary: bytes | None) -> None:
-        if self._count(_APPEND, thread, token=token, position=position, record=record, summary=summary):
+        query, entry = _APPEND_PLAIN, {}
+        if (summary is not None or not position) and self._has_index.is_set():
+            query, entry = _APPEND_INDEXED, indexed(thread, summary or b"")._asdict()
+        if self._count(query, thread, token=token, position=position, record=record, summary=summary, **entry):
             return
         rows = self._rows(_REPEATED, thread, token=token, position=position, record=record)
         if not rows:
@@ -204,10 +273,36 @@ class _PostgresDriver(_remote.RemoteDriver[_Connection]):
         return [Head(name.decode(), *rest) for name, *rest in self._rows(_HEADS + condition, thread, **values)]
 
     def head(self, thread: str) -> Head | None:
-        return next(iter(self._heads("= %(name)s", thread)), None)
+        return next(iter(self._heads("name = %(name)s", thread)), None)
 
     def heads(self, after: str, limit: int) -> list[Head]:
-        return self._heads("> %(name)s ORDER BY name LIMIT %(limit)s", after, limit=limit)
+        return self._heads("name > %(name)s ORDER BY name LIMIT %(limit)s", after, limit=limit)
+
+    def unindexed(self, after: str, limit: int) -> list[Head] | None:
+        if not self._finds_index():
+            return None
+        return self._heads(f"{_UNINDEXED} > %(name)s ORDER BY {_UNINDEXED} LIMIT {limit}", after)
+
+    def build_index(self) -> None:
+        self._connection.request(_BUILD_INDEX)
+
+    def reindex(self, heads: Sequence[Head]) -> None:
+        if self._finds_index():
+            rows = [(head.thread.encode(), head.summary, *indexed_head(head)) for head in heads]
+            columns = zip(("names", "summaries", "buckets", "updated", "due"), zip(*rows, strict=True), strict=True)
+            self._connection.request(_REINDEX, {name: list(column) for name, column in columns})
+
+    def lookup(self, query: Query) -> list[tuple[SortKey, Head | None]]:
+        wanted = buckets(query, lambda kind: [prefix for (prefix,) in self._rows(_GRAPH_PREFIXES, kind=kind)])
+        conditions, values = sql_conditions(query, "%({})s")
+        # The fence has the threads that are due found first, and then sorted.
+        fence = "OFFSET 0" if query.due_before is not None and query.order != "due" else ""
+        text = _LOOKUP.format(conditions=conditions, fence=fence, order=SQL_ORDERS[query.order], limit=query.limit)
+        rows = self._connection.request(text, {**values, "after": query.after[1].encode(), "buckets": wanted})
+        return [
+            (sort_key(query.order, name.decode(), updated, due), Head(name.decode(), *rest))
+            for updated, due, name, *rest in rows.fetchall()
+        ]
 
     def ends(self, threads: Sequence[str]) -> dict[str, int]:
         query = "SELECT name, next FROM actorgraph_threads WHERE name = ANY(%(names)b)"

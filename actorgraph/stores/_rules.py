@@ -50,6 +50,11 @@ def damaged_head(thread: str, error: StoreError) -> Head:
     return Head(thread, 0, 0, b"damaged", 0.0, str(error))
 
 
+def lost_head(thread: str) -> Head:
+    error = StoreError(f"Thread {thread!r} is damaged: only its entry in the index is left. Restore it from a backup.")
+    return damaged_head(thread, error)
+
+
 def is_out_of_descriptors(error: BaseException, needed: int = 0) -> bool:
     """Whether the error says that no file can be opened, or `needed` files cannot be opened now.
 

@@ -10,10 +10,12 @@ from functools import partial
 from pathlib import Path
 
 from actorgraph._errors import Error, StoreError
-from actorgraph.stores import _rules
+from actorgraph.stores import _rules, _sqlite_index
 from actorgraph.stores._backend import Head
 from actorgraph.stores._driver import Driver, Job, Setup, T, Work
+from actorgraph.stores._index import indexed
 from actorgraph.stores._liveness import HolderLiveness
+from actorgraph.stores._query import Query, SortKey
 from actorgraph.stores._sqlite_rows import Row, Rows
 
 _APPLICATION_ID = int.from_bytes(b"AGph")
@@ -31,6 +33,9 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_rules.LAYOUT}",
 )
+# A file that an earlier release made must be rewritten once before it can shrink. This much takes about a second.
+_REWRITE_BYTES = 64 << 20
+_READER_MILLISECONDS = 200
 _REMEDIES = {
     sqlite3.SQLITE_FULL: "Free some space on its disk.",
     sqlite3.SQLITE_IOERR: "Check that its disk is sound and not full.",
@@ -80,6 +85,7 @@ class _SqliteDriver(Driver):
         self._shared, self._path, self._holders = shared, shared.path, shared.holders
         self._label = f"The SQLite file {str(shared.path)!r}"
         self._connected = False
+        self._has_deleted = False
 
     def _connect(self) -> None:
         # SQLite takes a file of one byte for an empty one.
@@ -90,11 +96,12 @@ class _SqliteDriver(Driver):
         try:
             self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute("PRAGMA cell_size_check = ON")
+            self._db.execute("PRAGMA secure_delete = ON")
             self._db.execute(f"PRAGMA journal_size_limit = {8 << 20}")
         except BaseException:
             self._db.close()
             raise
-        self._rows, self._connected = Rows(self._db), True
+        self._rows, self._entries, self._connected = Rows(self._db), _sqlite_index.Entries(self._db), True
 
     def close(self) -> None:
         if self._connected:
@@ -140,8 +147,28 @@ class _SqliteDriver(Driver):
             self._db.commit()
         except BaseException:
             self._db.rollback()
+            self._entries.forget()
             raise
+        if self._has_deleted:
+            self._has_deleted = False
+            with suppress(sqlite3.Error):  # The threads are gone. The next delete tries again.
+                self._give_space_back()
         return result
+
+    def _give_space_back(self) -> None:
+        """Shrink the file, and empty the write-ahead log, which still holds what was deleted."""
+        pages, free, page_size, shrinks = self._db.execute(
+            "SELECT * FROM pragma_page_count, pragma_freelist_count, pragma_page_size, pragma_auto_vacuum"
+        ).fetchone()
+        # Other writers wait for both of these steps, and the second waits for every reader.
+        self._db.execute(f"PRAGMA busy_timeout = {_READER_MILLISECONDS}")
+        try:
+            if not shrinks and 4 * free >= pages and (pages - free) * page_size <= _REWRITE_BYTES:
+                self._db.execute("PRAGMA auto_vacuum = FULL")
+                self._db.execute("VACUUM")
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            self._db.execute(f"PRAGMA busy_timeout = {_rules.LOCK_SECONDS * 1000:.0f}")
 
     def _write(self) -> sqlite3.Connection:
         if not self._db.in_transaction:
@@ -178,7 +205,9 @@ class _SqliteDriver(Driver):
 
     def prepare(self) -> None:
         empty = self._is_empty()
-        if not empty:
+        if empty:
+            self._db.execute("PRAGMA auto_vacuum = FULL")
+        else:
             self._check_tables()
         self._enter_wal()
         if empty:
@@ -186,12 +215,14 @@ class _SqliteDriver(Driver):
             if self._is_empty():
                 for statement in _SCHEMA:
                     db.execute(statement)
+                self._entries.create()
         self._shared.prepared = True
 
     def _check_tables(self) -> None:
         """A table's definition is stored as text, and with a flipped bit it may be valid and mean something else."""
         found = {text for (text,) in self._db.execute("SELECT sql FROM sqlite_master")}
-        if any(statement.startswith("CREATE") and statement not in found for statement in _SCHEMA):
+        expected = _SCHEMA if found.isdisjoint(_sqlite_index.SCHEMA) else _SCHEMA + _sqlite_index.SCHEMA
+        if any(statement.startswith("CREATE") and statement not in found for statement in expected):
             raise StoreError(f"{self._label} is damaged: a table is missing or altered. Restore it from a backup.")
 
     def _enter_wal(self) -> None:
@@ -252,6 +283,8 @@ class _SqliteDriver(Driver):
 
     def append(self, thread: str, token: int, position: int, record: bytes, summary: bytes | None) -> None:
         db = self._write()
+        if (summary is not None or not position) and self._entries.exists():
+            self._entries.put_before_append(thread, token, position, indexed(thread, summary or b""))
         if db.execute(
             "UPDATE threads SET next = next + 1, summary = coalesce(?, summary) "
             "WHERE name = ? AND token = ? AND next = ?",
@@ -298,6 +331,33 @@ class _SqliteDriver(Driver):
                     heads.append(self._head(row))
         return heads
 
+    def _listed(self, thread: str) -> Head | None:
+        row = self._rows.find(thread)
+        if row and not row.is_sound():
+            return _rules.damaged_head(thread, row.damage())
+        return self._head(row) if row and row.end else None
+
+    def unindexed(self, after: str, limit: int) -> list[Head] | None:
+        self._read()
+        if not self._entries.exists():
+            return None
+        return [self._listed(name) or _rules.lost_head(name) for name in self._entries.unindexed(after, limit)]
+
+    def build_index(self) -> None:
+        self._write()
+        self._rows.add_second_index()
+        self._entries.create()
+
+    def reindex(self, heads: Sequence[Head]) -> None:
+        if self._entries.exists():
+            self._write()
+            for head in heads:
+                self._entries.put(head)
+
+    def lookup(self, query: Query) -> list[tuple[SortKey, Head | None]]:
+        self._read()
+        return [(key, self._listed(key[1]) or _rules.lost_head(key[1])) for key in self._entries.lookup(query)]
+
     def ends(self, threads: Sequence[str]) -> dict[str, int]:
         ends: dict[str, int] = {}
         for at in range(0, len(threads), 500):  # SQLite limits the number of parameters.
@@ -318,3 +378,4 @@ class _SqliteDriver(Driver):
         key, _, _ = self._held(thread, token)
         self._db.execute("DELETE FROM records WHERE thread = ?", (key,))
         self._db.execute("DELETE FROM threads WHERE id = ?", (key,))
+        self._has_deleted = True

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
+import attrs
 import trio
 from trio.lowlevel import Abort
 
@@ -17,6 +18,8 @@ from actorgraph._errors import StoreError
 from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head, Lease
 from actorgraph.stores._driver import Driver, Job, Setup, T, Unreachable, Work
+from actorgraph.stores._index import Finder
+from actorgraph.stores._query import Query
 from actorgraph.stores._waiters import Waiters
 
 # Seconds between two looks for the records of other processes: short while they keep coming, longer when not.
@@ -225,6 +228,7 @@ class ThreadedBackend:
         self._readers = _Workers(setup, setup.readers, write=False, batch=False)
         self._waiters = Waiters()
         self._poller = _Poller(setup, self._waiters)
+        self._finder = Finder(self._readers.call, self._writers.call)
 
     def __repr__(self) -> str:
         return f"<Backend {self._setup.label}>"
@@ -252,6 +256,9 @@ class ThreadedBackend:
 
     async def heads(self, after: str | None, limit: int) -> list[Head]:
         return await self._readers.call(lambda driver: driver.heads(after or "", min(limit, _MAX_LIMIT)))
+
+    async def find_heads(self, query: Query) -> list[Head]:
+        return await self._finder.find(attrs.evolve(query, limit=min(query.limit, _MAX_LIMIT)))
 
     async def wait(self, thread: str, position: int, seconds: float) -> None:
         with trio.move_on_after(max(seconds, 0)), self._waiters.watch(thread, position) as written:

@@ -2,12 +2,16 @@ import operator
 import select
 import socket
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Annotated, TypedDict
+from unittest import mock
 from urllib.parse import urlsplit
 
+import attrs
+
 import actorgraph as ag
-from actorgraph.stores import open_backend
+from actorgraph._journal.summary import new_summary, pack_summary
+from actorgraph.stores import Head, open_backend
 
 
 class Counts(TypedDict):
@@ -93,3 +97,27 @@ class Proxy:
                     return
                 elif not self.silent:
                     client.sendall(data)
+
+
+def summary(status, *, graph="g", updated=1.0, due=None, **metadata):
+    return pack_summary(attrs.evolve(new_summary(graph, status, metadata), updated=updated, due=due))
+
+
+async def put(backend, thread, summary):
+    """Give a thread this summary. It can then be listed, but not loaded."""
+    lease = await backend.acquire(thread, 60)
+    head = await backend.head(thread)
+    await backend.append(thread, lease, head.end if head else 0, b"x", summary)
+    await backend.release(thread, lease)
+
+
+async def ids(store, **filters):
+    return [info.id for info in await store.threads(**filters)]
+
+
+@contextmanager
+def counting_heads():
+    """Gives a list that grows with each head that any store reads."""
+    read, init = [], Head.__init__
+    with mock.patch.object(Head, "__init__", lambda *arguments: read.append(arguments[1]) or init(*arguments)):
+        yield read

@@ -233,7 +233,7 @@ async def test_a_thread_that_an_index_has_lost_does_not_start_afresh(sqlite_url,
     path = tmp_path / "store.db"
     sound = path.read_bytes()
     with closing(sqlite3.connect(path)) as db:
-        pages = db.execute("SELECT rootpage FROM sqlite_master WHERE tbl_name = 'threads'").fetchall()
+        pages = db.execute("SELECT rootpage FROM sqlite_master WHERE tbl_name = 'threads' AND rootpage").fetchall()
     for (page,) in pages:
         path.write_bytes(sound)
         flip(path, 8 * (4096 * (page - 1) + 4))  # The page's count of cells goes from 1 to 0.

@@ -69,7 +69,7 @@ async def test_a_lost_log_is_an_error_and_the_thread_can_be_deleted(lost, file_u
         with pytest.raises(StoreError, match="is missing"):
             await read_all(backend)
         await backend.delete("t", await backend.acquire("t", 60))
-    assert not list(tmp_path.glob("store/*/*"))
+    assert not [*tmp_path.glob("store/[!i]*/*"), *tmp_path.glob("store/index/*/*")]
 
 
 async def test_a_cut_in_an_earlier_log_is_an_error(file_url, tmp_path):

@@ -28,7 +28,15 @@ async def refusal(url):
 
 
 def test_importing_loads_no_driver():
-    assert sorted(stores.__all__) == ["Backend", "Head", "Lease", "open_backend"]
+    assert stores.__all__ == [
+        "Backend",
+        "Head",
+        "IndexEntry",
+        "IndexedBackend",
+        "Lease",
+        "Query",
+        "open_backend",
+    ]
     code = "import sys, actorgraph.stores; assert not {'sqlite3', 'redis', 'psycopg'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
