@@ -91,7 +91,7 @@ def attributes(cls):
 def class_rows(name, cls, exported):
     bases = [base for base in cls.__mro__[1:] if base in exported or base.__module__ == "collections.abc"]
     owners = [base for base in cls.__mro__ if base.__module__.startswith("actorgraph")]
-    owners = [owner for owner in owners if not any(issubclass(base, owner) for base in bases)]
+    owners = [owner for owner in owners if not any(owner in base.__mro__ for base in bases)]
     inherited = {key for base in bases if base in exported for key in attributes(base)}
     own = [key for owner in owners for key in attributes(owner) if key not in inherited]
     notes = [summary(cls), *[f"Extends `{base.__name__}`." for base in bases if base in exported][:1]]

@@ -95,7 +95,7 @@ async def test_a_full_redis_refuses_appends_and_allows_making_room(redis_server,
                 await backend.delete("t", lease)
             finally:
                 client.config_set("maxmemory", 0)
-            assert client.keys() == [b"actorgraph:store"]
+            assert sorted(client.keys()) == [b"actorgraph:index", b"actorgraph:store", b"actorgraph:unindexed"]
 
 
 async def test_a_redis_that_lost_its_data_does_not_reuse_a_token(redis_server, redis_url):
