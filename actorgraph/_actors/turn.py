@@ -56,7 +56,7 @@ class RunningTurn:
         self._context: Context | None = None
         self._unrecorded = scope.unrecorded
         self._rehearsing = False
-        self._has_view = (turn.fork is not None and actor is None) or scope.shares_live
+        self._has_view = (actor is None and scope.ledger.is_isolated(turn)) or scope.shares_live
 
     @trio.lowlevel.disable_ki_protection
     async def run(self) -> Ending:

@@ -1,7 +1,7 @@
 """What an update does to one graph's state, worked out before anything changes.
 
-The simple case is a turn that reads the published state. A turn reads a *view* instead if it is one of the isolated
-branches of a fork, or if its graph is a subgraph that has live fields in common with its parent.
+The simple case is a turn that reads the published state. A turn reads a *view* instead if it is isolated and some
+epoch has forked, or if its graph is a subgraph that has live fields in common with its parent.
 """
 
 from collections.abc import Mapping, Sequence
@@ -70,8 +70,10 @@ class Applier:
     def view(self, turn: Turn, *, judged: bool = True) -> Any:
         """The state that `turn` reads now. Raises `ValidationError` if it joins branches whose sum is refused."""
         ledger, fork = self.ledger, turn.fork
-        if fork is None or self.plan.vertices[turn.node].is_actor:
+        if not ledger.is_isolated(turn) or self.plan.vertices[turn.node].is_actor:
             return self.with_live_fields(ledger.state)
+        if fork is None:
+            return self.with_live_fields(self.ordered_state())
         version = ledger.view_version(turn)
         if turn.view is not None and turn.view[0] == version:
             return self.with_live_fields(turn.view[1])
@@ -86,6 +88,15 @@ class Applier:
         if judged or not is_joined:
             turn.view = version, state
         return self.with_live_fields(state)
+
+    def ordered_state(self) -> Any:
+        """The published state with the half-done branches of every epoch in graph order, unless a reducer fails."""
+        history, state = self.ledger.history, self.ledger.state
+        for fork in () if history is None else history.forks:
+            if not fork.is_ordered():
+                with suppress(ValidationError):
+                    return self.views(fork).in_graph_order(state, None)
+        return state
 
     def views(self, fork: Fork) -> Views:
         if fork.views is None:
@@ -114,12 +125,15 @@ class Applier:
         return applied.state, Write(((applied.update, None),), applied.effect, applied.places, applied.gathered)
 
     def apply_edit(self, update: Mapping[str, Any]) -> tuple[Any, Write]:
-        """Apply an outside update. It is not refused for a fault that half-done branches have left in the state."""
+        """Apply an outside update. It is judged in graph order, and not for a fault of half-done branches."""
         state, parts = self.ledger.state, ((update, None),)
+        ordered = self.ordered_state() if has_validators(self.schema) else state
         try:
-            return self.apply(state, parts, None)
+            applied = self.apply(ordered, parts, None)
+            if ordered is state:
+                return applied
         except ValidationError:
-            if self.ledger.history is None or self._passes(state):
+            if self.ledger.history is None or self._passes(ordered):
                 raise
         return self.apply(state, parts, None, judged=False)
 
@@ -200,9 +214,9 @@ class Applier:
             return None
         if routes and epoch.deepest - turn.depth > _FAR_BEHIND and not self._releases_a_join(turn, routes):
             return None
-        commit = Commit(
-            self.ledger.seq + 1, turn.node, turn.order, turn.strand, write.updates, actor_claims(write), fork
-        )
+        assert self.ledger.history is not None
+        seq, period = self.ledger.seq + 1, self.ledger.history.next_period(turn.order)
+        commit = Commit(seq, turn.node, turn.order, turn.strand, write.updates, actor_claims(write), fork, period)
         try:
             state = self.views(fork).in_graph_order(state, commit)
         except ValidationError as error:
@@ -235,12 +249,9 @@ class Applier:
         could_lead, waiting = self.plan.loops.could_lead, self.ledger.epochs[turn.epoch].joins
         return any(not any(could_lead(node, laps, *join) for node, laps, _, _ in routes) for join in waiting)
 
-    def reordering(self, forks: Sequence[Fork]) -> tuple[Any, Write] | None:
-        """A commit that only puts these forks' commits in graph order, or None if that would change nothing."""
-        state = self.ledger.state
-        for fork in forks:
-            with suppress(ValidationError):
-                state = state if fork.is_ordered() else self.views(fork).in_graph_order(state, None)
+    def reordering(self) -> tuple[Any, Write] | None:
+        """A commit that only puts the state in graph order, or None if that would change nothing."""
+        state = self.ordered_state()
         effect = edits(self.ledger.state, state, exact=True)
         return (state, Write(NO_UPDATE, effect, (), (), reorders=True)) if effect else None
 

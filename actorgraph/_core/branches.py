@@ -14,7 +14,8 @@ the commits of other epochs and live fields are in every view, and an `Actor` re
 
 **Updates apply in graph order**, in every view and in the final state. A turn is deeper than all of its past, so that
 order never puts it before a turn that it saw. For the fields that it writes, a commit from outside the epoch is a
-*barrier*: earlier commits stay before it and later ones after it.
+*barrier*: earlier commits stay before it and later ones after it. For the order of a mapping state's own keys, every
+commit from outside the epoch is one.
 
 **Validators judge** a turn's view with its update, each joined view, and the final state. The published state takes
 the commits as they come, unjudged, and is put in graph order when no other turn of the epoch is outstanding.
@@ -22,9 +23,9 @@ the commits as they come, unjudged, and is put in graph order when no other turn
 **Two writes race** if they claim one place and neither is in the other's past. An `overwrite` or `DELETE` of a field
 also races with a write that accumulates into it.
 
-Until an epoch forks, each of its turns has every commit in its past. So it reads the published state, and nothing
-here is kept. This module holds the data from then on, which the ledger fills. `pasts` finds the past of a join, and
-`views` runs the reducers.
+Until an epoch forks, each of its turns has every commit in its past. So while no epoch has forked, turns read the
+published state, and nothing here is kept. This module holds the data from then on, which the ledger fills. `pasts`
+finds the past of a join, and `views` runs the reducers.
 """
 
 from bisect import bisect_left
@@ -47,7 +48,7 @@ class Commit:
     """A commit that views may have to apply again. One with no `fork` is in every view.
 
     The parents of its `strand` are the strands of the commits that it directly followed. `actor_claims` has the fields
-    in which an `Actor` claimed a place.
+    in which an `Actor` claimed a place. Its `period` goes up by one whenever the committing epoch changes.
     """
 
     seq: int
@@ -57,6 +58,7 @@ class Commit:
     updates: Sequence[Part]
     actor_claims: tuple[str, ...]
     fork: "Fork | None"
+    period: int = 0
 
 
 @attrs.define(eq=False)
@@ -110,7 +112,16 @@ class History:
             commit.fork = None
         fork.forget()
 
+    def is_ordered(self) -> bool:
+        """Whether the published state is known to have the commits of every fork in graph order."""
+        return all(map(Fork.is_ordered, self.forks))
+
+    def next_period(self, order: Order) -> int:
+        """The `period` of the next commit, if it has this order."""
+        return self.commits[-1].period + (self.commits[-1].order[0] != order[0]) if self.commits else 0
+
     def add(self, commit: Commit) -> None:
+        commit.period = self.next_period(commit.order)
         self.commits.append(commit)
         if (fork := commit.fork) is not None:
             fork.commits[commit.strand] = commit

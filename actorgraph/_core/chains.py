@@ -15,9 +15,9 @@ from actorgraph._core.branches import Commit
 from actorgraph._core.order import Order
 from actorgraph._state.isolation import reduce
 from actorgraph._state.schema import Schema
-from actorgraph._values.updates import ABSENT
+from actorgraph._values.updates import ABSENT, DELETE
 
-Value = tuple[Any, tuple[Order, int, int] | None]
+Value = tuple[Any, tuple[int, Order, int, int] | None]
 """A field's value, or ABSENT, and if a write added it to the state as a new key, where that write is in graph order."""
 
 _KEY = attrgetter("key")
@@ -44,11 +44,15 @@ class Link:
 
 
 class Chains:
-    """The chains of one field, for the views of one fork. `own` are that fork's writes, in commit order."""
+    """The chains of one field, for the views of one fork. `own` are that fork's writes, in commit order.
+
+    `was_deleted` says whether any write, seen or not, is a `DELETE`.
+    """
 
     def __init__(self, schema: Schema, name: str, start: Any) -> None:
         self.root = Link(0, 0, (start, None))
         self.own: dict[Commit, FieldWrite] = {}
+        self.was_deleted = False
         self._field, self._name = schema.field(name), name
         self._outside: list[FieldWrite] = []
         self._links: dict[tuple[Link, FieldWrite], Link] = {}
@@ -64,6 +68,8 @@ class Chains:
         if self._name in commit.actor_claims:
             self._last_claim = commit.order
         self._not_in_all.append(write)
+        for update, _ in commit.updates:
+            self.was_deleted |= update.get(self._name) is DELETE
         if own:
             self.own[commit] = write
         else:
@@ -114,7 +120,7 @@ class Chains:
         for index, (update, offsets) in enumerate(commit.updates):
             if name in update:
                 if held is ABSENT:
-                    added = commit.order, index, list(update).index(name)
+                    added = commit.period, commit.order, index, list(update).index(name)
                 held = reduce(self._field, name, held, update[name], offsets)
         return held, added
 

@@ -11,7 +11,6 @@ import attrs
 
 from actorgraph._core import live
 from actorgraph._core.applying import Applier, without
-from actorgraph._core.branches import Fork
 from actorgraph._core.commands import Outcome
 from actorgraph._core.entries import (
     NO_TURN,
@@ -108,7 +107,7 @@ class Core(Applier):
 
     def commit(self, turn: Turn, outcome: Outcome, seen: int) -> Decision:
         """Commit a turn whose snapshot included the commits up to `seen`."""
-        if turn.fork is not None or self.in_common:
+        if self.in_common or (self.ledger.history is not None and self.ledger.is_isolated(turn)):
             return self._commit_from_view(turn, outcome, seen)
         state, write = self.apply(self.ledger.state, outcome.updates, turn)
         write.serial = self.plan.vertices[turn.node].is_actor
@@ -134,7 +133,8 @@ class Core(Applier):
         if fork is None:
             return self._step(Step(turn.id, turn.node, write, routes, result), state, turn, outer)
         is_ordered = is_whole and fork.is_ordered() and fork.last < turn.order
-        if not is_ordered and (ordered := self.in_graph_order(turn, write, state, routes)) is not None:
+        needs_order = not (is_ordered and self.ledger.history and self.ledger.history.is_ordered())
+        if needs_order and (ordered := self.in_graph_order(turn, write, state, routes)) is not None:
             state, is_ordered = ordered, True
         if state is not after and self.ends_fork(turn, routes):
             self.judge_joined(fork, state, write)
@@ -199,7 +199,7 @@ class Core(Applier):
 
     def clear(self) -> Decision:
         """Void all outstanding work. What isolated branches have committed stays, and is put in graph order."""
-        others = self._reorder([epoch.fork for epoch in self.ledger.epochs.values() if epoch.fork is not None])
+        others = self._reorder()
         self.note(Cleared())
         return Decision(None, self.ledger.state, self.ledger.seq, [], others=others)
 
@@ -267,7 +267,7 @@ class Core(Applier):
             if joins.voided:
                 decision.voided = joins.voided
                 if epoch.fork is not None and epoch.has_one_turn():
-                    decision.others = [*decision.others, *self._reorder([epoch.fork])]
+                    decision.others = [*decision.others, *self._reorder()]
         return decision
 
     def _keep_history(self, step: Step, turn: Turn | None, is_ordered: bool) -> None:
@@ -281,10 +281,10 @@ class Core(Applier):
         if len(history.commits) > history.compact_at:
             compact(self.schema, history, self.ledger.state)
 
-    def _reorder(self, forks: Sequence[Fork]) -> list[OtherCommit]:
-        """Put these forks' commits in graph order, in a commit of its own, unless that cannot be stored."""
+    def _reorder(self) -> list[OtherCommit]:
+        """Put the state in graph order, in a commit of its own, unless that cannot be stored."""
         with suppress(ValidationError):
-            if (found := self.reordering(forks)) is not None:
+            if (found := self.reordering()) is not None:
                 state, write = found
                 self._record(step := Step(NO_TURN, END, write, ()))
                 self.ledger.amend(step, state)

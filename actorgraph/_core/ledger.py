@@ -122,6 +122,7 @@ class LedgerView(Protocol):
     def memo(self, turn: Turn, slot: str) -> Memo | None: ...
     def progress(self, turn: Turn) -> Progress | None: ...
     def count_joins(self) -> int: ...
+    def is_isolated(self, turn: Turn) -> bool: ...
     def view_version(self, turn: Turn) -> int: ...
 
 
@@ -175,6 +176,13 @@ class Ledger:
             return None
         edited, handed = self.last_edit > child.seen, tuple(child.handed.parts)
         return Progress(not child.turns, child.state, child.value, handed, child.first, child.seen, edited)
+
+    def is_isolated(self, turn: Turn) -> bool:
+        """Whether branch isolation may have the turn read something other than the published state."""
+        if self.history is None:
+            return False
+        epoch = self.epochs.get(turn.epoch)
+        return epoch is not None and epoch.isolated
 
     def view_version(self, turn: Turn) -> int:
         """The newest commit that may have changed what the turn reads."""

@@ -30,25 +30,26 @@ class Views:
         self._written: dict[str, Chains] = {}
         self._indexed = 0
         self._links: dict[Strand, Links] = {}
-        self._floor: tuple[int, Any] = (-1, None)
+        self._floor: tuple[int, Any, dict[str, Value]] = (-1, None, {})
 
     def view(self, strand: Strand, published: Any, version: int) -> Any:
         """What the turn with this strand reads."""
         parents = [parent for parent in strand.parents if parent in self._fork.commits]
         if not parents:
-            return self._without_the_fork(published, version)
-        if self._fork.is_ordered() and self._fork.precedes(strand):
+            return self._without_the_fork(published, version)[0]
+        if self._fork.precedes(strand) and self._history.is_ordered():
             return published
-        floor = self._without_the_fork(published, version)
+        floor, new_keys = self._without_the_fork(published, version)
         links = self._merged([self._links_of(parent) for parent in parents])
-        return self._with(floor, {name: self._value(name, link) for name, link in links.items()})
+        return self._with(floor, new_keys | {name: self._value(name, link) for name, link in links.items()})
 
     def in_graph_order(self, published: Any, newest: Commit | None) -> Any:
         """The published state with all commits in graph order, among them `newest`, which is not committed yet."""
         last = set() if newest is None else {name for name in _fields(newest) if name not in self._schema.live}
         fields = {name: self._of(name) for name in (*self.written(), *last)}
         ends = {name: chains.of_all(newest if name in last else None) for name, chains in fields.items()}
-        return self._with(published, {name: fields[name].value(link) for name, link in ends.items()})
+        values = {name: fields[name].value(link) for name, link in ends.items()}
+        return self._with(published, self._values_of_others(fields) | values)
 
     def written(self) -> Collection[str]:
         """The fields that the fork has written, live ones aside."""
@@ -77,12 +78,22 @@ class Views:
         chains = self._chains[name]
         return chains.value(chains.up_to_date(link))
 
-    def _without_the_fork(self, published: Any, version: int) -> Any:
-        """The view of a turn that has none of the fork's commits in its past."""
+    def _values_of_others(self, own: Collection[str]) -> dict[str, Value]:
+        """The fields that only other epochs have written. One whose reducer fails is for its own epoch to report."""
+        values = {}
+        for name in self._chains.keys() - own:
+            with suppress(ValidationError):
+                values[name] = self._value(name, self._chains[name].root)
+        return values
+
+    def _without_the_fork(self, published: Any, version: int) -> tuple[Any, dict[str, Value]]:
+        """The view of a turn that has none of the fork's commits in its past, and the keys that others added to it."""
         if self._floor[0] != version:
             values = {name: self._value(name, self._chains[name].root) for name in self.written()}
-            self._floor = version, self._with(published, values)
-        return self._floor[1]
+            values |= self._values_of_others(values)
+            new_keys = {name: value for name, value in values.items() if value[1] is not None}
+            self._floor = version, self._with(published, values), new_keys
+        return self._floor[1:]
 
     def _links_of(self, strand: Strand) -> Links:
         """The chains of a commit and its past. A past may be very long, so this does not recurse."""
@@ -114,7 +125,7 @@ class Views:
         schema, held = self._schema, self._schema.values(state)
         kept = {name: value for name, (value, added) in values.items() if added is None}
         new = sorted((added, name, value) for name, (value, added) in values.items() if added is not None)
-        if any(value is not ABSENT and name not in held for name, value in kept.items()):
+        if any(value is not ABSENT and self._chains[name].was_deleted for name, value in kept.items()):
             # A commit that this state must not show has deleted the key, which goes back to where it was.
             found = {**held, **kept}
             keys = [*(name for name in schema.values(self._history.start) if name in found), *found]

@@ -77,6 +77,21 @@ async def test_loading_runs_no_reducer(store, autojump_clock):
     assert not calls
 
 
+async def test_the_order_of_keys_around_an_edit_is_the_same_in_one_run_and_in_two(store):
+    async def ask(state, ctx):
+        await ctx.interrupt("ok")
+        return {"late": 1}
+
+    app = app_of({"a": writes(early=1), "b": ask}, schema=None)
+    async with app.start() as run:
+        paused = await run.wait()
+        await run.update({"edit": 1})
+        await run.resume(answering(paused))
+    await (thread := app.thread("t", store)).run()
+    await thread.update({"edit": 1})
+    assert list((await finish(thread)).state) == list(run.state) == ["early", "edit", "late"]
+
+
 @pytest.mark.parametrize("how", ["cancel", "discard"])
 async def test_voiding_the_work_puts_the_state_in_graph_order_in_a_change_of_its_own(store, autojump_clock, how):
     thread = paused_branches().compile().thread("t", store)
