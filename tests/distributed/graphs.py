@@ -77,6 +77,27 @@ async def ask_briefly(state, ctx):
         trace(ctx, "expired")
 
 
+@ag.state
+class Shift:
+    log: Sequence[str] = ag.field(reducer=ag.append)
+    spent: int = ag.field(reducer=ag.add, live=True)
+
+
+async def held(state, ctx):
+    await ctx.commit({"spent": 60})
+    await hold(ctx)
+    return {"log": [f"held read {len(state.log)}"]}
+
+
+async def quick(state):
+    return {"log": ["quick"]}
+
+
+async def follow(state, ctx):
+    await hold(ctx)
+    return {"log": [f"follow read {len(state.log)}"]}
+
+
 def build(name, *nodes, **options):
     graph = ag.Graph(Job)
     for node in nodes:
@@ -93,4 +114,8 @@ gated = build("gated", step, interrupt_before=["step"])
 unserved = build("unserved", step)
 deadly = build("deadly", die)
 expiring = build("expiring", ask_briefly, beside)
-SERVED = [counting, asking, gated, deadly, expiring]
+branches = (
+    ag.Graph(Shift, isolation="branch").add_node("held", held).add_sequence([("quick", quick), ("follow", follow)])
+)
+branching = branches.add_edge(ag.START, "held").add_edge(ag.START, "quick").compile(name="branching")
+SERVED = [counting, asking, gated, deadly, expiring, branching]

@@ -8,7 +8,7 @@ import trio
 
 import actorgraph as ag
 from tests.distributed.fleet import free_port
-from tests.distributed.graphs import Job, asking, counting
+from tests.distributed.graphs import Job, Shift, asking, branching, counting
 
 STEPS = [0, 1, 2, 3, 4]
 
@@ -42,6 +42,17 @@ async def test_fifty_threads_over_two_workers_survive_a_sigkill(fleet):
         for name, run in runs.items():
             await assert_unbroken(client, run, inputs=[name], hold_at=2)
     assert {thread for thread, pid in fleet.traces("held") if pid == max(workers)} == set(runs)
+
+
+async def test_isolated_branches_and_a_live_commit_survive_a_sigkill(fleet):
+    workers = fleet.workers(2)
+    async with fleet.client() as client:
+        run = await client.start(branching, thread="t", metadata=fleet.metadata)
+        (_, pid), _ = await fleet.until("held", 2)
+        workers[pid].child.kill()
+        await fleet.until("held", 4)
+        fleet.release()
+        assert (await run.wait()).state == Shift(log=["held read 0", "quick", "follow read 1"], spent=60)
 
 
 async def test_a_worker_frozen_past_its_lease_wakes_and_writes_nothing(fleet):
