@@ -45,7 +45,7 @@ from actorgraph._errors import (
     ThreadUnfinished,
     ValidationError,
 )
-from actorgraph._plan.plan import END, START
+from actorgraph._plan.plan import END, START, Quorum
 from actorgraph._state.compile import apply
 from actorgraph._state.declare import channel, field, in_range, state
 from actorgraph._state.reducers import (
@@ -128,6 +128,7 @@ __all__ = [
     "MigrationError",
     "NodeError",
     "Question",
+    "Quorum",
     "Report",
     "Result",
     "Resume",

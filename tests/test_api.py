@@ -34,6 +34,7 @@ UNNAMED = {
     "Report.turns[i]": "_actors.report.TurnReport",
     "Run.statistics()": "_actors.report.Statistics",
     "StoredThread.follow()": "_threads.follower.Follower",
+    "Snapshot.waits[i]": "_core.entries.Wait",
     "Context.sync": "_actors.context.BlockingContext",
     "Metrics.nodes[name]": "middleware._NodeMetrics",
     "Exploration.fields[name][i]": "testing._explore.Variant",

@@ -15,14 +15,15 @@ import trio
 from typing_extensions import TypeVar
 
 from actorgraph._actors import logs
+from actorgraph._actors.alarms import Deadline
 from actorgraph._actors.blocking import is_trio_thread, run_in_nursery
 from actorgraph._actors.events import Change
 from actorgraph._actors.location import Location
-from actorgraph._actors.questions import Interrupt, Rules
+from actorgraph._actors.questions import Interrupt, Rules, checked_signal_name
 from actorgraph._core.entries import built
-from actorgraph._core.ledger import Turn
 from actorgraph._core.memos import Memo
 from actorgraph._core.order import digest
+from actorgraph._core.work import Turn
 from actorgraph._errors import BadCall, BadType, BadValue
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ Deps = TypeVar("Deps", default=Any)
 Input = TypeVar("Input", default=Any)
 T = TypeVar("T")
 
-Expiry = float | timedelta | datetime | None
+When = float | timedelta | datetime
 
 # The slot of the `once` whose effect is running. A replay skips the effect, so what the effect itself asks for
 # must not shift the occurrence numbers of the turn around it. It is kept by turn, because a run that the effect starts
@@ -53,6 +54,9 @@ class CurrentTurn(Protocol):
     def nursery(self) -> trio.Nursery | None:
         """Where to run a call from an OS thread that trio did not start, so that it is cancelled with the turn."""
 
+    @property
+    def steps_left(self) -> int: ...
+
     def freeze(self, value: Any, name: str) -> Any: ...
 
     async def emit(self, data: Any, kind: str) -> None: ...
@@ -64,6 +68,10 @@ class CurrentTurn(Protocol):
         """Record what the function `effect` gave, and return it frozen."""
 
     async def commit(self, slot: str, update: Any) -> Change: ...
+
+    async def sleep(self, slot: str, name: str, deadline: Deadline) -> None: ...
+
+    async def receive(self, slot: str, name: str, deadline: Deadline | None, default: Any) -> Any: ...
 
     def answer_or_pause(self, slot: str, call: Interrupt) -> Any:
         """Return the answer that this very question has received, or end the turn by asking it."""
@@ -92,6 +100,8 @@ class Context(Generic[Deps, Input]):
     def input(self) -> Input:
         """The `Send` payload or the predecessor's value. Raises `ValueError` if several arrivals made this turn."""
         inputs = self.inputs
+        if not inputs:
+            raise BadValue(f"The quorum of {self.node!r} had no arrival, so there is no ctx.input. Read ctx.inputs.")
         if len(inputs) > 1:
             raise BadValue(
                 f"{self.node!r} joined {len(inputs)} arrivals, so there is no single ctx.input. Read ctx.inputs, "
@@ -118,6 +128,11 @@ class Context(Generic[Deps, Input]):
     def attempt(self) -> int:
         """Counts from 1."""
         return self._turn.attempt
+
+    @property
+    def steps_left(self) -> int:
+        """How many more turns `max_steps` allows in a chain after this one."""
+        return self._turn.steps_left
 
     @property
     def run_id(self) -> str:
@@ -147,7 +162,7 @@ class Context(Generic[Deps, Input]):
 
     @property
     def sync(self) -> "BlockingContext":
-        """The blocking forms of `emit`, `once`, `commit` and `interrupt`, for a `def` node."""
+        """The blocking forms of the async calls, for a `def` node."""
         return BlockingContext(self)
 
     def emit(self, data: Any, *, kind: str = "custom") -> Awaitable[None]:
@@ -181,18 +196,36 @@ class Context(Generic[Deps, Input]):
         *,
         expect: Any = None,
         check: Callable[[Any], object] | None = None,
-        expires: Expiry = None,
+        expires: When | None = None,
         display: str | None = None,
+        wake: bool = False,
     ) -> Awaitable[Any]:
         """Ask a person, and end the turn by a `BaseException` until there is an answer.
 
         The turn then starts again from its top and this call returns the answer, unless the payload has changed,
         in which case it asks anew. An answer must fit the type `expect`, and `check` must neither raise nor return
         false for it. After `expires` (seconds, a timedelta or an aware datetime) a resume raises `Expired` here.
-        `display` is text to show with the question. Unlike the payload it is not compared, so it may vary.
+        `display` is text to show with the question. Unlike the payload it is not compared, so it may vary. With `wake`,
+        the run goes on by itself at the expiry, as after `sleep`.
         """
         _require_task("interrupt")
-        return self._interrupt(name, payload, Rules(expect, check), expires, display)
+        return self._interrupt(name, payload, Rules(expect, check), expires, display, wake)
+
+    def sleep(self, name: str, when: When) -> Awaitable[None]:
+        """End the turn until `when`: seconds from now, a timedelta or an aware datetime. The deadline is stored.
+
+        The turn then starts again from its top, and this call returns. Nothing holds a task or a lease meanwhile.
+        """
+        _require_task("sleep")
+        return self._sleep(self._ordered_slot("sleep", name), name, when)
+
+    def receive(self, name: str, timeout: When | None = None, default: Any = None) -> Awaitable[Any]:
+        """Take the oldest signal of this name. With none, end the turn as `sleep` does, until one comes.
+
+        Returns `default` once `timeout` is up; 0 does not wait. The outcome is recorded, as that of `once` is.
+        """
+        _require_task("receive")
+        return self._receive(self._ordered_slot("signal", name), name, timeout, default)
 
     def idempotency_key(self, name: str) -> str:
         """A key for a side effect, the same on every retry and resume. Each call in a turn gives the next key."""
@@ -211,11 +244,18 @@ class Context(Generic[Deps, Input]):
                 value = await value
         return await self._turn.record(slot, name, value, fn)
 
-    async def _interrupt(self, name: str, payload: Any, rules: Rules, expires: Expiry, display: Any) -> Any:
+    def _sleep(self, slot: str, name: str, when: When) -> Awaitable[None]:
+        return self._turn.sleep(slot, name, Deadline.of(when, "when").require_a_date("when"))
+
+    def _receive(self, slot: str, name: str, timeout: When | None, default: Any) -> Awaitable[Any]:
+        deadline = None if timeout is None else Deadline.of(timeout, "timeout").require_a_date("timeout")
+        return self._turn.receive(slot, checked_signal_name(name), deadline, default)
+
+    async def _interrupt(self, name: str, payload: Any, rules: Rules, expires: Any, display: Any, wake: bool) -> Any:
         await trio.lowlevel.checkpoint()
         slot = self._slot("question", name)
         return self._turn.answer_or_pause(
-            slot, Interrupt(name, self._turn.freeze(payload, "payload"), rules, expires, display)
+            slot, Interrupt(name, self._turn.freeze(payload, "payload"), rules, expires, display, wake)
         )
 
     def _ordered_slot(self, kind: str, name: str) -> str:
@@ -265,9 +305,7 @@ class BlockingContext:
 
     def once(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
         """As `Context.once`. A plain `fn` runs in this thread."""
-        slot = self._ctx._slot("once", name)
-        if not is_trio_thread():
-            self._ctx._require_one_thread(name)
+        slot = self._slot("once", name)
         if inspect.iscoroutinefunction(fn):
             return self._run(self._ctx._once, name, slot, fn, args)
         if is_trio_thread():
@@ -283,10 +321,7 @@ class BlockingContext:
 
     def commit(self, update: Mapping[str, Any], *, name: str = "commit") -> Change:
         """As `Context.commit`."""
-        slot = self._ctx._slot("commit", name)
-        if not is_trio_thread():
-            self._ctx._require_one_thread(name)
-        return self._run(self._ctx._turn.commit, slot, update)
+        return self._run(self._ctx._turn.commit, self._slot("commit", name), update)
 
     def interrupt(
         self,
@@ -295,11 +330,26 @@ class BlockingContext:
         *,
         expect: Any = None,
         check: Callable[[Any], object] | None = None,
-        expires: Expiry = None,
+        expires: When | None = None,
         display: str | None = None,
+        wake: bool = False,
     ) -> Any:
         """As `Context.interrupt`."""
-        return self._run(self._ctx._interrupt, name, payload, Rules(expect, check), expires, display)
+        return self._run(self._ctx._interrupt, name, payload, Rules(expect, check), expires, display, wake)
+
+    def sleep(self, name: str, when: When) -> None:
+        """As `Context.sleep`."""
+        self._run(_awaited, self._ctx._sleep, self._slot("sleep", name), name, when)
+
+    def receive(self, name: str, timeout: When | None = None, default: Any = None) -> Any:
+        """As `Context.receive`."""
+        return self._run(_awaited, self._ctx._receive, self._slot("signal", name), name, timeout, default)
+
+    def _slot(self, kind: str, name: str) -> str:
+        slot = self._ctx._slot(kind, name)
+        if not is_trio_thread():
+            self._ctx._require_one_thread(name)
+        return slot
 
     def _run(self, fn: Callable[..., Awaitable[T]], *args: Any) -> T:
         if is_trio_thread():
@@ -308,6 +358,10 @@ class BlockingContext:
         if nursery is None:  # The turn runs only as far as its question, to judge an answer.
             return trio.from_thread.run(fn, *args, trio_token=self._ctx._token)
         return run_in_nursery(self._ctx._token, nursery, partial(fn, *args))
+
+
+async def _awaited(fn: Callable[..., Awaitable[T]], *args: Any) -> T:
+    return await fn(*args)
 
 
 @contextmanager

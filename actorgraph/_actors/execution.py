@@ -1,28 +1,41 @@
 """One run: how it begins, rests and ends, and what a caller may ask of it meanwhile."""
 
 import os
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import trio
 
+from actorgraph._actors.alarms import now
 from actorgraph._actors.blocking import ThreadLimits
 from actorgraph._actors.events import Change, RunStatus
 from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._actors.feed import Feed
+from actorgraph._actors.inbox import InboxReader
 from actorgraph._actors.keeper import StateKeeper
 from actorgraph._actors.location import Location
 from actorgraph._actors.mailbox import Mailbox, Reply
-from actorgraph._actors.messages import Answer, Continue, Discard, Leave, Message, Start, StartTurn, Update
+from actorgraph._actors.messages import (
+    Answer,
+    Continue,
+    Discard,
+    Leave,
+    Message,
+    Signal,
+    SkipWaits,
+    Start,
+    StartTurn,
+    Update,
+)
 from actorgraph._actors.program import Program
-from actorgraph._actors.questions import has_expired, rehearsed_rules, require_open, stored_rules
+from actorgraph._actors.questions import checked_signal_name, has_expired, rehearsed_rules, require_open, stored_rules
 from actorgraph._actors.report import Result, Statistics
 from actorgraph._actors.scope import Scope, Services
 from actorgraph._actors.settings import Settings
 from actorgraph._actors.storage import Journal
 from actorgraph._core.core import Core
-from actorgraph._core.entries import Answered
+from actorgraph._core.entries import Address, Answered, Wait
 from actorgraph._core.ledger import Ledger
 from actorgraph._core.routing import require_node
 from actorgraph._errors import BadCall, BadType, Error, RunError, StoreError, ValidationError
@@ -42,10 +55,11 @@ class Execution:
         thread, salt = (None, id) if journal is None else (journal.thread, journal.salt)
         self.location = Location(id, thread, salt, settings.metadata, settings.deps, program.plan.name)
         log = None if journal is None else journal.log
-        core = Core(program.plan, program.schema, ledger, log=log, max_pending=settings.max_pending)
-        services = Services(self._mailbox, core, self.feed, settings.max_steps, ThreadLimits())
+        core = Core(program.plan, program.schema, ledger, log=log, max_pending=settings.max_pending, now=now)
+        self._inbox = None if journal is None else InboxReader(journal, self._mailbox, ledger.memos.signals.inbox_read)
+        services = Services(self._mailbox, core, self.feed, settings, ThreadLimits(), self._inbox)
         self._root = Scope(services, self.location, program, ledger)
-        self._keeper = StateKeeper(self._root, core, self._mailbox, self.feed, journal, settings)
+        self._keeper = StateKeeper(self._root, core, self._mailbox, self.feed, journal, self._inbox, settings)
         self._settings, self._journal = settings, journal
         self._left = self._finished = False
         self._result: Result | None = None
@@ -82,7 +96,15 @@ class Execution:
 
     async def take_up(self, answers: Mapping[str, Any], *, release: bool) -> None:
         """Go on with the ledger's unfinished work. With `release`, turns held by `interrupt_before` go on too."""
-        self._keeper.accept(Continue(await self._judge(answers), release))
+        entries, waits = await self._judge(answers), self._keeper.waits
+        signals = await self._inbox.take_new() if self._inbox and waits.has_receivers() else None
+        self._keeper.accept(Continue(entries, release))
+        if signals is not None:
+            self._keeper.accept(signals)
+
+    def preload(self, signals: Iterable[tuple[str, Any]]) -> None:
+        """Give the run signals, each a name and a value, that come before its first turn."""
+        self._keeper.accept(self._signal_message(signals))
 
     def discard(self) -> None:
         """Void the ledger's unfinished work."""
@@ -124,6 +146,7 @@ class Execution:
                 async with trio.open_nursery() as nursery:
                     try:
                         self._root.open(nursery)
+                        self._keeper.watch()
                         await trio.lowlevel.checkpoint_if_cancelled()
                         if self._journal is None:
                             await self._serve()
@@ -147,6 +170,9 @@ class Execution:
         while True:
             await keeper.serve()
             paused = bool(root.ledger.turns)
+            if paused and not root.stopped and self._waits_for_a_timer():
+                await keeper.wait_for_mail()
+                continue
             if root.stopped or self._left or not (settings.keep_alive or (paused and settings.open)):
                 return
             await keeper.rest()
@@ -156,6 +182,13 @@ class Execution:
                     self.feed.set_idle()
             if not (root.stopped or self._mailbox.messages):
                 await keeper.wait_for_mail()
+
+    def _waits_for_a_timer(self) -> bool:
+        """With no thread to resume it, an idle run waits for its timers, unless it has something to ask its caller."""
+        has_caller = self._settings.open and not self._left
+        if self._journal is not None or self._settings.pauses_for_timers or self._keeper.due is None:
+            return False
+        return not (has_caller and self._keeper.waits.needs_a_caller())
 
     def _finish(self, error: Error | None) -> None:
         status = self._keeper.status
@@ -169,8 +202,10 @@ class Execution:
 
     def _set_result(self, status: Any) -> Result:
         ledger, report = self._root.ledger, self._keeper.announcer.report()
-        questions = ledger.questions()
-        self._result = Result(state=self.state, status=status, value=ledger.value, interrupts=questions, report=report)
+        asked, due = ledger.questions(), self._keeper.due if status == "paused" else None
+        self._result = Result(
+            state=self.state, status=status, value=ledger.value, interrupts=asked, report=report, due=due
+        )
         if self._has_result is not None:
             self._has_result.set()
             self._has_result = None
@@ -200,9 +235,21 @@ class Execution:
         finally:
             actor.sends.unreserve()
 
+    async def signal(self, name: str, value: Any) -> None:
+        message = self._signal_message([(name, value)])
+        await trio.lowlevel.checkpoint_if_cancelled()
+        await self._request(message)
+
     async def answer(self, answers: Mapping[str, Any], *, expire: bool = False, release: bool = False) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
         await self._request(Answer(await self._judge(answers), expire, release))
+
+    async def skip_waits(self) -> None:
+        """For a test: end every wait and question now, as if its time had come."""
+        await self._request(SkipWaits())
+
+    def waits(self) -> list[tuple[Address, Wait]]:
+        return self._root.ledger.waits()
 
     def awaits_resume(self) -> bool:
         """Whether it has paused, or has a turn that waits only to be told that its question has expired."""
@@ -246,7 +293,7 @@ class Execution:
             seq=root.seq,
             running=sum(len(scope.active) for scope in scopes) - queued,
             queued=queued,
-            paused=len(root.ledger.open_questions),
+            paused=root.ledger.count_waits(),
             joining=sum(scope.ledger.count_joins() for scope in scopes),
             finished=self._keeper.announcer.turns,
             subscribers=len(self.feed.subscribers),
@@ -257,6 +304,10 @@ class Execution:
         if self._mailbox.closed:
             raise self._keeper.ended()
         return self._mailbox.request(message)
+
+    def _signal_message(self, signals: Iterable[tuple[str, Any]]) -> Signal:
+        limit = self.schema.max_nesting
+        return Signal(tuple((checked_signal_name(name), freeze(value, ("value",), limit)) for name, value in signals))
 
     def _update_message(self, update: Any, node: str) -> Update:
         if not isinstance(node, str):
@@ -275,7 +326,7 @@ class Execution:
         """The entries for these answers. Raises `AnswerError` if any one of them is unknown, used, late or invalid."""
         entries = []
         for asked, value in [(require_open(self._root.ledger.open_questions, id), v) for id, v in answers.items()]:
-            rules = self._keeper.rules_of(asked.question.id) or stored_rules(asked)
+            rules = self._keeper.waits.rules_of(asked.question.id) or stored_rules(asked)
             rules = rules or rehearsed_rules(asked, await self._root.rehearse(asked.address))
             entries.append(rules.entry(asked.question, value))
         return tuple(entries)

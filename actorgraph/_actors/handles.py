@@ -85,6 +85,13 @@ class Run(Keeper[S]):
         """
         await (await self._ready()).send(node, payload)
 
+    async def signal(self, name: str, value: Any = None) -> None:
+        """Give the run a message for `ctx.receive(name)`, and return once it is accepted (and stored, on a thread).
+
+        Raises `ValidationError` for a value that cannot be frozen or stored, and `RunEnded` if the run is over.
+        """
+        await (await self._ready()).signal(name, value)
+
     async def answer(self, id: str, value: Any) -> None:
         """Answer a question. Raises `AnswerError`, changing nothing, if it is unknown, used, late or invalid."""
         await (await self._ready()).answer({id: value})

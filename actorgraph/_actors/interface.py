@@ -1,27 +1,43 @@
 """What a turn may use of its run. `Scope` provides it."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
 from typing import Any, Protocol
 
+import attrs
 import trio
 
 from actorgraph._actors.blocking import ThreadPermit
+from actorgraph._actors.events import Emitted
 from actorgraph._actors.location import Location
 from actorgraph._actors.messages import FromTurn
 from actorgraph._actors.middleware import Middleware
 from actorgraph._actors.program import Node, Program
-from actorgraph._core.ledger import LedgerView, Turn
+from actorgraph._core.commands import Outcome
+from actorgraph._core.ledger import LedgerView
 from actorgraph._core.live import Found
-from actorgraph._errors import ValidationError
+from actorgraph._core.work import Turn
+from actorgraph._errors import RunError, ValidationError
 
 Unrecorded = dict[str, ValidationError]
 """By slot, why the result of an effect could not be recorded. A retry gets that error instead of a second effect."""
 
 
+@attrs.frozen
+class OuterTurn:
+    """What the turns of a subgraph share with the turn that runs it.
+
+    Each list in `emitted` collects events for an `on_cancel`. `kept` gets what their own `on_cancel` functions give.
+    """
+
+    unrecorded: Unrecorded
+    emitted: tuple[list[Emitted], ...]
+    kept: list[tuple[Turn, Outcome]]
+
+
 class TurnScope(Protocol):
     """The graph that a turn belongs to. `state` is its newest published state, and `seq` that state's commit.
 
-    `middleware` is all that wraps its turns, outermost first. `unrecorded` belongs to the outermost turn around it.
+    `middleware` is all that wraps its turns, outermost first.
     If it `shares_live` fields with its parent, its `state` has stale values for them.
     """
 
@@ -32,7 +48,20 @@ class TurnScope(Protocol):
     state: Any
     seq: int
     shares_live: bool
-    unrecorded: Unrecorded | None
+    outer: OuterTurn | None
+
+    @property
+    def max_steps(self) -> int: ...
+
+    @property
+    def can_be_signalled(self) -> bool:
+        """Whether the run is on a thread, or has a caller who holds it."""
+
+    def fail_run(self, error: RunError) -> None:
+        """Give the whole run an error that arose as it was being cancelled."""
+
+    async def read_inbox(self) -> None:
+        """Wait until the run has taken in the signals that are stored for its thread."""
 
     @property
     def nursery(self) -> trio.Nursery | None:
@@ -50,8 +79,8 @@ class TurnScope(Protocol):
     def announce_attempt(self, turn: Turn, attempt: int, after_error: str | None) -> None:
         """Publish `TurnStarted`."""
 
-    async def emit(self, turn: Turn, attempt: int, kind: str, data: Any) -> None:
-        """Publish `Emitted`. Waits while a `"block"` subscriber is full."""
+    async def emit(self, turn: Turn, attempt: int, kind: str, data: Any, copies: Iterable[list[Emitted]]) -> None:
+        """Publish `Emitted`, and add it to each of `copies`. Waits while a `"block"` subscriber is full."""
 
     def thread_permit(self, node: Node) -> Awaitable[ThreadPermit]:
         """Wait until this node may use one more OS thread."""

@@ -19,12 +19,14 @@ import trio
 from actorgraph._actors.announcer import Announcer
 from actorgraph._actors.events import Change, RunStatus, TurnStatus, describe
 from actorgraph._actors.feed import Feed
+from actorgraph._actors.inbox import InboxReader
 from actorgraph._actors.mailbox import Mailbox, Reply, Request
 from actorgraph._actors.messages import (
     Answer,
     CommitLive,
     Continue,
     Discard,
+    Due,
     Ending,
     EnterSubgraph,
     FromOutside,
@@ -32,21 +34,25 @@ from actorgraph._actors.messages import (
     Leave,
     Message,
     Read,
+    Receive,
     Record,
+    Signal,
+    SkipWaits,
     Start,
     StartTurn,
     TurnEnded,
     Update,
 )
-from actorgraph._actors.questions import Ask, Rules, closing_entries
+from actorgraph._actors.questions import Ask
 from actorgraph._actors.scope import Scope
 from actorgraph._actors.settings import Settings
-from actorgraph._actors.storage import Journal
+from actorgraph._actors.storage import Journal, Rest
+from actorgraph._actors.waits import Waits, Wakes
 from actorgraph._core.commands import Outcome
 from actorgraph._core.core import Core, Decision
-from actorgraph._core.entries import Address, Answered, Recorded
-from actorgraph._errors import AnswerError, Error, RunEnded, RunError, StoreError, ValidationError
-from actorgraph._plan.plan import START
+from actorgraph._core.entries import Asked, Recorded
+from actorgraph._errors import Error, RunEnded, RunError, StoreError
+from actorgraph._plan.plan import END, START
 from actorgraph._values.compare import Edit
 
 Mail = Message | Request[Message]
@@ -69,6 +75,7 @@ class StateKeeper:
         mailbox: Mailbox[Message],
         feed: Feed,
         journal: Journal | None,
+        inbox: InboxReader | None,
         settings: Settings,
     ) -> None:
         self._root, self._core = root, core
@@ -79,8 +86,26 @@ class StateKeeper:
         self._mailbox, self._feed, self._journal, self._settings = mailbox, feed, journal, settings
         self._batch: Sequence[Mail] = ()
         self._decided: list[tuple[Mail, Any]] = []
-        self._rules: dict[str, Rules] = {}
+        self._inbox = inbox
+        self._waits: Waits | None = None
         self._subgraphs_to_check: dict[Scope, None] = {}
+
+    @property
+    def waits(self) -> Waits:
+        if self._waits is None:
+            self._waits = Waits(self._core, self._mailbox, self._inbox, self.lose_store)
+            self.watch()
+        return self._waits
+
+    @property
+    def due(self) -> float | None:
+        """The Unix time at which the run next goes on by itself."""
+        return None if self._waits is None else self._waits.due()
+
+    def watch(self) -> None:
+        """Start to watch the clock and the inbox, once the run has both a nursery and a use for that."""
+        if self._waits is not None and self._root.nursery is not None and not self._root.stopped:
+            self._root.nursery.start_soon(self._waits.watch, name="actorgraph timers")
 
     def accept(self, message: FromOutside, reply: Reply | None = None) -> None:
         """Decide a message before `serve` is running, so that a refusal comes before anything has happened."""
@@ -140,22 +165,32 @@ class StateKeeper:
             case CommitLive(address, turn, slot, update):
                 decision = core.of_turn(address, turn).commit_live(turn, slot, update)
                 return decision, decision.refusal or core.recall_commit(address, turn, slot)
+            case Receive(address, turn, slot, name, or_miss):
+                core.of_turn(address, turn)
+                return self.waits.receive((*address, turn.id), slot, name, or_miss=or_miss)
             case EnterSubgraph(address, turn, state, seen):
-                return core.of_turn(address, turn).enter(turn, state, seen)
+                ledger, first = core.of_turn(address, turn).enter(turn, state, seen)
+                return ledger, self._after(first)
             case Start(update):
-                return core.start(update)
+                return self._after(core.start(update))
             case Continue(answers, release):
-                self._close_questions(answers, expire=True, release=release)
-                return core.resume()
+                self.waits.close_questions(answers, expire=True, release=release)
+                self.waits.take_up()
+                return self._after(core.resume())
             case Answer(answers, expire, release):
-                if closed := self._close_questions(answers, expire=expire, release=release and self.status == "paused"):
-                    self._go_on()
-                return closed
+                release = release and self.status == "paused"
+                return self._woken(self.waits.close_questions(answers, expire=expire, release=release))
+            case Signal():
+                return self._woken(self.waits.add_signals(message))
+            case Due():
+                return None if self._root.stopped else self._woken(self.waits.end_due_waits())
+            case SkipWaits():
+                return self._woken(self.waits.skip_all())
             case Update(update, node):
                 decision, self.resting = core.update(update, node), False
                 return decision
             case StartTurn(node, payload):
-                decision = core.send(node, payload)
+                decision = self._after(core.send(node, payload))
                 self._go_on()
                 return decision
             case Discard():
@@ -181,13 +216,16 @@ class StateKeeper:
         """Commit the turn, or note its question, or fail its graph. A turn that is void counts as cancelled."""
         ending, turn, address = message.ending, message.turn, message.address
         core = self._core.at(address) if address else self._core
-        if ending is None or core is None or turn.id not in core.ledger.turns or self.cancelled or self.store_error:
+        if core is None or turn.id not in core.ledger.turns or self.store_error:
             return None
+        if self.cancelled:
+            return None if address else self._decide_kept(message)
         try:
             if type(ending) is Outcome:
-                return core.commit(turn, ending, message.seen)
+                decision = core.commit(turn, ending, message.seen)
+                return self._after(decision) if decision.deadlines or decision.voided else decision
             if isinstance(ending, Ask):
-                return self._ask(core, ending)
+                return self.waits.begin(core, ending, self._root.location.salt)
         except RunError as error:
             ending = error
         if isinstance(ending, RunError):
@@ -195,22 +233,30 @@ class StateKeeper:
             self._root.at(address).fail(ending)
         return ending
 
-    def _ask(self, core: Core, ask: Ask) -> Ask:
-        asked, still_open = core.ask(ask.entry, self._root.location.salt), core.ledger.memos.open
-        if len(self._rules) > 2 * len(still_open):
-            self._rules = {id: rules for id, rules in self._rules.items() if id in still_open}
-        self._rules[asked.question.id] = ask.rules
-        return Ask(asked, ask.rules)
-
-    def _close_questions(self, answers: Sequence[Answered], *, expire: bool, release: bool) -> list[Address]:
-        memos = self._core.ledger.memos
-        entries = closing_entries(memos.open, answers, expire=expire, release=release)
-        addresses = [memos.open[entry.id].address for entry in entries]
+    def _decide_kept(self, message: TurnEnded) -> Decision | Ending:
+        """The run is cancelled. Commit what an `on_cancel` gave, or a whole answer that came too late for one."""
+        outcome, turn = message.kept, message.turn
+        if type(message.ending) is Outcome and self._root.program.nodes[turn.node].keeps_on_cancel:
+            outcome = message.ending
         try:
-            self._core.note(*entries)
-        except ValidationError as error:
-            raise AnswerError(f"The answer cannot be stored, so the question is still open. {error}") from None
-        return addresses
+            return outcome and self._core.commit(turn, outcome._replace(goto=END, value=None), message.seen)
+        except RunError as error:
+            error.node = error.node or turn.node
+            self._root.fail(error)
+            return error
+
+    def _after(self, decision: Decision) -> Decision:
+        """Watch the quorums that a decision has opened, and hand out again the signals of turns that it has voided."""
+        if decision.deadlines:
+            self.waits.watch_quorums(decision)
+        if decision.voided and self._waits is not None:
+            self._mailbox.post(Due())
+        return decision
+
+    def _woken(self, wakes: Wakes) -> Wakes:
+        if wakes:
+            self._go_on()
+        return wakes
 
     def _go_on(self) -> None:
         """A run that may have been resting has work again."""
@@ -274,10 +320,9 @@ class StateKeeper:
                 self._publish_decision(root, START, decision)
                 if self._settings.on_start is not None:
                     self._settings.on_start()
-            case Answer() if decision:
+            case Answer() | Signal() | Due() | SkipWaits() if decision:
                 self.announcer.run_started()
-                for address in decision:
-                    root.wake(address)
+                self._publish_wakes(decision)
             case Update(_, node):
                 return self._publish_decision(root, node, decision)
             case StartTurn(node):
@@ -285,6 +330,15 @@ class StateKeeper:
                 root.actor(node).sends.assign(decision.began[0])
                 self._publish_decision(root, node, decision)
         return None
+
+    def _publish_wakes(self, wakes: Wakes) -> None:
+        for address, decision in wakes.quorums:
+            if (scope := self._root.find(address)) is not None and scope.nursery is not None:
+                self._publish_decision(scope, END, decision)
+            if address and decision.began:
+                self._root.wake(address)
+        for address in wakes.turns:
+            self._root.wake(address)
 
     def _publish_mail(self, mail: Mail, decision: Any) -> None:
         if not isinstance(mail, Request):
@@ -316,14 +370,14 @@ class StateKeeper:
         if type(decision) is Decision:
             self._publish_decision(scope, turn.node, decision, turn.id, message.attempts)
             assert decision.write is not None
-            status, effect = "done", decision.write.effect
+            status, effect = "done" if message.kept is None else "cancelled", decision.write.effect
             if message.rescue is not None:
                 status, error = message.rescue, message.error
         elif isinstance(decision, RunError):
             status, error = "failed", message.error if decision is message.ending else decision
         else:
             status = "cancelled" if decision is None else "paused"
-            if isinstance(decision, Ask):
+            if isinstance(decision, Ask) and isinstance(decision.entry, Asked):
                 self.announcer.asked(scope.location, message, decision.entry.question)
         self.announcer.turn_finished(scope.location, message, status, error, effect, self._root.stopped)
         if message.reserved:
@@ -335,16 +389,12 @@ class StateKeeper:
 
     # Resting and ending.
 
-    def rules_of(self, question: str) -> Rules | None:
-        """What an answer must pass, if the question was asked in this run."""
-        return self._rules.get(question)
-
     async def rest(self) -> None:
-        """The run is idle, and stays open for its caller. If questions are open, store and announce the pause."""
+        """The run is idle, and stays open for its caller. If turns are waiting, store and announce the pause."""
         if self._core.ledger.turns and self.status == "running":
             self.status = "paused"
             if self._journal is not None:
-                self._journal.set_status("paused")
+                self._journal.set_status("paused", None, self.waits.rest())
                 if not await self._save(self._journal):
                     return
             self.announcer.run_finished("paused")
@@ -353,7 +403,7 @@ class StateKeeper:
     def cancel(self) -> None:
         if not self._root.stopped:
             self.cancelled = True
-            self._root.stop()
+            self._root.cancel_run()
 
     def lose_store(self, error: StoreError) -> None:
         self.store_error = self.store_error or error
@@ -373,6 +423,8 @@ class StateKeeper:
         """Stop the run, handle the ends of its last turns, and refuse all requests from then on."""
         try:
             self._root.stop()
+            if self._waits is not None:
+                self._waits.stop()
             if (self._root.active or self._mailbox.messages or self._decided) and not (self.broken or self._batch):
                 with trio.CancelScope(shield=True):
                     await self.serve()
@@ -393,7 +445,8 @@ class StateKeeper:
             if root.error is not None and not self.cancelled:
                 self.status = "failed"
             if journal is not None and not self.broken:
-                journal.set_status(self.status, describe(root.error))
+                rest = self.waits.rest() if self.status == "paused" else Rest()
+                journal.set_status(self.status, describe(root.error), rest)
                 await self._save_shielded(journal)
         finally:
             try:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from actorgraph._core.entries import Address
-from actorgraph._core.ledger import Turn
 from actorgraph._core.order import digest
+from actorgraph._core.work import Turn
 
 
 class Location(NamedTuple):

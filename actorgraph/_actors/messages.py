@@ -8,7 +8,7 @@ import attrs
 from actorgraph._actors.questions import Ask
 from actorgraph._core.commands import Outcome
 from actorgraph._core.entries import Address, Answered
-from actorgraph._core.ledger import Turn
+from actorgraph._core.work import Turn
 from actorgraph._errors import RunError
 
 # From turns.
@@ -20,7 +20,7 @@ class WaitingInside:
 
 
 Ending = Outcome | RunError | Ask | WaitingInside | None
-"""How a turn ended: with something to commit, an error, a question, a wait, or None if it was cancelled."""
+"""How a turn ended: with something to commit, an error, a wait of its own or inside it, or None if it was cancelled."""
 
 
 class TurnEnded(NamedTuple):  # One is built for every turn, in a third of the time of a frozen attrs class.
@@ -28,6 +28,7 @@ class TurnEnded(NamedTuple):  # One is built for every turn, in a third of the t
 
     `seen` is the `seq` of the state that it read. `error` is what the node raised, and `rescue` says if `on_error` then
     skipped or handled it. With `reserved`, the turn holds room for its change with the `"block"` subscribers.
+    `kept` is what its `on_cancel` gave.
     """
 
     address: Address
@@ -40,6 +41,7 @@ class TurnEnded(NamedTuple):  # One is built for every turn, in a third of the t
     error: BaseException | None = None
     rescue: Literal["skipped", "handled"] | None = None
     reserved: bool = False
+    kept: Outcome | None = None
 
 
 @attrs.frozen
@@ -68,6 +70,17 @@ class CommitLive:
     turn: Turn
     slot: str
     update: Mapping[str, Any]
+
+
+@attrs.frozen
+class Receive:
+    """Record the oldest unread signal of this `name` for a turn. With `or_miss`, also record that there is none."""
+
+    address: Address
+    turn: Turn
+    slot: str
+    name: str
+    or_miss: bool
 
 
 @attrs.frozen
@@ -127,6 +140,24 @@ class StartTurn:
 
 
 @attrs.frozen
+class Signal:
+    """Keep signals, each a name and a value. If they are from the thread's inbox, it is read up to `inbox_read`."""
+
+    signals: tuple[tuple[str, Any], ...]
+    inbox_read: int | None = None
+
+
+@attrs.frozen
+class Due:
+    """A timer may have come due."""
+
+
+@attrs.frozen
+class SkipWaits:
+    """For a test: end every wait and question, as if its time had come."""
+
+
+@attrs.frozen
 class Discard:
     """Void all outstanding work and questions."""
 
@@ -136,6 +167,6 @@ class Leave:
     """The caller has left, so an idle run may end. It changes nothing, and only makes the keeper look."""
 
 
-FromOutside = Start | Continue | Answer | Update | StartTurn | Discard | Leave
-FromTurn = Record | Read | CommitLive | EnterSubgraph
+FromOutside = Start | Continue | Answer | Update | StartTurn | Signal | Due | SkipWaits | Discard | Leave
+FromTurn = Record | Read | CommitLive | Receive | EnterSubgraph
 Message = TurnEnded | FromTurn | FromOutside

@@ -9,7 +9,7 @@ import trio
 from actorgraph._actors.actor import ActorInstance
 from actorgraph._actors.mailbox import Waiter
 from actorgraph._actors.program import ActorFactory, Node
-from actorgraph._core.ledger import Turn
+from actorgraph._core.work import Turn
 
 # A fan-out gets at most this many new workers at a time. Turns that never wait then share workers, which costs far
 # less than one each. Turns that do wait have doubled their workers by the next scheduling round.

@@ -88,7 +88,10 @@ class Subgraph:
 
 @attrs.frozen(kw_only=True)
 class Node:
-    """A node's code and options. A `supervised` one is a `def`, or has a retry, timeout, on_error or limiter."""
+    """A node's code and options. A `supervised` one is a `def`, or has a retry, timeout, on_error or limiter.
+
+    One that `keeps_on_cancel` has an `on_cancel`, or is a subgraph with such a node.
+    """
 
     name: str
     body: Function | ActorFactory | Subgraph
@@ -100,7 +103,14 @@ class Node:
     abandon: bool = False
     mailbox: int = 1024
     asks_first: bool = False
+    on_cancel: Callable[..., Any] | None = None
     supervised: bool = attrs.field(init=False)
+    keeps_on_cancel: bool = attrs.field(init=False)
+
+    @keeps_on_cancel.default
+    def _keeps_on_cancel(self) -> bool:
+        inner = self.body.program.nodes.values() if isinstance(self.body, Subgraph) else ()
+        return self.on_cancel is not None or any(node.keeps_on_cancel for node in inner)
 
     @supervised.default
     def _is_supervised(self) -> bool:

@@ -1,20 +1,17 @@
 """Questions and answers: whether a turn must ask, how an answer is judged, and which questions a resume closes."""
 
 import inspect
-import math
 import reprlib
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta
 from typing import Any
 
 import attrs
-import trio
 
-from actorgraph._core.entries import Address, Answered, Asked, Declared, Question, built
+from actorgraph._actors.alarms import Deadline, now
+from actorgraph._core.entries import Address, Answered, Asked, Declared, Question, Waiting, built
 from actorgraph._core.memos import Memo
-from actorgraph._errors import AnswerError, BadType, Expired, MigrationError, ValidationError
+from actorgraph._errors import AnswerError, BadType, BadValue, Expired, MigrationError, ValidationError
 from actorgraph._types.structure import structure
 from actorgraph._values.diff import diff
 from actorgraph._values.freeze import freeze
@@ -25,20 +22,9 @@ BREAKPOINT = "interrupt_before"
 # An answer can be checked against these by the type's stored name, with no code from the node.
 _PLAIN_TYPES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict)}
 
-_clock_offset: trio.lowlevel.RunVar[float] = trio.lowlevel.RunVar("actorgraph.clock_offset")
-
 
 class Pause(BaseException):
-    """Ends a turn that must wait for an answer. It passes `except Exception`, retries and handlers."""
-
-
-def now() -> float:
-    """Unix time. It also moves with trio's clock, so that a mock clock lets questions expire."""
-    try:
-        offset = _clock_offset.get()
-    except LookupError:
-        _clock_offset.set(offset := time.time() - trio.current_time())
-    return max(time.time(), offset + trio.current_time())
+    """Ends a turn that waits for an answer, a time or a signal. It passes `except Exception`, retries and handlers."""
 
 
 def has_expired(question: Question) -> bool:
@@ -87,10 +73,11 @@ class Rules:
 
 @attrs.frozen
 class Ask:
-    """How a turn ends that asks a question. The keeper gives the question its id."""
+    """How a turn ends that waits. At the `deadline` it goes on by itself. The keeper gives a question its id."""
 
-    entry: Asked
-    rules: Rules
+    entry: Asked | Waiting
+    rules: Rules = Rules()
+    deadline: Deadline | None = None
 
 
 @attrs.frozen
@@ -102,11 +89,14 @@ class Interrupt:
     rules: Rules
     expires: Any
     display: str | None
+    wake: bool
 
     def __attrs_post_init__(self) -> None:
         check = self.rules.check
         if check is not None and (not callable(check) or inspect.iscoroutinefunction(check)):
             raise BadType(f"check takes a plain function of the answer, not {check!r}.")
+        if self.wake and self.expires is None:
+            raise BadValue("wake=True resumes the turn when its question expires, so give expires= too.")
         if not isinstance(self.display, str | None):
             raise BadType(f"display takes text, not a {type(self.display).__name__}. Put data in the payload.")
 
@@ -125,11 +115,21 @@ class Interrupt:
         """The question of the turn at `address`. `path` ends with its node. `anew` has `replaces` and `reason`."""
         expect, display = self.rules.expect, None if self.display is None else str.__str__(self.display)
         expects = None if expect is None else expect.__name__ if isinstance(expect, type) else str(expect)
-        expires = _deadline(self.expires)
+        deadline = None if self.expires is None else Deadline.of(self.expires, "expires")
+        expires = None if deadline is None else deadline.due
         question = Question("", path[-1], self.name, self.payload, path[:-1], expects, expires, display=display, **anew)
         is_plain = expect is None or _PLAIN_TYPES.get(expects or "") is expect
         declared = None if is_plain else Declared(self.payload, expect)
-        return Ask(Asked(question, address, slot, self.rules.check is not None or not is_plain, declared), self.rules)
+        asked = Asked(question, address, slot, self.rules.check is not None or not is_plain, declared, bool(self.wake))
+        return Ask(asked, self.rules, deadline if self.wake else None)
+
+
+def checked_signal_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise BadType(f"A signal's name must be a str, not {reprlib.repr(name)}.")
+    if not (0 < len(name) <= 256 and name.isprintable()):
+        raise BadValue(f"{reprlib.repr(name)} cannot name a signal. Give 1 to 256 printable characters.")
+    return str.__str__(name)
 
 
 def stored_rules(asked: Asked) -> Rules | None:
@@ -142,7 +142,7 @@ def rehearsed_rules(asked: Asked, ask: Ask | None) -> Rules:
 
     If that is another question there is nothing to judge by. The answer will not be used: the real turn asks anew.
     """
-    if ask is None or ask.entry.slot != asked.slot:
+    if ask is None or not isinstance(ask.entry, Asked) or ask.entry.slot != asked.slot:
         return Rules()
     if _payload_change(asked.payload, ask.entry.question.payload, ask.rules.expect):
         return Rules(ask.rules.expect, binding=False)
@@ -184,15 +184,3 @@ def _payload_change(recorded: Any, payload: Any, expect: Any) -> str | None:
         return None
     # By the JSON view, so that nothing is told here that the payload itself does not show.
     return f"The payload changed: {diff(to_json(earlier), to_json(payload)) or 'in a part that is hidden'}"
-
-
-def _deadline(expires: Any) -> float | None:
-    if expires is None:
-        return None
-    asked_at = now()  # The first reading ties the two clocks together, so it must not wait for the answer.
-    if isinstance(expires, datetime) and expires.tzinfo is not None:
-        return expires.timestamp()
-    seconds = expires.total_seconds() if isinstance(expires, timedelta) else expires
-    if type(seconds) not in (int, float) or not math.isfinite(seconds):
-        raise BadType(f"expires takes seconds, a timedelta or a datetime with a time zone, not {expires!r}.")
-    return asked_at + float(seconds)

@@ -51,20 +51,24 @@ class Report:
 
 @attrs.frozen(kw_only=True)
 class Result(Generic[S]):
-    """How a run ended. Of several values that reached `END`, `value` is the last in graph order."""
+    """How a run ended. Of several values that reached `END`, `value` is the last in graph order.
+
+    A paused run has its open questions in `interrupts`, and in `due` the Unix time at which a timer next wakes it.
+    """
 
     state: S
     status: Literal["done", "paused", "cancelled"]
     value: Any
     interrupts: tuple[Question, ...]
     report: Report
+    due: float | None = None
 
 
 @attrs.frozen(kw_only=True)
 class Statistics:
     """A run at one moment, subgraphs included.
 
-    Turns are `running`, `queued` in a mailbox (`mailboxes` has the count per node) or `paused` on a question;
+    Turns are `running`, `queued` in a mailbox (`mailboxes` has the count per node) or `paused` in a wait;
     `joining` counts the joins that hold arrivals.
     """
 

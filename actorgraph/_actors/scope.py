@@ -11,7 +11,8 @@ from actorgraph._actors.blocking import ThreadLimits, ThreadPermit
 from actorgraph._actors.events import Change, Emitted, RunStatus, TurnStarted, describe
 from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._actors.feed import Feed
-from actorgraph._actors.interface import Unrecorded
+from actorgraph._actors.inbox import InboxReader
+from actorgraph._actors.interface import OuterTurn
 from actorgraph._actors.location import Location
 from actorgraph._actors.mailbox import Mailbox, Waiter
 from actorgraph._actors.messages import Ending, Message, Read, TurnEnded
@@ -19,11 +20,13 @@ from actorgraph._actors.middleware import Hooks, Middleware, run_info
 from actorgraph._actors.nodes import WAVE, NodeActor, TaskPool
 from actorgraph._actors.program import Node, Program, Subgraph
 from actorgraph._actors.questions import Ask
+from actorgraph._actors.settings import Settings
 from actorgraph._actors.turn import RunningTurn
 from actorgraph._core.core import Decision, StateReader
 from actorgraph._core.entries import Address
-from actorgraph._core.ledger import LedgerView, Turn
+from actorgraph._core.ledger import LedgerView
 from actorgraph._core.live import Found
+from actorgraph._core.work import Turn
 from actorgraph._errors import NodeError, RunError, StepLimitError
 
 
@@ -33,8 +36,9 @@ class Services(NamedTuple):
     mailbox: Mailbox[Message]
     core: StateReader
     feed: Feed
-    max_steps: int
+    settings: Settings
     thread_limits: ThreadLimits
+    inbox: InboxReader | None
 
 
 class Scope:
@@ -60,7 +64,8 @@ class Scope:
         self.error: RunError | None = None
         self.exited_in: tuple[str, ...] = ()
         self.context = copy_context()
-        self.unrecorded: Unrecorded | None = None
+        self.outer: OuterTurn | None = None
+        self.run_cancelled = False
         self.actors: dict[str, NodeActor] = {}
         self.children: dict[int, Scope] = {}
         self.active: set[int] = set()
@@ -89,9 +94,9 @@ class Scope:
             self._hooks.start()
 
     @trio.lowlevel.enable_ki_protection
-    async def run_subgraph(self, unrecorded: Unrecorded) -> None:
+    async def run_subgraph(self, outer: OuterTurn) -> None:
         """Run the turns until none can move, or raise the error of one. No task or `Actor` outlives the call."""
-        self.context, self.unrecorded = copy_context(), unrecorded
+        self.context, self.outer = copy_context(), outer
         status: RunStatus = "stopped"
         try:
             try:
@@ -117,6 +122,11 @@ class Scope:
             self.error = error
         else:
             self.error.others += (error,)
+        self.stop()
+
+    def cancel_run(self) -> None:
+        """Stop, and have the turns that are cut short call their `on_cancel`."""
+        self.run_cancelled = True
         self.stop()
 
     def stop_if_idle(self) -> None:
@@ -190,7 +200,7 @@ class Scope:
         for turn in turns:
             if self.stopped or turn.id not in self.ledger.turns:
                 continue
-            if turn.depth >= self._services.max_steps:
+            if turn.depth >= self._services.settings.max_steps:
                 self.fail(_too_deep(turn))
                 return
             if turn.node in self.program.plan.racing:
@@ -275,7 +285,7 @@ class Scope:
         """Run a turn, and post its end to the keeper, however it ends. Ctrl-C lands only inside `RunningTurn.run`."""
         running, started = RunningTurn(self, actor.node, actor.instance, turn), self._clock()
         ending: Ending = None
-        ended, reserved = None, False
+        ended, reserved, kept = None, False, None
         try:
             race = self._racing.get(turn.id) if self._racing else None
             result = await (running.run() if race is None else _race(running, race))
@@ -287,17 +297,21 @@ class Scope:
             # An OS thread cannot be interrupted, so a `def` node may return after it was cancelled.
             if not (self.stopped or (self._parent and self._parent._is_cancelled())) or isinstance(result, RunError):
                 ending = result
+            elif actor.node.keeps_on_cancel and self._root().run_cancelled:
+                kept = await running.keep()
         except BaseException as error:
             # The scope is being torn down from outside. Unless it says so first, the keeper takes it for idle.
             self.stop()
             if BaseExceptionGroup("", [error]).split(trio.Cancelled)[1] is not None:
                 self._note_exit((*self.location.path, turn.node))
+            elif actor.node.keeps_on_cancel and self._root().run_cancelled:
+                kept = await running.keep()
             raise
         finally:
             address, ended = self.location.address, self._clock() if ended is None else ended
             attempts, seen, raised, rescue = running.attempt, running.seen, running.error, running.rescue
             self._mailbox.post(
-                TurnEnded(address, turn, ending, started, ended, attempts, seen, raised, rescue, reserved)
+                TurnEnded(address, turn, ending, started, ended, attempts, seen, raised, rescue, reserved, kept)
             )
 
     def keeper_is_behind(self) -> bool:
@@ -305,6 +319,9 @@ class Scope:
 
     def _is_cancelled(self) -> bool:
         return self.stopped or (self._parent is not None and self._parent._is_cancelled())
+
+    def _root(self) -> "Scope":
+        return self if self._parent is None else self._parent._root()
 
     def _note_exit(self, path: tuple[str, ...]) -> None:
         self.exited_in = self.exited_in or path
@@ -316,6 +333,22 @@ class Scope:
     @property
     def nursery(self) -> trio.Nursery | None:
         return self._pool.nursery
+
+    @property
+    def max_steps(self) -> int:
+        return self._services.settings.max_steps
+
+    @property
+    def can_be_signalled(self) -> bool:
+        return self._services.inbox is not None or self._services.settings.open
+
+    def fail_run(self, error: RunError) -> None:
+        error.within = self.location.path
+        self._root().fail(error)
+
+    async def read_inbox(self) -> None:
+        if self._services.inbox is not None:
+            await self._services.inbox.read()
 
     def request(self, message: Message) -> Awaitable[Any]:
         return self._mailbox.request(message)
@@ -339,17 +372,19 @@ class Scope:
             fields = self.location.event_fields(self._feed.last_id + 1, turn, attempt)
             self._feed.publish(TurnStarted(**fields, error=after_error))
 
-    async def emit(self, turn: Turn, attempt: int, kind: str, data: Any) -> None:
-        feed = self._feed
+    async def emit(self, turn: Turn, attempt: int, kind: str, data: Any, copies: Iterable[list[Emitted]]) -> None:
+        feed, event = self._feed, None
         if feed.wants_events:
             await feed.reserve()
             if not feed.idle:
                 fields = self.location.event_fields(feed.last_id + 1, turn, attempt)
-                feed.publish(Emitted(**fields, kind=kind, data=data))
+                feed.publish(event := Emitted(**fields, kind=kind, data=data))
             feed.release()
             feed.end_burst()
-            if feed.overfull:
-                await feed.let_readers_catch_up()
+        for events in copies:
+            events.append(event or Emitted(**self.location.event_fields(0, turn, attempt), kind=kind, data=data))
+        if feed.overfull:
+            await feed.let_readers_catch_up()
 
     def thread_permit(self, node: Node) -> Awaitable[ThreadPermit]:
         return self._services.thread_limits.acquire((*self.location.path, node.name), node.concurrency)

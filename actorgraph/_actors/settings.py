@@ -11,7 +11,8 @@ from actorgraph._values.readonly import FrozenDict
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    """A run's options. One that is `open` has a caller who may still answer it.
+    """A run's options. One that is `open` has a caller who may still answer it. With `pauses_for_timers` it does not
+    wait for them even though it has no thread.
 
     A host gives the run its `id`, a `parent_feed` that gets its events too, and `on_start`, to be called once its input
     is stored. A thread gives it the `archive` of its earlier changes.
@@ -25,6 +26,7 @@ class Settings:
     replay: int = 0
     open: bool = False
     keep_alive: bool = False
+    pauses_for_timers: bool = False
     id: str | None = None
     parent_feed: Feed | None = None
     on_start: Callable[[], None] | None = None

@@ -1,10 +1,17 @@
 """All that a run knows of storage."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from actorgraph._core.entries import Address, Entry
 from actorgraph._errors import StoreError
+
+
+class Rest(NamedTuple):
+    """What wakes a paused thread, besides an answer: the Unix time `due`, or a signal with a name that it `awaits`."""
+
+    due: float | None = None
+    awaits: tuple[str, ...] = ()
 
 
 class Journal(Protocol):
@@ -17,7 +24,7 @@ class Journal(Protocol):
     def log(self, *entries: tuple[Address, Entry]) -> None:
         """Keep entries for the next save. Raises `ValidationError`, keeping none, if one cannot be stored."""
 
-    def set_status(self, status: Any, error: str | None = None) -> None:
+    def set_status(self, status: Any, error: str | None = None, rest: Rest = ...) -> None:
         """Keep the thread's status for the next save."""
 
     def is_due(self) -> bool:
@@ -25,6 +32,12 @@ class Journal(Protocol):
 
     async def save(self) -> None:
         """Write what is kept, or raise `StoreError`."""
+
+    async def read_signals(self, after: int) -> tuple[Sequence[tuple[str, Any]], int]:
+        """The name and value of each signal in the thread's inbox past the position `after`, and the new position."""
+
+    async def wait_for_signals(self, after: int) -> None:
+        """Wait until the inbox may have something past the position `after`."""
 
     async def hold_lease(self, on_lost: Callable[[StoreError], None]) -> None:
         """Stay the thread's one writer, until `release`."""

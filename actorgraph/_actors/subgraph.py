@@ -6,14 +6,15 @@ from typing import Any
 import attrs
 
 from actorgraph._actors.context import Context
-from actorgraph._actors.interface import TurnScope, Unrecorded
+from actorgraph._actors.interface import OuterTurn, TurnScope
 from actorgraph._actors.messages import EnterSubgraph
 from actorgraph._actors.outcomes import HandedBack
 from actorgraph._actors.program import Function, Subgraph
 from actorgraph._actors.questions import Pause
 from actorgraph._core.commands import Command
-from actorgraph._core.ledger import Progress, Turn
+from actorgraph._core.ledger import Progress
 from actorgraph._core.subgraphs import first_state, inherits
+from actorgraph._core.work import Turn
 from actorgraph._errors import RunError, ValidationError
 from actorgraph._state.incoming import detach, require_no_echo
 from actorgraph._values.diff import diff
@@ -29,8 +30,9 @@ class SubgraphCall:
     _turn: Turn
     _context: Context
     _read: Callable[[], Awaitable[tuple[Any, int]]]
+    _outer: OuterTurn
 
-    async def run(self, unrecorded: Unrecorded, *, afresh: bool) -> Progress:
+    async def run(self, *, afresh: bool) -> Progress:
         """Run the child to its end. Raises `Pause` if it waits for answers, and its error if it fails.
 
         Unless `afresh`, a child that was paused or stopped goes on where it was. But it also starts afresh if an
@@ -43,7 +45,7 @@ class SubgraphCall:
             state = self._first_state(view) if child is None else self._changed_input(child, view)
             while True:
                 scope = await parent.request(EnterSubgraph(parent.location.address, self._turn, state, seen))
-                await scope.run_subgraph(unrecorded)
+                await scope.run_subgraph(self._outer)
                 child = parent.ledger.progress(self._turn)
                 if child is None or not child.done:
                     raise Pause
@@ -73,6 +75,18 @@ class SubgraphCall:
             parts.append((detach(self._parent.program.schema, own), None))
         value = child.value if command.value is None else command.value
         return attrs.evolve(command, update=HandedBack(parts), value=value)
+
+    def kept(self, view: Any) -> Command | None:
+        """The run was cancelled. Hand back what the child's `on_cancel` functions gave, and nothing else."""
+        child, schema = self._parent.ledger.progress(self._turn), self._body.program.schema
+        parts = [part for _, kept in sorted(self._outer.kept, key=lambda each: each[0].order) for part in kept.updates]
+        if child is None or not parts:
+            return None
+        state = self._with_live_fields(child.state, view)
+        for update, _ in parts:
+            state = schema.apply(state, update).state
+        child = attrs.evolve(child, state=state, handed=tuple(parts))
+        return self.hand_back(child, self.output(child), view)
 
     def _first_state(self, view: Any) -> Any:
         parent, child = self._parent, self._body.program.schema

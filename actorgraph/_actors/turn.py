@@ -1,5 +1,6 @@
 """Running one turn: middleware, around retries and the error handler, around the node's own code."""
 
+import inspect
 import traceback
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
@@ -11,24 +12,19 @@ import trio
 from actorgraph._actors import logs
 from actorgraph._actors.actor import ActorInstance
 from actorgraph._actors.blocking import ThreadPermit
+from actorgraph._actors.calls import TurnCalls
 from actorgraph._actors.context import Context
-from actorgraph._actors.events import Change, describe
-from actorgraph._actors.interface import TurnScope, Unrecorded
-from actorgraph._actors.location import Location
-from actorgraph._actors.messages import CommitLive, Ending, Record, WaitingInside
+from actorgraph._actors.events import Emitted, describe
+from actorgraph._actors.interface import OuterTurn, TurnScope
+from actorgraph._actors.messages import Ending, WaitingInside
 from actorgraph._actors.outcomes import HandedBack, as_command, freeze_answer, is_passed_on, reassemble
 from actorgraph._actors.program import Function, Node, Subgraph, backoff
-from actorgraph._actors.questions import BREAKPOINT, Ask, Interrupt, Pause
+from actorgraph._actors.questions import BREAKPOINT, Ask, Pause
 from actorgraph._actors.subgraph import SubgraphCall
 from actorgraph._clock import hold_mock_clock
 from actorgraph._core.commands import Command, Outcome, Seen
-from actorgraph._core.entries import Declared
-from actorgraph._core.ledger import Turn
-from actorgraph._core.live import Found, require_live
-from actorgraph._core.memos import Memo
-from actorgraph._errors import NodeError, RunError, ValidationError, redacted, redacting
-from actorgraph._state.incoming import detach
-from actorgraph._values.freeze import freeze
+from actorgraph._core.work import Turn
+from actorgraph._errors import NodeError, RunError, ValidationError
 
 
 class _TurnTimeout(TimeoutError, trio.TooSlowError):
@@ -42,8 +38,8 @@ class RunningTurn:
     `on_error` dealt with it. An error of the runtime's own is put in `error` as it is raised, and so is not wrapped.
     """
 
-    __slots__ = ("_actor", "_ask", "_context", "_edits_seen", "_has_view", "_node", "_rehearsing", "_scope", "_state",
-                 "_unrecorded", "attempt", "error", "rescue", "seen", "turn")  # fmt: skip
+    __slots__ = ("_actor", "_calls", "_context", "_edits_seen", "_emitted", "_has_view", "_node", "_scope", "_state",
+                 "_subgraph", "attempt", "error", "rescue", "seen", "turn")  # fmt: skip
 
     def __init__(self, scope: TurnScope, node: Node, actor: ActorInstance | None, turn: Turn) -> None:
         self.turn = turn
@@ -52,10 +48,11 @@ class RunningTurn:
         self.rescue: Literal["skipped", "handled"] | None = None
         self._scope, self._node, self._actor = scope, node, actor
         self._state: Any = None
-        self._ask: Ask | None = None
+        self._calls: TurnCalls | None = None
+        self._subgraph: SubgraphCall | None = None
         self._context: Context | None = None
-        self._unrecorded = scope.unrecorded
-        self._rehearsing = False
+        if node.keeps_on_cancel:
+            self._emitted: list[Emitted] = []
         self._has_view = (actor is None and scope.ledger.is_isolated(turn)) or scope.shares_live
 
     @trio.lowlevel.disable_ki_protection
@@ -87,13 +84,16 @@ class RunningTurn:
             return self._ask or WaitingInside()
         finally:
             # The context refers to this object, and so do the frames of an error that the report keeps.
-            self._context = self._state = None
+            self._context = None
+            if not node.keeps_on_cancel:
+                self._state = self._subgraph = None
         # A question stands even if the node swallowed the exception that was to end it.
-        return self._ask or outcome
+        return outcome if self._calls is None else self._calls.ask or outcome
 
     async def rehearse(self) -> Ask | None:
         """Run only as far as the first open question, with no events and no new effects, and return that question."""
-        self._rehearsing, self.attempt = True, 1
+        self.attempt = 1
+        self._begin_calls(rehearsing=True)
         try:
             await self._rehearse(0)
         except (Pause, Exception):
@@ -106,86 +106,48 @@ class RunningTurn:
                 await self._stop_actor()
         return self._ask
 
-    # What `Context` uses.
+    async def keep(self) -> Outcome | None:
+        """The run was cancelled during this turn: the update that its `on_cancel` functions give.
+
+        Inside a subgraph the update is left for the turn around it, which hands it on.
+        """
+        state, self._state, outcome = self._state, None, None
+        try:
+            if state is not None:
+                with trio.CancelScope(shield=True):
+                    outcome = await self._in_time(self._kept(state), "on_cancel")
+        except Exception as error:
+            self._scope.fail_run(self._failure(error))
+        if outcome is not None and self._scope.outer is not None:
+            self._scope.outer.kept.append((self.turn, outcome))
+        return outcome
+
+    async def _kept(self, state: Any) -> Outcome | None:
+        try:
+            parts = [] if self._subgraph is None else list(self._freeze(self._subgraph.kept(state), state).updates)
+        except ValidationError as error:
+            self._own(error)
+            raise
+        if (handler := self._node.on_cancel) is not None:
+            answer = handler(state, tuple(self._emitted))
+            parts += self._freeze(await answer if inspect.isawaitable(answer) else answer, state).updates
+        return Outcome(tuple(parts)) if any(update for update, _ in parts) else None
 
     @property
     def context(self) -> Context:
         if self._context is None:
-            self._context = Context(self)
+            self._context = Context(self._begin_calls())
         return self._context
 
-    @property
-    def location(self) -> Location:
-        return self._scope.location
+    def _begin_calls(self, *, rehearsing: bool = False) -> TurnCalls:
+        if self._calls is None:
+            self._calls = TurnCalls(self._scope, self.turn, self._emitted if self._node.on_cancel else None, rehearsing)
+            self._calls.begin_attempt(self.attempt)
+        return self._calls
 
     @property
-    def nursery(self) -> trio.Nursery | None:
-        return None if self._rehearsing else self._scope.nursery
-
-    def freeze(self, value: Any, name: str) -> Any:
-        return freeze(value, (name,), self._scope.program.schema.max_nesting)
-
-    async def emit(self, data: Any, kind: str) -> None:
-        data = self.freeze(data, "data")
-        await trio.lowlevel.checkpoint()
-        if not self._rehearsing:
-            await self._scope.emit(self.turn, self.attempt, kind, data)
-
-    def recall(self, slot: str) -> Memo | None:
-        memo = self._scope.ledger.memo(self.turn, slot)
-        if memo is None and (self._rehearsing or self._ask is not None):
-            raise Pause
-        if memo is None and self._unrecorded and slot in self._unrecorded:
-            raise self._unrecorded[slot].with_traceback(None)
-        return memo
-
-    async def record(self, slot: str, name: str, value: Any, effect: Any) -> Any:
-        try:
-            value = self.freeze(value, name)
-            # The effect has happened. A retry after a timeout must find its record, however slow the store is.
-            with trio.CancelScope(shield=True):
-                await self._scope.request(Record(self.location.address, self.turn, slot, Declared(value, effect)))
-        except ValidationError as error:
-            problem = f"The effect {name!r} has happened, but its result cannot be recorded."
-            redacting(error, f"{problem} {redacted(error)}").args = (f"{problem} {error.args[0]}",)
-            self._all_unrecorded()[slot] = error
-            raise
-        return value
-
-    async def commit(self, slot: str, update: Any) -> Change:
-        scope, turn = self._scope, self.turn
-        require_live(scope.program.schema, update)
-        update = detach(scope.program.schema, update)
-        await trio.lowlevel.checkpoint()
-        found: Found | ValidationError | None = scope.recall_commit(turn, slot)
-        if found is None:
-            if self._rehearsing or self._ask is not None:
-                raise Pause
-            with trio.CancelScope(shield=True):
-                found = await scope.request(CommitLive(self.location.address, turn, slot, update))
-        if isinstance(found, ValidationError):
-            found.node = turn.node
-            raise found
-        assert found is not None
-        fields = self.location.event_fields(0, turn, self.attempt)
-        return Change(**fields, seq=found.seq, before=found.before, after=found.after, update=found.update)
-
-    def answer_or_pause(self, slot: str, call: Interrupt) -> Any:
-        memo, anew = self._scope.ledger.memo(self.turn, slot), {}
-        if memo is not None:
-            answer, reason = call.answer(memo)
-            if reason is None:
-                return answer
-            anew = {"replaces": memo.question, "reason": reason}
-        if self._ask is None:
-            where, turn = self.location, self.turn
-            self._ask = call.ask((*where.path, turn.node), (*where.address, turn.id), slot, **anew)
-        raise Pause
-
-    def _all_unrecorded(self) -> Unrecorded:
-        if self._unrecorded is None:
-            self._unrecorded = {}
-        return self._unrecorded
+    def _ask(self) -> Ask | None:
+        return None if self._calls is None else self._calls.ask
 
     async def _read(self) -> tuple[Any, int]:
         """Take the state that the turn reads now, and its `seq`. Branches that cannot be joined fail the run."""
@@ -267,11 +229,15 @@ class RunningTurn:
                     return await self._rescue(error)
                 failure = describe(error)
                 if logs.is_configured():
-                    log = logs.logger(self.location.log_bindings(node.name))
+                    log = logs.logger(self._scope.location.log_bindings(node.name))
                     log.warning("turn will be retried", attempt=self.attempt, error=type(error).__name__, wait=wait)
                 await self._stop_actor()
+            if node.keeps_on_cancel:
+                self._emitted.clear()
             await trio.sleep(wait)
             self.attempt += 1
+            if self._calls is not None:
+                self._calls.begin_attempt(self.attempt)
             self._scope.announce_attempt(self.turn, self.attempt, failure)
 
     async def _attempt(self) -> Any:
@@ -330,9 +296,11 @@ class RunningTurn:
         return permit.call(body.fn, (state, self.context) if body.takes_ctx else (state,), abandon=self._node.abandon)
 
     async def _call_subgraph(self, body: Subgraph) -> Any:
-        call = SubgraphCall(self._scope, body, self.turn, self.context, self._read)
+        calls = self._begin_calls()
+        outer = OuterTurn(calls.unrecorded, calls.emitted, [])
+        call = self._subgraph = SubgraphCall(self._scope, body, self.turn, self.context, self._read, outer)
         try:
-            child = await call.run(self._all_unrecorded(), afresh=self.attempt > 1)
+            child = await call.run(afresh=self.attempt > 1)
         except RunError as error:
             self.error = error
             raise

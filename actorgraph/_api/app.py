@@ -118,7 +118,7 @@ async def open_keeper(initial: S, reducer: Callable[[Any, Any], Any] | None = No
     `initial` is an instance of a state class, or a mapping, for whose keys `reducer` serves. Leaving the block
     ends every subscription, and later updates raise `RunEnded`.
     """
-    plan = Plan("keeper", {START: Vertex(START)}, {}, Loops({START: []}, ()), {})
+    plan = Plan("keeper", {START: Vertex(START)}, {}, Loops({START: []}, ()), {}, {}, {}, None)
     program = Program(plan, schema_of(initial, reducer), {}, ())
     execution = prepare_in_memory(program, initial, checked_settings({}, frozenset(), keep_alive=True, replay=REPLAY))
     async with driving(execution, Execution.leave):

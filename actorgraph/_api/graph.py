@@ -13,7 +13,7 @@ from actorgraph._api.nodes import build_node
 from actorgraph._api.options import Defaults, NodeOptions, is_names, sound_options
 from actorgraph._errors import GraphError, suggest
 from actorgraph._plan.check import make_plan
-from actorgraph._plan.plan import END, START, Child, Isolation, Router, Vertex
+from actorgraph._plan.plan import END, START, Child, Isolation, Quorum, Router, Vertex
 from actorgraph._state.compile import schema_for
 
 OnConflict = Literal["error", "last"]
@@ -161,12 +161,14 @@ class Graph(Generic[S]):
 
     def _vertex(self, name: str, options: Mapping[str, Any], node: Node | None) -> Vertex:
         body = node.body if node is not None and isinstance(node.body, Subgraph) else None
+        join = options.get("join", "all")
         return Vertex(
             name,
             edges=tuple(dict.fromkeys(self._edges.get(name, ()))),
             routers=tuple(self._routers.get(name, ())),
             destinations=tuple(options.get("destinations", ())),
-            join=options.get("join", "all"),
+            join="first" if isinstance(join, Quorum) else join,
+            quorum=join if isinstance(join, Quorum) else None,
             inbox=options.get("inbox", False),
             child=None if body is None else self._child(body),
             is_actor=node is not None and isinstance(node.body, ActorFactory),

@@ -27,7 +27,7 @@ def build_node(name: str, fn: Any, options: Mapping[str, Any], schema: Schema, p
     problems += [f"Node {name!r} {problem}" for problem in found]
     if body is None:
         return None
-    kept = ("retry", "timeout", "concurrency", "limiter", "abandon", "mailbox", "asks_first")
+    kept = ("retry", "timeout", "concurrency", "limiter", "abandon", "mailbox", "asks_first", "on_cancel")
     return Node(name=name, body=body, on_error=on_error, **{key: options[key] for key in kept if key in options})
 
 

@@ -6,10 +6,12 @@ from typing import Any, Literal, TypedDict
 
 import trio
 
+from actorgraph._actors.events import Emitted
 from actorgraph._actors.program import Retry
 from actorgraph._api.callables import is_async
 from actorgraph._errors import is_count, is_number, suggest
-from actorgraph._plan.plan import JoinMode
+from actorgraph._plan.plan import JoinMode, Quorum
+from actorgraph._state.options import takes
 
 
 class Defaults(TypedDict, total=False):
@@ -27,7 +29,8 @@ class Defaults(TypedDict, total=False):
 class NodeOptions(Defaults, total=False):
     """The options of `add_node`."""
 
-    join: JoinMode
+    join: JoinMode | Quorum
+    on_cancel: Callable[[Any, Sequence[Emitted]], Any] | None
     destinations: Sequence[str]
     inbox: bool
     input: Callable[..., Any] | None
@@ -58,11 +61,22 @@ _DEFAULTS: _Rules = {
 }
 _NODE: _Rules = {
     **_DEFAULTS,
-    "join": (lambda value: value in ("all", "each", "first"), '"all" (the default), "each" or "first"'),
+    "join": (
+        lambda value: isinstance(value, Quorum) or value in ("all", "each", "first"),
+        '"all" (the default), "each" or "first", or an ag.Quorum',
+    ),
+    "on_cancel": (lambda value: callable(value) and takes(value, 2), "a function of (state, emitted)"),
     "destinations": (is_names, "a list of node names"),
     "inbox": _FLAG,
     "input": (callable, "a function of (state) or (state, ctx)"),
     "output": (callable, "a function of (state) or (state, ctx)"),
+}
+_QUORUM: _Rules = {
+    "n": _COUNT,
+    "within": (
+        lambda value: value is None or (is_number(value, 0) and 0 < value < 1e11),
+        "a number of seconds above 0",
+    ),
 }
 _RETRY: _Rules = {
     "attempts": _COUNT,
@@ -91,7 +105,7 @@ def _faults(owner: str, name: str, value: Any, rules: _Rules) -> Iterator[str]:
         yield f"{owner} has the unknown option {name!r}.{remedy}"
     elif value is not None and not rules[name][0](value):
         yield f"{owner} has {name}={value!r}. Give {rules[name][1]}."
-    elif isinstance(value, Retry):
-        for part, (test, wanted) in _RETRY.items():
+    elif isinstance(value, Retry | Quorum):
+        for part, (test, wanted) in (_RETRY if isinstance(value, Retry) else _QUORUM).items():
             if not test(getattr(value, part)):
-                yield f"{owner} has retry with {part}={getattr(value, part)!r}. Give {wanted}."
+                yield f"{owner} has {name} with {part}={getattr(value, part)!r}. Give {wanted}."

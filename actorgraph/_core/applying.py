@@ -14,8 +14,9 @@ import attrs
 from actorgraph._core.branches import Commit, Fork, actor_claims
 from actorgraph._core.commands import Offsets, Part, Path
 from actorgraph._core.entries import Address, Route, Write
-from actorgraph._core.ledger import Ledger, Turn
+from actorgraph._core.ledger import Ledger
 from actorgraph._core.views import Views
+from actorgraph._core.work import Turn
 from actorgraph._errors import ValidationError
 from actorgraph._plan.plan import Plan
 from actorgraph._state.isolation import has_validators, judge, runs_user_code

@@ -3,7 +3,7 @@
 Each method first decides, which may raise and changes nothing, then logs entries and applies them to the ledger.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -15,24 +15,28 @@ from actorgraph._core.commands import Outcome
 from actorgraph._core.entries import (
     NO_TURN,
     Address,
-    Answered,
     Asked,
     Cleared,
     Entered,
     Entry,
     Forwarded,
     LiveRead,
+    Note,
+    QuorumTimedOut,
     Recorded,
+    Spot,
     Step,
     Write,
 )
 from actorgraph._core.joins import JoinTest
-from actorgraph._core.ledger import Ledger, Turn
+from actorgraph._core.ledger import Ledger
 from actorgraph._core.order import digest
 from actorgraph._core.race_check import require_no_race
 from actorgraph._core.routing import route
 from actorgraph._core.subgraphs import first_state, forward
+from actorgraph._core.timers import QuorumDeadline
 from actorgraph._core.views import compact
+from actorgraph._core.work import Epoch, Turn
 from actorgraph._errors import RunEnded, StepLimitError, ValidationError, redacted
 from actorgraph._plan.plan import END, START
 from actorgraph._values.readonly import FrozenDict
@@ -55,7 +59,7 @@ class Decision:
     """What followed from one message: the commit, if any, with its state and `seq`, and the turns begun and voided.
 
     `others` are further commits that came of it, here or in other graphs of the run. A `ctx.commit` may have a
-    `refusal`, which is recorded too.
+    `refusal`, which is recorded too. `deadlines` are those of the quorums that opened, each with its seconds from now.
     """
 
     write: Write | None
@@ -65,6 +69,7 @@ class Decision:
     voided: Sequence[Turn] = ()
     others: "Sequence[OtherCommit]" = ()
     refusal: ValidationError | None = None
+    deadlines: Sequence[tuple[QuorumDeadline, float]] = ()
 
 
 @attrs.frozen
@@ -83,6 +88,7 @@ class Core(Applier):
 
     log: Log | None = attrs.field(kw_only=True)
     max_pending: int = attrs.field(kw_only=True)
+    now: Callable[[], float] = attrs.field(kw_only=True)
 
     def start(self, update: Mapping[str, Any] | None) -> Decision:
         """Begin a run. `update` is a thread's later input, which is a commit by `START`; the first is in the state."""
@@ -191,7 +197,7 @@ class Core(Applier):
         self.note(asked := attrs.evolve(asked, question=attrs.evolve(asked.question, id=id)))
         return asked
 
-    def note(self, *entries: Asked | Answered | Recorded | Cleared) -> None:
+    def note(self, *entries: Note) -> None:
         """Apply entries that need no decision: all, or none if the log refuses one."""
         self._record(*entries)
         for entry in entries:
@@ -207,13 +213,22 @@ class Core(Applier):
         """Take up a ledger's work: every turn that is not waiting for an answer begins again."""
         ledger = self.ledger
         began = [turn for turn in ledger.turns.values() if not ledger.is_paused(turn)]
-        voided = []
+        decision = Decision(None, ledger.state, ledger.seq, began)
         for epoch in list(ledger.epochs.values()):
             epoch.watchers.clear()
             joins = JoinTest(self.plan, ledger, epoch, self._record, began)
             joins.test(list(epoch.joins))
-            voided += joins.voided
-        return Decision(None, ledger.state, ledger.seq, began, voided)
+            self._conclude(joins, epoch, decision)
+        return decision
+
+    def time_out(self, number: int, spot: Spot) -> Decision:
+        """The time of the quorum at `spot`, in the epoch of this number, is up."""
+        self.note(QuorumTimedOut(number, spot))
+        epoch, decision = self.ledger.epochs[number], Decision(None, self.ledger.state, self.ledger.seq, [])
+        joins = JoinTest(self.plan, self.ledger, epoch, self._record, decision.began)
+        joins.test([spot])
+        self._conclude(joins, epoch, decision)
+        return decision
 
     def read(self, address: Address, turn: Turn) -> Any:
         """The state that a turn of the graph at `address` reads now."""
@@ -261,14 +276,27 @@ class Core(Applier):
             epoch.frontier.add((node, laps) for node, laps, _, _ in step.routes)
             if epoch.frontier.is_stale():
                 epoch.frontier = None
-        if opened or epoch.watchers:
+        if opened or epoch.watchers or self.plan.opens:
             joins = JoinTest(self.plan, ledger, epoch, self._record, began)
             joins.after_step(step.node, turn, opened)
-            if joins.voided:
-                decision.voided = joins.voided
-                if epoch.fork is not None and epoch.has_one_turn():
-                    decision.others = [*decision.others, *self._reorder()]
+            if epoch.quorums:
+                joins.test(
+                    list({(node, laps): None for node, laps, _, _ in step.routes if (node, laps) in epoch.quorums})
+                )
+            self._conclude(joins, epoch, decision)
         return decision
+
+    def _conclude(self, joins: JoinTest, epoch: Epoch, decision: Decision) -> None:
+        """Open the quorums that the new turns contend in, and see to what the races have voided."""
+        for entry in joins.open_quorums(self.now) if self.plan.opens else ():
+            if entry.due is not None:
+                timer = QuorumDeadline(self.ledger.address, epoch.number, entry.spot, entry.due)
+                quorum: Any = self.plan.vertices[entry.spot[0]].quorum
+                decision.deadlines = [*decision.deadlines, (timer, quorum.within)]
+        if joins.voided:
+            decision.voided = [*decision.voided, *joins.voided]
+            if epoch.fork is not None and epoch.has_one_turn():
+                decision.others = [*decision.others, *self._reorder()]
 
     def _keep_history(self, step: Step, turn: Turn | None, is_ordered: bool) -> None:
         """Bring up to date what is derived from the history, now that it has one more step."""

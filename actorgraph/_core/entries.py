@@ -81,7 +81,7 @@ class Forwarded:
 
 @attrs.frozen
 class Fired:
-    """The arrivals at a spot become a turn: all of them, or only the `first`.
+    """The arrivals at a spot become a turn: all of them, or only the `first` and, for a quorum, up to `more` others.
 
     Under branch isolation the turn `also` follows the commits of these `seq`, which it waited for, and has at least
     this `depth`.
@@ -92,6 +92,25 @@ class Fired:
     first: bool
     also: tuple[int, ...] = ()
     depth: int = 0
+    more: int = 0
+
+
+@attrs.frozen
+class QuorumOpened:
+    """The racing turn `turn` has begun, so the quorum at `spot` will fire, at the Unix time `due` if not sooner."""
+
+    epoch: int
+    spot: Spot
+    turn: int
+    due: float | None
+
+
+@attrs.frozen
+class QuorumTimedOut:
+    """The quorum at `spot` waits for no more arrivals."""
+
+    epoch: int
+    spot: Spot
 
 
 @attrs.frozen
@@ -161,7 +180,8 @@ def built(value: Any, source: Any) -> Any:
 class Asked:
     """The turn at `address` waits. `checked` says that only the node's own code can judge an answer.
 
-    `declared` is the question's payload again, if `expect=` may name its class.
+    `declared` is the question's payload again, if `expect=` may name its class. With `wake`, the run goes on by itself
+    when the question expires.
     """
 
     question: Question
@@ -169,6 +189,7 @@ class Asked:
     slot: str
     checked: bool
     declared: Any = None
+    wake: bool = False
 
     @property
     def payload(self) -> Any:
@@ -202,4 +223,72 @@ class LiveRead:
     slot: str
 
 
-Entry = Step | Fired | Voided | Entered | Cleared | Asked | Answered | Recorded | LiveRead
+@attrs.frozen
+class Wait:
+    """A turn of `node` that is in `ctx.sleep` or, if it waits `for_signal`, in `ctx.receive`.
+
+    `name` is the name that it gave the call, `due` the Unix time when it goes on in any case, and `path` names the
+    subgraph nodes around it.
+    """
+
+    node: str
+    path: tuple[str, ...]
+    name: str
+    due: float | None
+    for_signal: bool
+
+
+@attrs.frozen
+class Waiting:
+    """The turn at `address` waits until the Unix time `due`, or `for_signal` until one of this `name` comes."""
+
+    address: Address
+    slot: str
+    name: str
+    due: float | None
+    for_signal: bool
+
+
+@attrs.frozen
+class Woken:
+    """The time that the turn at `address` waited for has come."""
+
+    address: Address
+
+
+@attrs.frozen
+class Signalled:
+    """A signal has come, and is unread."""
+
+    name: str
+    value: Any
+
+
+@attrs.frozen
+class Taken:
+    """The turn at `address` takes the oldest unread signal of this `name`."""
+
+    address: Address
+    slot: str
+    name: str
+
+
+@attrs.frozen
+class InboxRead:
+    """The signals of the thread's inbox, up to this `position`, are in the entries so far."""
+
+    position: int
+
+
+@attrs.frozen
+class Forked:
+    """The entries so far were copied from another thread, whose signals are not this one's."""
+
+
+MemoEntry = Asked | Answered | Recorded | Waiting | Woken | Signalled | Taken | InboxRead | Forked
+"""The entries that concern the whole run, whichever graph they come from."""
+
+Note = MemoEntry | LiveRead | QuorumOpened | QuorumTimedOut | Cleared
+"""The entries that begin no turn and commit nothing."""
+
+Entry = Step | Fired | Voided | Entered | Note

@@ -2,16 +2,21 @@
 
 Arrivals over edges with the same node, epoch and laps make one turn, which starts when no outstanding work of that
 epoch could still lead to an arrival there with those laps or earlier ones.
+
+A race does not wait for the work that it may cancel: it voids that once it has its first arrival, or for a quorum
+enough of them or no more time. A quorum's spot is open from the start of its race, so it fires even with no arrival.
 """
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import attrs
 
-from actorgraph._core.entries import Fired, Spot, Voided
+from actorgraph._core.entries import Fired, QuorumOpened, Spot, Voided
 from actorgraph._core.frontier import Frontier
-from actorgraph._core.ledger import Epoch, Ledger, Turn
-from actorgraph._core.pasts import Pasts
+from actorgraph._core.ledger import Ledger
+from actorgraph._core.pasts import Pasts, newest
+from actorgraph._core.work import Epoch, Turn
 from actorgraph._plan.plan import Plan
 
 # Up to this many spots, looking at each is quicker than keeping an index.
@@ -25,7 +30,7 @@ class JoinTest:
     _plan: Plan
     _ledger: Ledger
     _epoch: Epoch
-    _record: Callable[[Fired | Voided], None]
+    _record: Callable[[Fired | Voided | QuorumOpened], None]
     began: list[Turn]
     voided: list[Turn] = attrs.Factory(list)
 
@@ -38,18 +43,38 @@ class JoinTest:
             opened += epoch.watchers.pop(left, ())
         self.test(opened)
 
+    def open_quorums(self, now: Callable[[], float]) -> list[QuorumOpened]:
+        """Open the quorums in which the turns that have begun are the first to contend."""
+        plan, epoch, found = self._plan, self._epoch, []
+        for turn in self.began:
+            for node in plan.opens.get(turn.node, ()) if turn.epoch == epoch.number else ():
+                if (spot := (node, plan.loops.soonest(turn.node, turn.laps, node))) not in epoch.quorums:
+                    quorum: Any = plan.vertices[node].quorum
+                    due = None if quorum.within is None else now() + quorum.within
+                    self._record(entry := QuorumOpened(epoch.number, spot, turn.id, due))
+                    self._ledger.note(entry)
+                    found.append(entry)
+        if epoch.frontier is not None:
+            epoch.frontier.add(entry.spot for entry in found)
+        self.test([entry.spot for entry in found])
+        return found
+
     def test(self, joins: list[Spot]) -> None:
         """Fire the joins that nothing can reach any more. Each of the others watches one spot that holds it up."""
         for spot in joins:
             if spot not in self._epoch.joins:
                 continue
-            if spot[0] in self._plan.racers:
+            if spot[0] in self._plan.racers and self._is_won(spot):
                 joins += self._void_racers(spot)
             blocker = self._blocker(spot)
             if blocker is None:
                 self._fire(spot)
             else:
                 self._epoch.watchers.setdefault(blocker, []).append(spot)
+
+    def _is_won(self, spot: Spot) -> bool:
+        quorum, begun = self._plan.vertices[spot[0]].quorum, self._epoch.quorums.get(spot)
+        return quorum is None or len(self._epoch.joins[spot]) >= quorum.n or (begun is not None and begun.timed_out)
 
     def _fire_followers(self, node: str, joins: list[Spot]) -> list[Spot]:
         """Fire the joins that only `node` leads to, and return the others.
@@ -66,16 +91,19 @@ class JoinTest:
         return others
 
     def _fire(self, spot: Spot) -> None:
-        epoch, racers = self._epoch, self._plan.racers.get(spot[0])
-        also, depth = [], 0
+        epoch, plan, node = self._epoch, self._plan, spot[0]
+        is_race, quorum = node in plan.racers, plan.vertices[node].quorum
+        more, also, depth = 0 if quorum is None else quorum.n - 1, [], 0
         if (fork := epoch.fork) is not None:
-            fork.pasts = fork.pasts or Pasts(self._plan, fork)
+            fork.pasts = fork.pasts or Pasts(plan, fork)
             arrivals = epoch.joins[spot]
-            also = fork.pasts.waited_for(spot, [strand for _, strand, _ in arrivals])
-            if racers is not None:
-                depth = 1 + max([order[1] for order, _, _ in arrivals] + [commit.order[1] for commit in also])
-                also = [commit for commit in also if commit.node not in racers]
-        entry = Fired(epoch.number, spot, racers is not None, tuple([commit.seq for commit in also]), depth)
+            taken = [strand for _, strand, _ in (arrivals[: 1 + more] if is_race else arrivals)]
+            also = fork.pasts.waited_for(spot, taken)
+            if is_race:
+                depth = 1 + max([order[1] for order, _, _ in arrivals] + [c.order[1] for c in also], default=-1)
+                also = [commit for commit in also if commit.node not in plan.contenders[node]]
+            also = newest(also, taken)
+        entry = Fired(epoch.number, spot, is_race, tuple([commit.seq for commit in also]), depth, more)
         self._record(entry)
         self.began.append(self._ledger.fire(entry))
 

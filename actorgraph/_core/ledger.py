@@ -14,79 +14,31 @@ from actorgraph._core.branches import Commit, Fork, History, actor_claims
 from actorgraph._core.commands import Part
 from actorgraph._core.entries import (
     Address,
-    Answered,
     Asked,
     Cleared,
     Entered,
     Fired,
     Forwarded,
     LiveRead,
+    Note,
     Question,
-    Recorded,
+    QuorumOpened,
+    QuorumTimedOut,
     Spot,
     Step,
     Voided,
+    Wait,
+    Waiting,
     Write,
 )
-from actorgraph._core.frontier import Frontier
 from actorgraph._core.handed import Handed
 from actorgraph._core.memos import Memo, Memos
-from actorgraph._core.order import Gathered, Order, Origin, digest
+from actorgraph._core.order import Gathered, Order, Origin
 from actorgraph._core.races import Claims, Recent
 from actorgraph._core.strands import Strand
+from actorgraph._core.work import Epoch, OpenQuorum, Turn
 from actorgraph._plan.loops import Laps
 from actorgraph._plan.plan import START
-
-
-@attrs.define(eq=False)
-class Turn:
-    """A turn that has not committed. `born` is the `seq` that made it, so it sees at least that commit.
-
-    An isolated branch has its `fork`. Its `view` is derived: a state that was built for it, after that view's version.
-    """
-
-    id: int
-    node: str
-    epoch: int
-    depth: int
-    laps: Laps
-    order: Order
-    strand: Strand
-    inputs: tuple[Any, ...]
-    born: int
-    fork: Fork | None = None
-    view: tuple[int, Any] | None = None
-
-    @property
-    def name(self) -> str:
-        """An identity that, unlike `id`, does not depend on timing."""
-        made_by = (self.order[4].name, self.order[5]) if len(self.order) > 4 else ()
-        return digest(self.epoch, self.node, self.laps, *made_by)
-
-
-@attrs.define(eq=False)
-class Epoch:
-    """The outstanding work that one outside message caused.
-
-    `counts` has the number of turns at each spot, and one more for arrivals that wait there in `joins`. Counting
-    by spot keeps the join test independent of fan-out width. `watchers` are the joins to test again when a spot
-    empties. They and the `frontier` index are derived, and not stored. An `isolated` epoch has branch isolation, and
-    a `fork` while some of its turns may not see all of its commits.
-    """
-
-    number: int
-    counts: dict[Spot, int] = attrs.Factory(dict)
-    joins: dict[Spot, list[tuple[Order, Strand, Any]]] = attrs.Factory(dict)
-    claims: Claims = attrs.Factory(Claims)
-    deepest: int = -1
-    watchers: dict[Spot, list[Spot]] = attrs.Factory(dict)
-    frontier: Frontier | None = None
-    isolated: bool = False
-    fork: Fork | None = None
-
-    def has_one_turn(self) -> bool:
-        """Whether just one turn is outstanding, whatever arrivals are waiting."""
-        return len(self.counts) <= len(self.joins) + 1 and sum(self.counts.values()) == len(self.joins) + 1
 
 
 @attrs.frozen
@@ -123,6 +75,8 @@ class LedgerView(Protocol):
     def progress(self, turn: Turn) -> Progress | None: ...
     def count_joins(self) -> int: ...
     def is_isolated(self, turn: Turn) -> bool: ...
+    def count_waits(self) -> int: ...
+    def waits(self) -> list[tuple[Address, Wait]]: ...
     def view_version(self, turn: Turn) -> int: ...
 
 
@@ -191,9 +145,13 @@ class Ledger:
     def count_joins(self) -> int:
         return sum(len(epoch.joins) for epoch in self.epochs.values())
 
+    def count_waits(self) -> int:
+        """The turns of the whole run that wait for an answer, a time or a signal."""
+        return sum(map(len, self.memos.waiting.values()))
+
     def is_paused(self, turn: Turn) -> bool:
-        """Whether the turn cannot move until a question is answered."""
-        if self.memos.is_waiting((*self.address, turn.id)):
+        """Whether the turn cannot move until an answer, a time or a signal comes."""
+        if self.memos.wait_of((*self.address, turn.id)) is not None:
             return True
         child = self.children.get(turn.id)
         return child is not None and bool(child.turns) and all(map(child.is_paused, child.turns.values()))
@@ -209,7 +167,7 @@ class Ledger:
         source = self._open_epoch(step) if step.turn is None else self.turns[step.turn]
         epoch = self.epochs[source.epoch]
         if step.turn is not None:
-            self._remove(source, epoch)
+            self._remove(source, epoch, False)
         # Everything still to come in this epoch then follows this turn, in causality and in graph order.
         leading = not epoch.counts and source.depth >= epoch.deepest
         if source.depth > epoch.deepest:
@@ -254,13 +212,15 @@ class Ledger:
 
     def fire(self, entry: Fired) -> Turn:
         epoch = self.epochs[entry.epoch]
-        arrivals = epoch.joins.pop(entry.spot)
-        inputs = arrivals[:1] if entry.first else sorted(arrivals, key=itemgetter(0))
-        depth = inputs[-1][0][1] + 1
+        arrivals, quorum = epoch.joins.pop(entry.spot), epoch.quorums.pop(entry.spot, None)
+        inputs = sorted(arrivals[: 1 + entry.more] if entry.first else arrivals, key=itemgetter(0))
+        depth = 1 + (inputs[-1][0][1] if inputs else epoch.deepest)
         if epoch.fork is not None and self.history is not None:
             also = [self.history.at(seq) for seq in entry.also]
-            strand = Strand((*(strand for _, strand, _ in inputs), *(commit.strand for commit in also)))
+            strand = Strand((*(strand for _, strand, _ in inputs), *(commit.strand for commit in also)) or (Strand(),))
             depth = max(depth, entry.depth, *(commit.order[1] + 1 for commit in also))
+        elif quorum is not None and not arrivals:
+            strand = quorum.strand
         else:
             strand = arrivals[0][1] if len(arrivals) == 1 else Strand(tuple([strand for _, strand, _ in arrivals]))
         return self._begin(*entry.spot, epoch, depth, (), strand, tuple([value for _, _, value in inputs]))
@@ -269,9 +229,10 @@ class Ledger:
         epoch, spots = self.epochs[entry.epoch], set(entry.spots)
         lost = [t for t in self.turns.values() if t.epoch == entry.epoch and (t.node, t.laps) in spots]
         for turn in lost:
-            self._remove(turn, epoch)
+            self._remove(turn, epoch, True)
         for spot in spots:
             epoch.joins.pop(spot, None)
+            epoch.quorums.pop(spot, None)
             epoch.counts.pop(spot, None)
         return lost
 
@@ -282,33 +243,45 @@ class Ledger:
         child.seen, child.first = entry.seen, entry.state
         return child
 
-    def note(self, entry: Asked | Answered | Recorded | LiveRead | Cleared) -> None:
+    def note(self, entry: Note) -> None:
         match entry:
-            case Asked():
-                self.memos.ask(entry)
-            case Answered():
-                self.memos.answer(entry)
-            case Recorded():
-                self.memos.record(entry)
             case LiveRead(turn, slot):
                 self.live_reads.setdefault(turn, {})[slot] = self.seq, self.state
+            case QuorumOpened(number, spot, turn, due):
+                self.epochs[number].open_quorum(spot, OpenQuorum(due, self.turns[turn].strand))
+            case QuorumTimedOut(number, spot):
+                self.epochs[number].quorums[spot].timed_out = True
             case Cleared():
                 self._clear()
+            case _:
+                self.memos.apply(entry)
 
     def questions(self) -> tuple[Question, ...]:
         """The open questions, in the graph order of the turns that asked."""
-        return tuple(asked.question for asked in sorted(self.memos.open.values(), key=self._place_of))
+        opened = sorted(self.memos.open.values(), key=lambda asked: [t.order for t in self._turns_at(asked.address)])
+        return tuple(asked.question for asked in opened)
 
-    def _place_of(self, asked: Asked) -> list[Order]:
-        ledger, orders = self, []
-        for turn in asked.address:
-            orders.append(ledger.turns[turn].order)
-            ledger = ledger.children.get(turn, ledger)
-        return orders
+    def waits(self) -> list[tuple[Address, Wait]]:
+        """The turns that wait for a time or a signal, in graph order."""
+        waiting = (wait for found in self.memos.waiting.values() for wait in found.values())
+        found = [(self._turns_at(wait.address), wait) for wait in waiting if isinstance(wait, Waiting)]
+        found.sort(key=lambda each: [turn.order for turn in each[0]])
+        return [
+            (w.address, Wait(turns[-1].node, tuple(turn.node for turn in turns[:-1]), w.name, w.due, w.for_signal))
+            for turns, w in found
+        ]
+
+    def _turns_at(self, address: Address) -> list[Turn]:
+        """The turn at `address`, after the subgraph turns around it."""
+        ledger, turns = self, []
+        for id in address:
+            turns.append(ledger.turns[id])
+            ledger = ledger.children.get(id, ledger)
+        return turns
 
     def _clear(self) -> None:
         for turn in list(self.turns.values()):
-            self._remove(turn, self.epochs[turn.epoch])
+            self._remove(turn, self.epochs[turn.epoch], True)
         for epoch in list(self.epochs.values()):
             self._close(epoch)
 
@@ -329,7 +302,7 @@ class Ledger:
             if self.recent.writes:
                 self.recent = Recent()
 
-    def _remove(self, turn: Turn, epoch: Epoch) -> None:
+    def _remove(self, turn: Turn, epoch: Epoch, voided: bool) -> None:
         del self.turns[turn.id]
         spot = (turn.node, turn.laps)
         if (count := epoch.counts[spot]) == 1:
@@ -341,7 +314,7 @@ class Ledger:
         if self.live_reads:
             self.live_reads.pop(turn.id, None)
         if self.memos.slots:
-            self.memos.forget((*self.address, turn.id))
+            self.memos.forget((*self.address, turn.id), voided=voided)
 
     def _forward(self, edits: Iterable[Forwarded]) -> None:
         for edit in edits:

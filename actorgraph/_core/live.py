@@ -15,7 +15,7 @@ import attrs
 
 from actorgraph._core.applying import Applier, without
 from actorgraph._core.entries import NO_TURN, Step
-from actorgraph._core.ledger import Turn
+from actorgraph._core.work import Turn
 from actorgraph._errors import BadType, BadValue, ValidationError, suggest
 from actorgraph._state.schema import Schema
 from actorgraph._values.updates import ABSENT

@@ -36,7 +36,7 @@ class Pasts:
             found = list(self._at[_spot(last)])
         else:
             found = [c for node in self._laps for spot in self._between(node, anchor, join) for c in self._at[spot]]
-        return _newest(found, arrivals)
+        return found
 
     def _between(self, node: str, anchor: Spot | None, join: Spot) -> list[Spot]:
         """The spots of `node` that could lead to `join` but not to `anchor`. Earlier laps lead wherever later do."""
@@ -69,7 +69,7 @@ def _spot(commit: Commit) -> Spot:
     return commit.node, commit.order[3]
 
 
-def _newest(commits: list[Commit], arrivals: Collection[Strand]) -> list[Commit]:
+def newest(commits: list[Commit], arrivals: Collection[Strand]) -> list[Commit]:
     """Leave out the arrivals, and the commits that another one directly follows."""
     implied = {*arrivals, *(parent for commit in commits for parent in commit.strand.parents)}
     return [commit for commit in commits if commit.strand not in implied]

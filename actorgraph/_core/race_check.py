@@ -6,8 +6,8 @@ from actorgraph._core.applying import Applier
 from actorgraph._core.branches import Fork
 from actorgraph._core.commands import Path, Seen
 from actorgraph._core.entries import Write
-from actorgraph._core.ledger import Turn
 from actorgraph._core.races import overwrite_conflict
+from actorgraph._core.work import Turn
 from actorgraph._state.isolation import accumulations
 from actorgraph._values.updates import TOUCH
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from actorgraph._core.applying import Applier, without
 from actorgraph._core.entries import Forwarded, Step
-from actorgraph._core.ledger import Turn
+from actorgraph._core.work import Turn
 from actorgraph._errors import ValidationError
 from actorgraph._plan.plan import Child
 from actorgraph._state.schema import Schema

@@ -16,10 +16,18 @@ from actorgraph._core.entries import (
     Entered,
     Entry,
     Fired,
+    Forked,
+    InboxRead,
     LiveRead,
+    QuorumOpened,
+    QuorumTimedOut,
     Recorded,
+    Signalled,
     Step,
+    Taken,
     Voided,
+    Waiting,
+    Woken,
     Write,
 )
 from actorgraph._core.ledger import Ledger
@@ -41,8 +49,16 @@ _PLAIN_KINDS: Mapping[type, tuple[str, str, str]] = {
     Answered: ("answered", "id", "answer"),
     Recorded: ("recorded", "slot", "result"),
     LiveRead: ("live", "slot", ""),
+    Waiting: ("waiting", "address", ""),
+    Woken: ("woken", "address", ""),
+    Signalled: ("signalled", "name", "value"),
+    Taken: ("taken", "address", ""),
+    InboxRead: ("inbox", "position", ""),
+    QuorumOpened: ("quorum", "spot", ""),
+    QuorumTimedOut: ("timed_out", "spot", ""),
 }
-_SPARSE = ("also", "depth")  # These are left out when they are empty or 0.
+_SPARSE = ("also", "depth", "more")  # These are left out when they are empty or 0.
+FORKED = {"forked": True}
 
 
 def _dump_effect(encoders: Encoders, effect: Iterable[Edit]) -> list[Any]:
@@ -118,6 +134,8 @@ def load_entry(line: dict[str, Any], decoders: Decoders) -> Any:
             return load({field if key == kind else key: data for key, data in line.items()}, cls, decoders)
     if line == {"cleared": True}:
         return Cleared()
+    if line == FORKED:
+        return Forked()
     return load_asked(decoders, line["asked"])
 
 

@@ -38,14 +38,15 @@ class HistoryCutoff:
 def _count_belonging(tail: Sequence[Mapping[str, Any]]) -> int:
     """How many of the lines between two commits belong to the first.
 
-    The joins that it fired belong to it. So does everything up to a question, unless an answer, a discard or another
-    step of the outermost graph came before that question.
+    The joins that it fired belong to it. So does everything up to a question or a wait, unless an answer, a timer, a
+    discard or another step of the outermost graph came before that.
     """
     count = 0
     for index, entry in enumerate(tail):
         outer = "in" not in entry
-        if "answered" in entry or "cleared" in entry or (outer and "step" in entry):
+        if not entry.keys().isdisjoint(("answered", "woken", "timed_out", "cleared")) or (outer and "step" in entry):
             break
-        if "asked" in entry or (index == count and outer and ("fired" in entry or "voided" in entry)):
+        follows_commit = index == count and outer and not entry.keys().isdisjoint(("fired", "voided", "quorum"))
+        if follows_commit or "asked" in entry or "waiting" in entry:
             count = index + 1
     return count

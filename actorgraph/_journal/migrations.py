@@ -118,6 +118,7 @@ def _pending_values(ledger: Ledger) -> Iterator[Any]:
     if ledger.turns or ledger.address:
         yield ledger.value
     if not ledger.address:
+        yield from (signal.value for signals in ledger.memos.signals.unread.values() for signal in signals)
         yield from (asked.question.payload for asked in ledger.memos.open.values())
         yield from (v for slots in ledger.memos.slots.values() for m in slots.values() for v in (m.value, m.payload))
 

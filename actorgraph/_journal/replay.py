@@ -76,7 +76,7 @@ class Replay:
         """The ledger under today's schemas, and whether any part of it was stored under another."""
         with reading("its outstanding work"):
             stale = self._finish()
-            self._ledger.questions()  # Fails if a question belongs to no turn.
+            self._ledger.questions(), self._ledger.waits()  # These fail if a wait belongs to no turn.
         return self._ledger, stale
 
     def _finish(self) -> bool:

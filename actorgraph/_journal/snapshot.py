@@ -1,19 +1,21 @@
 """A whole ledger as one line. Its size follows the state and the outstanding work, not the history."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Annotated, Any
 
 import attrs
 
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Encoder
-from actorgraph._core.entries import Address, Asked, Spot
+from actorgraph._core.entries import Address, Asked, Spot, Waiting
 from actorgraph._core.handed import Handed
-from actorgraph._core.ledger import Epoch, Ledger, Turn
+from actorgraph._core.ledger import Ledger
 from actorgraph._core.memos import Memo, Memos
 from actorgraph._core.order import Order, Origin
+from actorgraph._core.signals import Signal, TakenSignal
 from actorgraph._core.strands import Strand, shrink
+from actorgraph._core.work import Epoch, OpenQuorum, Turn
 from actorgraph._journal.blueprint import Blueprint, Stamp
 from actorgraph._journal.branches import dump_commits, dump_reads, load_history, load_reads
 from actorgraph._journal.converter import Decoders, Decoding, Encoders, Json, StatePath, StoredAs, dump, load
@@ -35,11 +37,11 @@ class _TableEncoders(Encoders):
     def order(self, order: Order) -> list[Any]:
         if len(order) == 4:
             return list(order)
-        chain, origin = [], order[4]
+        new, origin = [], order[4]
         while origin is not None and origin not in self._origins:
-            chain.append(origin)
+            new.append(origin)
             origin = origin.order[4] if origin.order is not None and len(origin.order) > 4 else None
-        for origin in reversed(chain):
+        for origin in reversed(new):
             self.origin_table.append([origin.name, origin.order and self.order(origin.order)])
             self._origins[origin] = len(self._origins)
         return [*order[:4], self._origins[order[4]], order[5]]
@@ -77,6 +79,7 @@ class _Epoch:
     claims: dict[StatePath, list[tuple[_Strand, str]]]
     isolated: bool = False
     forked: bool = False
+    quorums: Sequence[tuple[Spot, float | None, _Strand, bool]] = ()  # a spot, and an `OpenQuorum`
 
 
 @attrs.frozen(kw_only=True)
@@ -115,6 +118,11 @@ class _Memos:
     slots: list[tuple[int, str, _Result, Any, bool, str | None]]  # turn, slot, a `Memo`
     open: list[Annotated[Asked, StoredAs(dump_asked, load_asked)]]
     asked: int
+    waits: Sequence[Waiting] = ()
+    unread: Sequence[Signal] = ()
+    taken: Sequence[TakenSignal] = ()
+    signals: int = 0
+    inbox_read: int = 0
 
 
 def dump_snapshot(ledger: Ledger, blueprint: Blueprint) -> dict[str, Any]:
@@ -125,7 +133,16 @@ def dump_snapshot(ledger: Ledger, blueprint: Blueprint) -> dict[str, Any]:
         for turn, found in memos.slots.items()
         for slot, memo in found.items()
     ]
-    stored = _Memos(slots, list(memos.open.values()), memos.asked)
+    # Receivers come in the order in which they began to wait, which is the order in which they get signals.
+    waits = [
+        w for found in memos.waiting.values() for w in found.values() if isinstance(w, Waiting) and not w.for_signal
+    ]
+    waits += [wait for found in memos.receivers.values() for wait in found.values()]
+    signals = memos.signals
+    unread, taken = list(chain(*signals.unread.values())), list(chain(*signals.taken.values()))
+    stored = _Memos(
+        slots, list(memos.open.values()), memos.asked, waits, unread, taken, signals.count, signals.inbox_read
+    )
     return {**_dump_ledger(ledger, blueprint, classes), "memos": dump(stored, _Memos, Encoders(classes))}
 
 
@@ -134,9 +151,10 @@ def load_memos(data: Any, how: Decoding) -> Memos:
     stored, memos = load(data, _Memos, Decoders(how)), Memos()
     for row in stored.slots:
         memos.slots.setdefault(row[0], {})[row[1]] = Memo(*row[2:])
-    for asked in stored.open:
-        memos.ask(asked)
+    for wait in list[Asked | Waiting](stored.open) + list(stored.waits):
+        memos.apply(wait)
     memos.asked = stored.asked
+    memos.signals.restore(stored.unread, stored.taken, stored.signals, stored.inbox_read)
     return memos
 
 
@@ -156,6 +174,7 @@ def load_ledger(
         )
         for path, writers in each.claims.items():
             epoch.claims.put(path, writers)
+        epoch.quorums = {spot: OpenQuorum(due, strand, timed_out) for spot, due, strand, timed_out in each.quorums}
         ledger.epochs[each.number] = epoch
     if forked := [each.number for each in stored.epochs if each.forked]:
         load_history(ledger, forked, stored.start, stored.commits)
@@ -188,10 +207,7 @@ def _dump_ledger(ledger: Ledger, blueprint: Blueprint, classes: Classes, *, with
         first=states.encode_state(ledger.first, blueprint.schema) if with_first else None,
         nodes=list(ledger.rank),
         strands=encoders.strand_table,
-        epochs=[
-            _Epoch(e.number, e.deepest, e.joins, e.claims.writes, e.isolated, bool(e.fork))
-            for e in ledger.epochs.values()
-        ],
+        epochs=[_dump_epoch(epoch) for epoch in ledger.epochs.values()],
         turns=[(t.id, t.node, t.order, t.strand, t.inputs, t.born) for t in ledger.turns.values()],
         gathered={path: _unsealed_runs(ledger, orders) for path, orders in ledger.gathered.orders.items()},
         recent=[(path, *write) for path, write in ledger.recent.writes.items()],
@@ -207,11 +223,19 @@ def _dump_ledger(ledger: Ledger, blueprint: Blueprint, classes: Classes, *, with
     return dump(stored, _Snapshot, encoders)
 
 
+def _dump_epoch(epoch: Epoch) -> _Epoch:
+    quorums = [(spot, quorum.due, quorum.strand, quorum.timed_out) for spot, quorum in epoch.quorums.items()]
+    return _Epoch(
+        epoch.number, epoch.deepest, epoch.joins, epoch.claims.writes, epoch.isolated, bool(epoch.fork), quorums
+    )
+
+
 def _strands_in_use(ledger: Ledger) -> Iterator[Strand]:
     yield from (turn.strand for turn in ledger.turns.values())
     for epoch in ledger.epochs.values():
         yield from (strand for arrivals in epoch.joins.values() for _, strand, _ in arrivals)
         yield from (strand for writers in epoch.claims.writes.values() for strand, _ in writers)
+        yield from (quorum.strand for quorum in epoch.quorums.values())
         yield from () if epoch.fork is None else epoch.fork.commits
 
 

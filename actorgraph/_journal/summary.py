@@ -22,7 +22,8 @@ class Summary:
     `base` and `snapshot` are the positions of its oldest and newest snapshots. History begins after the commit
     `floor`. `salt` makes its question ids, idempotency keys and checksums its own. `takeovers` counts how often its
     writer died and another took over, since a turn last committed. `new_fork` marks a fork that has not run yet.
-    `due` is the Unix time when a host should resume the thread.
+    `due` is the Unix time when a host should resume the thread, and `awaits` names the signals that should. The
+    thread has taken in its inbox up to the position `inbox_read`.
     """
 
     graph: str
@@ -37,6 +38,8 @@ class Summary:
     takeovers: int = 0
     new_fork: bool = False
     due: float | None = None
+    awaits: tuple[str, ...] = ()
+    inbox_read: int = 0
 
 
 def new_summary(graph: str, status: ThreadStatus, metadata: Mapping[str, Any]) -> Summary:

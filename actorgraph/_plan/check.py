@@ -18,16 +18,23 @@ def make_plan(name: str, vertices: Mapping[str, Vertex], problems: Iterable[str]
     entries = [START, *inboxes]
     firsts = [node for node, vertex in vertices.items() if vertex.join == "first"]
     found = [*problems, *_unknown_targets(vertices), *_unreachable(vertices, successors, entries)]
+    contenders = {node: _contenders(node, vertices, successors, entries) for node in firsts}
     for node in firsts:
-        found += _stray_racers(node, vertices, successors, entries)
+        found += _stray_racers(node, contenders[node], vertices, successors)
     if found:
         raise GraphError(*dict.fromkeys(found))
+    opens: dict[str, tuple[str, ...]] = {}
+    for join in (join for join in firsts if vertices[join].quorum is not None):
+        for node in contenders[join] or [node for node in successors if join in successors[node] and node != join]:
+            opens[node] = (*opens.get(node, ()), join)
     return Plan(
         name=name,
         vertices=vertices,
         rank={node: index for index, node in enumerate(vertices)},
         loops=Loops(successors, inboxes),
         racers={node: _cancellable(node, successors) for node in firsts},
+        contenders=contenders,
+        opens=opens,
         isolation=isolation,
     )
 
@@ -57,21 +64,27 @@ def _unreachable(vertices: Mapping[str, Vertex], successors: Successors, entries
             )
 
 
-def _stray_racers(
+def _contenders(
     join: str, vertices: Mapping[str, Vertex], successors: Successors, entries: list[str]
-) -> Iterator[str]:
-    """Cancelling a branch that also leads elsewhere would drop that other work without a word."""
+) -> frozenset[str]:
+    """The nodes between a race's join and the last node that every way to it passes."""
     predecessors = reverse(successors)
     upstream = reachable(predecessors, predecessors[join], {join, START})
     gates = {node for node in upstream if join not in reachable(successors, entries, {node})}
     racing = reachable(predecessors, predecessors[join], {join, START, *gates})
-    if not racing:
-        racing = _fanned_out(join, vertices, predecessors)
+    return frozenset(racing or _fanned_out(join, vertices, predecessors))
+
+
+def _stray_racers(
+    join: str, racing: frozenset[str], vertices: Mapping[str, Vertex], successors: Successors
+) -> Iterator[str]:
+    """Cancelling a branch that also leads elsewhere would drop that other work without a word."""
+    kind = 'join="first"' if vertices[join].quorum is None else "a quorum"
     for node in vertices:
         for target in successors[node] if node in racing else ():
             if target != join and target not in racing:
                 yield (
-                    f'{join!r} has join="first", which cancels {node!r} when another branch wins, but {node!r} '
+                    f"{join!r} has {kind}, which cancels {node!r} when another branch wins, but {node!r} "
                     f"also leads to {target!r}. Move that edge after {join!r}, or use the default join."
                 )
 

@@ -73,12 +73,14 @@ class Loops:
             return False
         if soonest > target_laps:
             return False
-        if target not in self._tangled:
-            return True
+        return target not in self._tangled or self.soonest(source, laps, target) <= target_laps
+
+    def soonest(self, source: str, laps: Laps, target: str) -> Laps:
+        """The earliest laps with which work at `source` can arrive at `target`, to which it must lead."""
         if source not in self._soonest:
             self._soonest[source] = self._search(source)
         kept, gained = self._soonest[source][target]
-        return (*map(int.__add__, laps[:kept], gained), *gained[kept:]) <= target_laps
+        return (*map(int.__add__, laps[:kept], gained), *gained[kept:])
 
     def _search(self, source: str) -> dict[str, tuple[int, Laps]]:
         """For each node that `source` leads to: how many laps survive the cheapest path, and the laps it adds."""

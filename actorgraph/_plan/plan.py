@@ -16,6 +16,18 @@ JoinMode = Literal["all", "each", "first"]
 
 
 @attrs.frozen
+class Quorum:
+    """As `join="first"`, but for the first `n` arrivals.
+
+    Once a racing turn has begun, the node also starts with what it has when no more can come, or `within` seconds after
+    that beginning. So `ctx.inputs` may have fewer than `n` values, or none.
+    """
+
+    n: int
+    within: float | None = None
+
+
+@attrs.frozen
 class Router:
     """Conditional edges. `targets` maps each label that `fn` may return to a node."""
 
@@ -40,7 +52,7 @@ class Child:
 
 @attrs.frozen
 class Vertex:
-    """A node's place in the graph, or that of `START`."""
+    """A node's place in the graph, or that of `START`. One with a `quorum` has `join="first"`."""
 
     name: str
     edges: tuple[str, ...] = ()
@@ -50,6 +62,7 @@ class Vertex:
     inbox: bool = False
     child: Child | None = None
     is_actor: bool = False
+    quorum: Quorum | None = None
 
     def choices(self) -> list[str]:
         """The targets that a router or a `goto` may pick."""
@@ -66,8 +79,9 @@ class Plan:
     """A graph that passed its checks.
 
     `vertices` holds `START` and then the nodes in the order they were added, which `rank` numbers. `racers`
-    gives, for each `join="first"` node, the nodes whose work it may cancel, and `racing` all of those. `isolation` is
-    None if the graph names none.
+    gives, for each `join="first"` node, the nodes whose work it may cancel, and `racing` all of those. Of them, the
+    `contenders` are on the competing branches, and not ahead of the point where those part. `opens` gives the quorums
+    in which a node contends. `isolation` is None if the graph names none.
     """
 
     name: str
@@ -75,7 +89,9 @@ class Plan:
     rank: Mapping[str, int]
     loops: Loops
     racers: Mapping[str, frozenset[str]]
-    isolation: Isolation | None = None
+    contenders: Mapping[str, frozenset[str]]
+    opens: Mapping[str, tuple[str, ...]]
+    isolation: Isolation | None
     racing: frozenset[str] = attrs.field(init=False)
 
     @racing.default

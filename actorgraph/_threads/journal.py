@@ -9,7 +9,8 @@ import attrs
 import trio
 
 from actorgraph._actors import logs
-from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, Step, Voided
+from actorgraph._actors.storage import Rest
+from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, InboxRead, QuorumOpened, Step, Voided
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadType, BadValue, StoreError, ValidationError
 from actorgraph._journal.blueprint import Blueprint
@@ -26,6 +27,7 @@ from actorgraph._threads.lease import LeasedWriter
 _SNAPSHOT_RATIO = 2
 _SNAPSHOT_AFTER_BYTES = 32 * 2**10
 _MOST_UNSAVED_BYTES = 8 * 2**20
+_NOTHING_WAKES = Rest()
 
 
 @attrs.frozen(kw_only=True)
@@ -91,7 +93,7 @@ class ThreadJournal:
             if len(line) > self._writer.ref.max_update_bytes:
                 self._encode(address, attrs.evolve(entry, write=attrs.evolve(entry.write, effect=(), reorders=False)))
         # These hold no value, and follow from a decision that can no longer be refused.
-        elif not isinstance(entry, (Fired, Voided, Cleared)):
+        elif not isinstance(entry, (Fired, Voided, Cleared, QuorumOpened)):
             self._require_within_limit(line)
         return line
 
@@ -100,6 +102,8 @@ class ThreadJournal:
         self._unsaved_bytes += len(line)
         if self.summary.takeovers and isinstance(entry, Step) and entry.turn is not None:
             self.summary = attrs.evolve(self.summary, takeovers=0)
+        elif isinstance(entry, InboxRead):
+            self.summary = attrs.evolve(self.summary, inbox_read=entry.position)
         every = self._every
         if every is None or _is_urgent(address, entry):
             self._urgent = True
@@ -108,6 +112,12 @@ class ThreadJournal:
         self._urgent |= self._commits >= (every.commits or math.inf) or self._unsaved_bytes > _MOST_UNSAVED_BYTES
         if every.seconds is not None and self.deadline == math.inf:
             self.deadline = trio.current_time() + every.seconds
+
+    async def read_signals(self, after: int) -> tuple[Sequence[tuple[str, Any]], int]:
+        return (), after
+
+    async def wait_for_signals(self, after: int) -> None:
+        await trio.sleep_forever()
 
     async def hold_lease(self, on_lost: Callable[[StoreError], None]) -> None:
         await self._writer.hold_lease(on_lost)
@@ -125,9 +135,10 @@ class ThreadJournal:
             self._require_within_limit(self._first.text)
         self._lines, self._unsaved_bytes, self._urgent = [], 0, True
 
-    def set_status(self, status: ThreadStatus, error: str | None = None) -> None:
-        if (status, error) != (self.summary.status, self.summary.error):
-            self.summary = attrs.evolve(self.summary, status=status, error=error, updated=time.time())
+    def set_status(self, status: ThreadStatus, error: str | None = None, rest: Rest = _NOTHING_WAKES) -> None:
+        old = self.summary
+        if (status, error, *rest) != (old.status, old.error, old.due, old.awaits):
+            self.summary = attrs.evolve(old, status=status, error=error, **rest._asdict(), updated=time.time())
 
     def set_metadata(self, metadata: Mapping[str, Any]) -> None:
         self.summary = attrs.evolve(self.summary, metadata=dump_metadata(metadata))

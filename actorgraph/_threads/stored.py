@@ -6,11 +6,12 @@ from typing import Any, Generic, Self
 import attrs
 
 from actorgraph._actors.events import Change, S
-from actorgraph._core.entries import Question
+from actorgraph._core.entries import Question, Wait
 from actorgraph._errors import BadType, BadValue, StoreError, is_count
 from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.entries import FORKED
 from actorgraph._journal.migrations import require_resumable
-from actorgraph._journal.records import StoredLine
+from actorgraph._journal.records import StoredLine, dump_line
 from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of, new_summary
 from actorgraph._threads.follower import Follower
 from actorgraph._threads.lease import LeasedWriter, ThreadRef, delete_thread, writing
@@ -37,12 +38,16 @@ class ThreadInfo:
 
 @attrs.frozen(kw_only=True)
 class Snapshot(ThreadInfo, Generic[S]):
-    """A thread after the commit `seq`. `next` has the node of each outstanding turn, in graph order."""
+    """A thread after the commit `seq`. `next` has the node of each outstanding turn, in graph order.
+
+    `interrupts` are its open questions, and `waits` the turns that wait for a time or a signal.
+    """
 
     state: S
     seq: int
     next: tuple[str, ...]
     interrupts: tuple[Question, ...]
+    waits: tuple[Wait, ...] = ()
 
 
 def info_of(id: str, summary: Summary, leased: bool) -> ThreadInfo:
@@ -102,7 +107,7 @@ class StoredThread(Generic[S]):
         loaded = await view.load(self._blueprint, at)
         ledger, info = loaded.ledger, info_of(self.id, view.summary, view.leased)
         if loaded.past:
-            info = attrs.evolve(info, status=ledger.resting_status(), error=None)
+            info = attrs.evolve(info, status=ledger.resting_status(), error=None, due=None)
         elif self._blueprint is not None:
             require_resumable(ledger, self._blueprint)
         return Snapshot(
@@ -111,6 +116,7 @@ class StoredThread(Generic[S]):
             seq=ledger.seq,
             next=tuple(turn.node for turn in sorted(ledger.turns.values(), key=lambda turn: turn.order)),
             interrupts=ledger.questions(),
+            waits=tuple(wait for _, wait in ledger.waits()),
         )
 
     async def history(self, *, since: int = 0, limit: int | None = None) -> list[Change[S]]:
@@ -172,5 +178,7 @@ async def _forked(view: View, at: int | None) -> tuple[list[StoredLine], Summary
     if loaded.past or status == "running":
         status, error = loaded.ledger.resting_status(), None
     lines, _ = await view.lines(source.base, at)
+    if loaded.ledger.memos.signals.count or loaded.ledger.memos.signals.inbox_read:
+        lines.append(dump_line(FORKED))
     fresh = new_summary(source.graph, status, {})
     return lines, attrs.evolve(fresh, metadata=source.metadata, floor=source.floor, error=error, new_fork=True)

@@ -94,3 +94,28 @@ async def test_an_answer_is_used_once():
 async def test_it_raises_what_a_run_would(node, kind):
     with pytest.raises(kind):
         await run_node(node, Log(), answers={"size": "large"})
+
+
+async def follow_up(state, ctx):
+    notes = [await ctx.receive("note", timeout=3600, default="silence") for _ in range(2)]
+    await ctx.sleep("cool off", 3 * 86_400)
+    try:
+        return {"log": [*notes, await ctx.interrupt("close?", expires=60, wake=True)]}
+    except ag.Expired:
+        return {"log": [*notes, "expired"]}
+
+
+async def test_a_node_stops_at_a_wait_unless_its_time_is_up():
+    result = await run_node(follow_up, Log(), signals={"note": ["hi"]})
+    assert (result.wait.name, result.wait.for_signal, result.update) == ("note", True, {})
+    result = await run_node(follow_up, Log(), signals={"note": ["hi", "bye"]})
+    assert (result.wait.name, result.wait.for_signal) == ("cool off", False)
+    result = await run_node(follow_up, Log(), time_up=["note", "cool off"])
+    assert (result.wait, result.question.name) == (None, "close?")
+    result = await run_node(follow_up, Log(), signals={"note": ["hi"]}, time_up=["note", "cool off", "close?"])
+    assert result.state.log == ["hi", "silence", "expired"]
+
+
+async def test_signals_must_be_lists():
+    with pytest.raises(TypeError, match="a list of values"):
+        await run_node(follow_up, Log(), signals={"note": "hi"})

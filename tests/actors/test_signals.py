@@ -1,0 +1,133 @@
+"""`run.signal` and `ctx.receive`, with no thread."""
+
+import pytest
+import trio
+
+import actorgraph as ag
+from tests.actors.support import alone, build, failure, fan_out, writes
+
+
+def receives(count=1, **options):
+    async def node(state, ctx):
+        return {"log": [await ctx.receive("note", **options) for _ in range(count)]}
+
+    return node
+
+
+async def test_signals_are_taken_once_and_in_order_whenever_they_came(autojump_clock):
+    app = build({"wait": writes(5), "a": receives(2), "b": receives()}, "wait>a a>b").compile()
+    async with app.start() as run:
+        await run.signal("note", "early")
+        await run.signal("other", "unread")
+        assert (await run.wait()).status == "paused"
+        await run.signal("note", "second")
+        await run.signal("note", "third")
+        result = await run.wait()
+    assert (result.status, result.state.log, result.interrupts) == ("done", ["early", "second", "third"], ())
+
+
+async def test_the_turn_that_has_waited_longest_gets_the_next_signal(autojump_clock):
+    async def node(state, ctx):
+        await ctx.once("delay", trio.sleep, ctx.input)
+        return {"log": [f"{ctx.input}:{await ctx.receive('note')}"]}
+
+    async with fan_out(node, [3, 1, 2]).compile().start() as run:
+        for value in "abc":
+            await run.wait()
+            await run.signal("note", value)
+    assert (await run.wait()).state.log == ["1:a", "2:b", "3:c"]
+
+
+async def test_a_timeout_gives_the_default_and_0_does_not_wait(autojump_clock):
+    result = await alone(receives(timeout=0, default="none")).run()
+    assert (result.state.log, len(result.report.turns), trio.current_time()) == (["none"], 1, 0)
+    result = await alone(receives(2, timeout=30, default="none")).run()
+    assert (result.state.log, trio.current_time()) == (["none", "none"], 60)
+
+
+async def test_a_signal_ends_a_timed_wait_and_a_signal_of_none_is_no_miss(autojump_clock):
+    async def node(state, ctx):
+        return {"items": [await ctx.receive("note", timeout=30, default="missed")]}
+
+    async with alone(node).start() as run:
+        await trio.sleep(10)
+        await run.signal("note")
+    assert ((await run.wait()).state.items, trio.current_time()) == ([None], 10)
+
+
+async def test_a_retry_gets_the_same_signal_and_the_same_miss(autojump_clock):
+    seen = []
+
+    async def node(state, ctx):
+        seen.append([await ctx.receive("note"), await ctx.receive("late", timeout=0, default="missed")])
+        if len(seen) == 1:
+            raise ValueError("once")
+
+    async with alone(node, retry=ag.Retry(delay=5)).start() as run:
+        await run.signal("note", "one")
+        await trio.sleep(1)
+        await run.signal("note", "two")
+        await run.signal("late", "too late")
+    assert seen == [["one", "missed"]] * 2
+
+
+@pytest.mark.parametrize("nested", [False, True])
+async def test_a_signal_goes_back_when_its_turn_loses_a_race(nested, autojump_clock):
+    async def holds(state, ctx):
+        await ctx.receive("note")
+        await trio.sleep_forever()
+
+    loser = build({"takes": receives(), "hangs": writes(100)}, "takes>hangs").compile() if nested else holds
+    nodes = {"loser": loser, "winner": writes(5), "j": (receives(2), {"join": "first"})}
+    async with build(nodes, "loser>j winner>j").compile().start() as run:
+        await run.signal("note", "one")
+        await run.signal("note", "two")
+    assert (await run.wait()).state.log == ["one", "two"]
+
+
+async def test_a_signal_that_goes_back_wakes_a_turn_that_waits_for_it(autojump_clock):
+    async def holds(state, ctx):
+        await ctx.receive("note")
+        await trio.sleep_forever()
+
+    nodes = {"loser": holds, "winner": writes(5), "j": (writes(), {"join": "first"}), "w": writes(1), "r": receives()}
+    async with build(nodes, "loser>j winner>j w>r").compile().start() as run:
+        await run.signal("note", "one")
+        assert (await run.wait()).state.log == ["one"]
+
+
+async def test_a_def_node_receives_a_frozen_copy(autojump_clock):
+    def node(state, ctx):
+        return {"items": [ctx.sync.receive("note")]}
+
+    async with alone(node).start() as run:
+        await run.signal("note", value := {"text": ["hi"]})
+        value["text"].append("later")
+    assert (await run.wait()).state.items == [{"text": ["hi"]}]
+
+
+async def test_waiting_for_ever_where_nobody_can_signal_is_an_error():
+    assert "nobody can signal this run" in str(await failure(alone(receives())))
+
+
+async def test_a_bad_signal_is_refused_and_the_run_goes_on(monkeypatch):
+    async with alone(receives()).start() as run:
+        for name, kind in [(3, TypeError), ("", ValueError), ("a\nb", ValueError), ("x" * 257, ValueError)]:
+            with pytest.raises(kind, match="signal"):
+                await run.signal(name, 1)
+        with pytest.raises(ag.ValidationError):
+            await run.signal("note", object())
+        await run.signal("note", "fine")
+    assert (await run.wait()).state.log == ["fine"]
+    with pytest.raises(ag.RunEnded):
+        await run.signal("note", "late")
+
+
+async def test_unread_signals_have_a_limit():
+    async with alone(receives()).start() as run:
+        for _ in range(10_000):
+            await run.signal("misspelt")
+        with pytest.raises(RuntimeError, match="10,000 unread signals"):
+            await run.signal("misspelt")
+        await run.signal("note", "one that is awaited still gets in")
+    assert (await run.wait()).status == "done"
