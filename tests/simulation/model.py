@@ -156,8 +156,9 @@ class Model:
         return not waits
 
     def take_subgraph(self, turn, start):
+        view = self.judge(self.view(turn))
         if turn.child is None:
-            state = self.blueprint.form.inherit(self.view(turn))
+            state = self.blueprint.form.inherit(view)
             value = turn.inputs if len(turn.inputs) > 1 and any(turn.inputs) else turn.inputs[0]
             turn.child = Model(self.blueprint, turn.node.child, state, self.shared, value, start)
         child = turn.child

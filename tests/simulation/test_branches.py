@@ -73,7 +73,7 @@ def check_history(player):
 
 async def play_all(script, dice):
     stage = Stage(script)
-    players = [Player(stage), Player(stage, dice), Player(stage, dice), StoredPlayer(stage, dice)]
+    players = [Player(stage), Player(stage, dice), StoredPlayer(stage, dice)]
     for player in players:
         with trio.fail_after(10_000):
             await player.play()
