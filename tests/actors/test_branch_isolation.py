@@ -214,6 +214,28 @@ async def test_a_validator_refuses_an_update_that_only_a_parallel_branch_would_c
     assert (await failure(app, ag.ValidationError)).node == "a"
 
 
+def withdraw(old, new):
+    if old + new < 0:
+        raise ValueError("overdrawn")
+    return old + new
+
+
+@ag.state
+class Strict:
+    balance: int = ag.field(default=100, reducer=withdraw)
+
+
+@every_order
+async def test_a_reducer_fails_the_run_only_if_it_fails_in_graph_order(a, b, c, autojump_clock):
+    def app(*amounts):
+        nodes = zip("abc", (a, b, c), amounts, strict=True)
+        return app_of({name: writes(after, balance=amount) for name, after, amount in nodes}, schema=Strict)
+
+    for graph in (app(60, -60, -60), app_of({"inner": app(60, -60, -60)}, schema=Strict)):
+        assert (await graph.run()).state.balance == 40
+    assert (await failure(app(-60, -60, 60), ag.ValidationError)).path == ("balance",)
+
+
 # Subgraphs
 
 

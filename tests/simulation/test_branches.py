@@ -13,8 +13,9 @@ import trio
 import trio.testing
 
 import actorgraph as ag
+from actorgraph._core import branches
 from actorgraph._threads import journal
-from tests.simulation.blueprint import plain
+from tests.simulation.blueprint import CLASS, plain
 from tests.simulation.player import Player, Stage, StoredPlayer
 from tests.simulation.script import write_script
 
@@ -88,13 +89,17 @@ async def play_all(script, dice):
 def simulate(seed):
     """Odd seeds load from a snapshot that follows every save, and even ones from the entries."""
     trio._core._run._r.seed(seed)
+    script = write_script(seed)
     with pytest.MonkeyPatch.context() as patch:
         if seed % 2:
             patch.setattr(journal, "_SNAPSHOT_RATIO", 0)
             patch.setattr(journal, "_SNAPSHOT_AFTER_BYTES", 0)
+        # These runs are too short to be compacted otherwise. That may move a mapping state's own keys.
+        if seed % 4 < 2 and script.blueprint.form is CLASS:
+            patch.setattr(branches, "_SLACK", 0)
         try:
             clock = trio.testing.MockClock(autojump_threshold=0)
-            trio.run(play_all, write_script(seed), random.Random(seed), clock=clock)
+            trio.run(play_all, script, random.Random(seed), clock=clock)
         except BaseException as error:
             error.add_note(f"Replay with SIMULATION_FIRST={seed} SIMULATION_SEEDS=1")
             raise

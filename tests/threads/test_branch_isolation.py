@@ -117,6 +117,20 @@ async def test_a_refused_sum_of_branches_can_be_mended_by_an_edit(store, autojum
         assert (await thread.resume()).state.total == 30
 
 
+async def test_an_update_that_a_reducer_could_not_take_yet_survives_a_pause(store, autojump_clock):
+    @ag.state
+    class Account:
+        total: int = ag.field(default=100, reducer=lambda old, new: old + new if old + new >= 0 else 1 // 0)
+
+    async def pay_in(state, ctx):
+        await ctx.interrupt("ok")
+        return {"total": 60}
+
+    nodes = {"a": pay_in, "b": writes(1, total=-60), "c": writes(2, total=-60)}
+    thread = app_of(nodes, schema=Account).thread("t", store)
+    assert (await finish(thread)).state.total == (await thread.load()).state.total == 40
+
+
 # The graph or the schema changes
 
 
