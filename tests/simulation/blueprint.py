@@ -299,5 +299,5 @@ class Blueprint:
     def accepts(self, state):
         """What the state's `check` says. Which mixtures of epochs are judged is left open, so those all pass."""
         return (
-            not self.checked or self.outside or not plain(state)["log"] or crc32(self.read(state).encode()) % 150 != 0
+            not self.checked or self.outside or not plain(state)["log"] or crc32(self.read(state).encode()) % 40 != 0
         )
