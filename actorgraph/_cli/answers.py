@@ -1,6 +1,7 @@
 """Answers to questions, from `--answer` or typed at a prompt."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Sequence
@@ -49,7 +50,7 @@ def _list_open(questions: Sequence[ag.Question]) -> str:
 def value_of(text: str, question: ag.Question) -> Any:
     """JSON where the text is JSON, and otherwise the text. What the question expects settles the doubtful cases."""
     word, kinds = text.strip(), set((question.expects or "").split(" | "))
-    if kinds - {"None"} == {"bool"} and word.lower() in _TRUTH:
+    if _takes_yes_or_no(question) and word.lower() in _TRUTH:
         return _TRUTH[word.lower()]
     wants_text = kinds - {"None"} == {"str"}
     if wants_text and not word.startswith('"') and not (word == "null" and "None" in kinds):
@@ -60,6 +61,19 @@ def value_of(text: str, question: ag.Question) -> Any:
         if word.startswith(("{", "[")):
             raise
         return text
+
+
+def _takes_yes_or_no(question: ag.Question) -> bool:
+    """Whether a bool is among what it expects, and nothing that the text "no" could be too."""
+    kinds = set(_top_level(question.expects or "").split(" | "))
+    return "bool" in kinds and kinds.isdisjoint({"str", "Any", "object", "Literal"})
+
+
+def _top_level(annotation: str) -> str:
+    """The annotation without what is in its square brackets."""
+    while annotation != (annotation := re.sub(r"\[[^][]*]", "", annotation)):
+        pass
+    return annotation
 
 
 def can_prompt() -> bool:
@@ -101,9 +115,18 @@ def _typed_value(text: str, question: ag.Question) -> Any:
 
 
 async def _ask(screen: Screen, question: ag.Question) -> str | None:
-    form = "Enter goes on" if question.name == BREAKPOINT else _FORMS.get(question.expects, "JSON")
+    other = "y/n, or JSON" if _takes_yes_or_no(question) else "JSON"
+    form = "Enter goes on" if question.name == BREAKPOINT else _FORMS.get(question.expects, other)
     screen.note([["  ", (question.name, "bold"), (f" [{form}]", "dim"), ": "]], end="")
     return await trio.to_thread.run_sync(_read_line, abandon_on_cancel=True)
+
+
+async def confirm(screen: Screen, question: str) -> bool:
+    screen.note([[(question, "bold"), (" [y/N]", "dim"), " "]], end="")
+    text = await trio.to_thread.run_sync(_read_line, abandon_on_cancel=True)
+    if text is None:
+        screen.note([[]])
+    return _TRUTH.get((text or "").strip().lower(), False)
 
 
 def _read_line() -> str | None:

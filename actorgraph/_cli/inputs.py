@@ -14,6 +14,7 @@ MAX_BYTES = 64 * 2**20
 MAX_NESTING = 256
 
 _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+"?)(\s*+:)?|[\[\]{}]|-?(?:NaN|Infinity|\d[\d.eE+-]*+)', re.DOTALL)
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _HINTS = {
     "'": "JSON takes double quotes.",
     "\u201c": "JSON takes straight double quotes.",
@@ -40,6 +41,15 @@ def read_object(given: str | None, option: str) -> dict[str, Any] | None:
     if not isinstance(value, dict):
         raise CommandError(f'{source} must be a JSON object, as in {{"field": "value"}}, not {json.dumps(value)[:40]}.')
     return value
+
+
+def read_duration(given: str | None, option: str) -> float | None:
+    """The seconds of a number with a unit."""
+    if given is None:
+        return None
+    if not (found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([smhdw])", given)):
+        raise CommandError(f"{option} takes a number and one of the units s, m, h, d and w, as in 30d, not {given!r}.")
+    return float(found[1]) * _UNITS[found[2]]
 
 
 def _read(given: str, source: str) -> bytes:

@@ -12,9 +12,9 @@ import click
 import trio
 
 import actorgraph as ag
-from actorgraph._cli import reading, running, serving
+from actorgraph._cli import checking, copying, deleting, reading, running, serving
 from actorgraph._cli.errors import DONE, FAILED, INTERRUPTED, PIPE_CLOSED, USAGE, CommandError, user_traceback
-from actorgraph._cli.inputs import read_object
+from actorgraph._cli.inputs import read_duration, read_object
 from actorgraph._cli.screen import Screen
 from actorgraph._cli.store_urls import DEFAULT_STORE, STORE_VARIABLE, default_store
 from actorgraph._cli.targets import load_app, load_apps
@@ -143,13 +143,14 @@ def draw(screen: Screen, target: str, format: str, as_json: bool) -> int:
 @click.option("--status", type=click.Choice(_STATUSES))
 @click.option("--graph", metavar="NAME", help="Only the threads of this graph.")
 @click.option("--metadata", metavar="JSON", help="Only the threads that have these entries.")
+@click.option("--order", type=click.Choice(["id", "newest", "due"]), help="Default: id. due lists only timers.")
 @click.option("--limit", type=_POSITIVE, metavar="N", help="At most this many.")
 @_json
 @_with_screen
 def threads(screen: Screen, url: str, metadata: str | None, as_json: bool, **filters: Any) -> int:
     """List the threads of a store."""
     entries = read_object(metadata, "--metadata")
-    return _in_trio(partial(reading.threads, metadata=entries, **filters), screen, url, as_json)
+    return _in_trio(partial(reading.threads, metadata=entries, **_given(filters)), screen, url, as_json)
 
 
 @command.command()
@@ -172,6 +173,64 @@ def show(screen: Screen, named: str | None, thread: str | None, url: str, at: in
 def history(screen: Screen, named: str | None, thread: str | None, url: str, **options: Any) -> int:
     """Print a thread's changes, oldest first."""
     return _in_trio(partial(reading.history, **options), screen, url, _one_thread(named, thread))
+
+
+@command.command()
+@click.argument("source")
+@click.argument("target")
+@click.option("--replace", is_flag=True, help="Overwrite a thread of which the target has another version.")
+@click.option("--opaque", is_flag=True, help="Test no checksum: for a store that a wrapping backend has encrypted.")
+@_json
+@_with_screen
+def copy(screen: Screen, source: str, target: str, **options: Any) -> int:
+    """Copy all threads to another store, and verify them.
+
+    SOURCE and TARGET are the URLs of stores. The source may be in use, and is not changed. Run it again to go on
+    after an interruption, or to bring the copy up to date.
+    """
+    return _in_trio(partial(copying.copy, **options), screen, source, target)
+
+
+@command.command()
+@click.argument("ids", metavar="[THREAD]...", nargs=-1)
+@_store
+@click.option("--status", "statuses", type=click.Choice(_STATUSES), multiple=True, help="Repeatable.")
+@click.option("--graph", metavar="NAME", help="Only the threads of this graph.")
+@click.option("--metadata", metavar="JSON", help="Only the threads that have these entries.")
+@click.option("--older-than", metavar="AGE", help="Only those whose status is this old, as 12h or 30d.")
+@click.option("--all", "everything", is_flag=True, help="Every thread.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--dry-run", is_flag=True, help="List the threads, and delete none.")
+@_json
+@_with_screen
+def delete(screen: Screen, url: str, everything: bool, **options: Any) -> int:
+    """Delete threads, by id or by filters.
+
+    It shows them and asks first. A thread must match every filter.
+    """
+    selection = deleting.Selection(
+        **{name: options.pop(name) for name in ("ids", "statuses", "graph")},
+        metadata=read_object(options.pop("metadata"), "--metadata"),
+        older_than=read_duration(options.pop("older_than"), "--older-than"),
+    )
+    if selection.metadata == {}:
+        raise click.UsageError("--metadata {} would match every thread. Give it an entry, or use --all.")
+    if bool(selection.ids) + selection.has_filter() + everything != 1:
+        raise click.UsageError("Give either ids, or filters (--status, --graph, --metadata, --older-than), or --all.")
+    return _in_trio(partial(deleting.delete, **options), screen, url, selection)
+
+
+@command.command()
+@click.argument("target")
+@_store
+@_json
+@_with_screen
+def check(screen: Screen, target: str, url: str, as_json: bool) -> int:
+    """Before a deploy, try a graph on the unfinished threads.
+
+    It lists those that the graph cannot resume, or would lead past a new node, and changes nothing.
+    """
+    return _in_trio(checking.check, screen, load_app(target), url, as_json)
 
 
 @command.command()

@@ -16,23 +16,30 @@ _PAGE = 1000
 async def threads(screen: Screen, url: str, as_json: bool, **filters: Any) -> None:
     async with open_store(url, create=False) as store:
         found = await store.threads(**filters)
+    if found or as_json:
+        show_threads(screen, found, as_json)
+    else:
+        screen.note([["No thread matches." if any(filters.values()) else "The store has no threads."]])
+
+
+def show_threads(screen: Screen, found: list[ag.ThreadInfo], as_json: bool) -> None:
     if as_json:
         for info in found:
             screen.show_json(to_json(info))
-    elif found:
-        screen.show(_table(found))
     else:
-        screen.note([["No thread matches." if any(filters.values()) else "The store has no threads."]])
+        screen.show(_table(found))
 
 
 def _table(found: list[ag.ThreadInfo]) -> list[Line]:
     ids = widest(["THREAD", *(info.id for info in found)]) + 2
     graphs = widest(["GRAPH", *(info.graph for info in found)]) + 2
-    rows: list[Line] = [[(pad("THREAD", ids) + pad("GRAPH", graphs) + pad("STATUS", 11) + "UPDATED", "dim")]]
+    times = pad("UPDATED", 21) + "DUE" if any(info.due for info in found) else "UPDATED"
+    rows: list[Line] = [[(pad("THREAD", ids) + pad("GRAPH", graphs) + pad("STATUS", 11) + times, "dim")]]
     for info in found:
         status = pad(info.status, 11), STATUS_STYLES.get(info.status, "")
         # A damaged thread has no time, only the reason.
         last = local_time(info.updated) if info.updated else info.error or ""
+        last += "" if info.due is None else f"  {local_time(info.due)}"
         rows.append([(pad(info.id, ids), "bold"), pad(info.graph, graphs), status, last])
     return rows
 
@@ -49,6 +56,7 @@ async def show(screen: Screen, url: str, id: str, at: int | None, as_json: bool)
         "status": (snapshot.status, STATUS_STYLES.get(snapshot.status, "")),
         "seq": (str(snapshot.seq), ""),
         "updated": (local_time(snapshot.updated), ""),
+        "due": ("" if snapshot.due is None else local_time(snapshot.due), ""),
         "next": (", ".join(node if n == 1 else f"{node} ({n:,})" for node, n in Counter(snapshot.next).items()), ""),
         "metadata": (compact(snapshot.metadata) if snapshot.metadata else "", ""),
         "error": (snapshot.error or "", "red"),

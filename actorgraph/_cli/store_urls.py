@@ -21,23 +21,22 @@ def default_store() -> str:
     return os.environ.get(STORE_VARIABLE) or DEFAULT_STORE
 
 
-def scheme_of(url: str) -> str:
+def scheme_of(url: str, named: str = "--store") -> str:
     scheme, separator, _ = url.partition("://")
     if not separator or scheme.lower() not in SCHEMES:
         # Anything but a plain path may hold a password.
         name = url if re.fullmatch(r"[\w./~-]+", url) else "runs.db"
-        raise CommandError(f"--store takes a URL: sqlite:///{name}, file:///folder, redis://... or postgresql://...")
+        raise CommandError(f"{named} takes a URL: sqlite:///{name}, file:///folder, redis://... or postgresql://...")
     return scheme.lower()
 
 
 @asynccontextmanager
-async def open_store(url: str, *, create: bool, lease: float = 10) -> AsyncIterator[ag.Store]:
+async def open_store(url: str, *, create: bool, lease: float = 10, named: str = "") -> AsyncIterator[ag.Store]:
     """Without `create`, a local store that does not exist is an error, and is not made."""
     scheme_of(url)  # which explains a URL that is none, in the command's terms
     if not create and (path := local_path(url)) and _is_missing_or_empty(path):
-        raise CommandError(
-            f"There is no store at {path}. Name the one that the run used, with --store or {STORE_VARIABLE}."
-        )
+        how = f"as {named}" if named else f"with --store or {STORE_VARIABLE}"
+        raise CommandError(f"There is no store at {path}. Name the one that the run used, {how}.")
     async with ag.open_store(url, lease=lease) as store:
         yield store
 

@@ -298,6 +298,4 @@ class Blueprint:
 
     def accepts(self, state):
         """What the state's `check` says. Which mixtures of epochs are judged is left open, so those all pass."""
-        return (
-            not self.checked or self.outside or not plain(state)["log"] or crc32(self.read(state).encode()) % 40 != 0
-        )
+        return not self.checked or self.outside or not plain(state)["log"] or crc32(self.read(state).encode()) % 40 != 0
