@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from actorgraph._actors.actor import Actor
-from actorgraph._actors.context import Context
+from actorgraph._actors.context import Context, current_context
 from actorgraph._actors.events import (
     Change,
     Emitted,
@@ -163,6 +163,7 @@ __all__ = [
     "append_last",
     "apply",
     "channel",
+    "current_context",
     "deep_merge",
     "diff",
     "drop_field",

@@ -77,6 +77,35 @@ class CurrentTurn(Protocol):
         """Return the answer that this very question has received, or end the turn by asking it."""
 
 
+class ContextSource(Protocol):
+    """A turn, as `current_context` finds it. Most turns never need a `Context`, so it is made on demand."""
+
+    is_running: bool
+
+    @property
+    def context(self) -> "Context": ...
+
+
+running_turn: ContextVar[ContextSource | None] = ContextVar("actorgraph.turn", default=None)
+
+
+def current_context() -> "Context":
+    """The `Context` of the running turn, for helpers and tools that were not given it.
+
+    It is found through a context variable, so also in the turn's tasks and in OS threads that copy its context, as
+    `trio.to_thread` and `asyncio.to_thread` do. Raises `RuntimeError` outside a turn.
+    """
+    turn = running_turn.get()
+    if turn is None:
+        raise BadCall(
+            "current_context() was called outside a turn. Call it from a node, or from what a node calls. An OS thread "
+            "needs the node's context variables: run its function with contextvars.copy_context().run."
+        )
+    if not turn.is_running:
+        raise BadCall("current_context() was called after its turn had ended. Make the node wait for what it starts.")
+    return turn.context
+
+
 class Context(Generic[Deps, Input]):
     """The second argument of a node: its input, its run, and its ways to emit, ask and record side effects.
 
@@ -87,9 +116,8 @@ class Context(Generic[Deps, Input]):
 
     __slots__ = ("_callers", "_occurrences", "_token", "_turn")
 
-    def __init__(self, turn: CurrentTurn) -> None:
-        self._turn = turn
-        self._token = trio.lowlevel.current_trio_token()
+    def __init__(self, turn: CurrentTurn, token: trio.lowlevel.TrioToken) -> None:
+        self._turn, self._token = turn, token
         self._occurrences: dict[tuple[object, ...], int] = {}
         self._callers: dict[tuple[object, ...], Any] = {}
 

@@ -48,6 +48,7 @@ class TurnScope(Protocol):
     state: Any
     seq: int
     shares_live: bool
+    token: trio.lowlevel.TrioToken
     outer: OuterTurn | None
 
     @property

@@ -7,6 +7,7 @@ from typing import Protocol
 import trio
 
 from actorgraph._actors.actor import ActorInstance
+from actorgraph._actors.context import running_turn
 from actorgraph._actors.mailbox import Waiter
 from actorgraph._actors.program import ActorFactory, Node
 from actorgraph._core.work import Turn
@@ -126,10 +127,10 @@ class NodeActor:
         """Pop a turn that has no worker on its way, unless the last turn changed this worker's context variables."""
         if len(self.mailbox) - self._over_limit <= self._requested or runner.keeper_is_behind():
             return None
-        if len(context) != len(self.context):
+        if len(context) != len(self.context) + (running_turn not in self.context):
             return None
         for variable, value in context.items():
-            if self.context.get(variable, self) is not value:
+            if self.context.get(variable, self) is not value and variable is not running_turn:
                 return None
         return self._pop()
 

@@ -72,6 +72,7 @@ class Scope:
         self._services, self._parent = services, parent
         self._mailbox, self._feed = services.mailbox, services.feed
         self._clock = trio.lowlevel.current_clock().current_time
+        self.token = trio.lowlevel.current_trio_token()
         self._pool = TaskPool()
         self._racing: dict[int, trio.CancelScope] = {}
         self._first_turns: Iterable[Turn] = ()

@@ -1,6 +1,7 @@
 """Running one turn: middleware, around retries and the error handler, around the node's own code."""
 
 import inspect
+import threading
 import traceback
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ from actorgraph._actors import logs
 from actorgraph._actors.actor import ActorInstance
 from actorgraph._actors.blocking import ThreadPermit
 from actorgraph._actors.calls import TurnCalls
-from actorgraph._actors.context import Context
+from actorgraph._actors.context import Context, running_turn
 from actorgraph._actors.events import Emitted, describe
 from actorgraph._actors.interface import OuterTurn, TurnScope
 from actorgraph._actors.messages import Ending, WaitingInside
@@ -25,6 +26,9 @@ from actorgraph._clock import hold_mock_clock
 from actorgraph._core.commands import Command, Outcome, Seen
 from actorgraph._core.work import Turn
 from actorgraph._errors import NodeError, RunError, ValidationError
+
+# Any OS thread of a turn may be the first to ask for its context.
+_making_context = threading.Lock()
 
 
 class _TurnTimeout(TimeoutError, trio.TooSlowError):
@@ -39,7 +43,7 @@ class RunningTurn:
     """
 
     __slots__ = ("_actor", "_calls", "_context", "_edits_seen", "_emitted", "_has_view", "_node", "_scope", "_state",
-                 "_subgraph", "attempt", "error", "rescue", "seen", "turn")  # fmt: skip
+                 "_subgraph", "attempt", "error", "is_running", "rescue", "seen", "turn")  # fmt: skip
 
     def __init__(self, scope: TurnScope, node: Node, actor: ActorInstance | None, turn: Turn) -> None:
         self.turn = turn
@@ -59,7 +63,8 @@ class RunningTurn:
     async def run(self) -> Ending:
         """Run the turn to its end. Only cancellation, Ctrl-C and the like are raised."""
         node = self._node
-        self.attempt = 1
+        self.attempt, self.is_running = 1, True
+        running_turn.set(self)  # The worker task runs nothing but turns, so this need not be reset.
         try:
             self._scope.announce_attempt(self.turn, 1, None)
             if node.asks_first:
@@ -83,6 +88,7 @@ class RunningTurn:
                 raise
             return self._ask or WaitingInside()
         finally:
+            self.is_running = False
             # The context refers to this object, and so do the frames of an error that the report keeps.
             self._context = None
             if not node.keeps_on_cancel:
@@ -92,8 +98,9 @@ class RunningTurn:
 
     async def rehearse(self) -> Ask | None:
         """Run only as far as the first open question, with no events and no new effects, and return that question."""
-        self.attempt = 1
+        self.attempt, self.is_running = 1, True
         self._begin_calls(rehearsing=True)
+        outer = running_turn.set(self)
         try:
             await self._rehearse(0)
         except (Pause, Exception):
@@ -102,6 +109,8 @@ class RunningTurn:
             if group.split((Pause, Exception))[1] is not None:
                 raise
         finally:
+            self.is_running = False
+            running_turn.reset(outer)
             with suppress(Exception):
                 await self._stop_actor()
         return self._ask
@@ -136,7 +145,8 @@ class RunningTurn:
     @property
     def context(self) -> Context:
         if self._context is None:
-            self._context = Context(self._begin_calls())
+            with _making_context:
+                self._context = self._context or Context(self._begin_calls(), self._scope.token)
         return self._context
 
     def _begin_calls(self, *, rehearsing: bool = False) -> TurnCalls:
