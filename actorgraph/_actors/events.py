@@ -1,6 +1,6 @@
 """What observers receive."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Literal
 
 import attrs
@@ -16,6 +16,9 @@ S = TypeVar("S", default=Any)
 
 TurnStatus = Literal["done", "skipped", "handled", "failed", "paused", "cancelled"]
 RunStatus = Literal["running", "done", "paused", "cancelled", "failed", "stopped"]
+
+Redact = Callable[[str], str]
+"""Rewrites the text of an error, and never raises."""
 
 
 @attrs.frozen(kw_only=True)
@@ -45,6 +48,7 @@ class Change(Event, Generic[S]):
 
     `update` is the mapping that was applied; for a subgraph that handed back several, a tuple of them; and None
     where `overflow="latest"` merged changes. Within a subgraph, `seq` and the states are that subgraph's own.
+    `time` is the Unix time of the commit, or None if it was stored in format version 1.
     """
 
     type: ClassVar[str] = "change"
@@ -54,6 +58,7 @@ class Change(Event, Generic[S]):
     before: S
     after: S
     update: Any
+    time: float | None = attrs.field(default=None, eq=False)
     _effect: Sequence[Edit] = attrs.field(default=(), eq=False)
 
     def __iter__(self) -> Iterator[Any]:
@@ -70,7 +75,7 @@ class Change(Event, Generic[S]):
     def to_json(self) -> dict[str, Any]:
         """The change as JSON-ready data, with an RFC 6902 `patch` in place of the states."""
         where = {"id": self.id, "node": self.node, "path": list(self.path), "turn": self.turn, "attempt": self.attempt}
-        return {"type": self.type, **where, "seq": self.seq, "patch": self.diff.json_patch()}
+        return {"type": self.type, **where, "seq": self.seq, "time": self.time, "patch": self.diff.json_patch()}
 
 
 @attrs.frozen(kw_only=True)

@@ -80,6 +80,9 @@ class TurnScope(Protocol):
     def announce_attempt(self, turn: Turn, attempt: int, after_error: str | None) -> None:
         """Publish `TurnStarted`."""
 
+    def note_retry(self, turn: Turn, attempt: int, started: float, error: Exception, wait: float) -> None:
+        """On a thread, have the keeper record an attempt that has just failed."""
+
     async def emit(self, turn: Turn, attempt: int, kind: str, data: Any, copies: Iterable[list[Emitted]]) -> None:
         """Publish `Emitted`, and add it to each of `copies`. Waits while a `"block"` subscriber is full."""
 

@@ -23,6 +23,7 @@ from actorgraph._actors.inbox import InboxReader
 from actorgraph._actors.mailbox import Mailbox, Reply, Request
 from actorgraph._actors.messages import (
     Answer,
+    AttemptFailed,
     CommitLive,
     Continue,
     Discard,
@@ -157,7 +158,15 @@ class StateKeeper:
         core = self._core
         match message:
             case TurnEnded():
-                return self._decide_turn(message)
+                ending = self._decide_turn(message)
+                if self._journal is not None:
+                    path = self._root.at(message.address).location.path
+                    self._journal.log_turn(path, message, *_status_and_error(message, ending))
+                return ending
+            case AttemptFailed():
+                assert self._journal is not None
+                self._journal.log_attempt(message)
+                return None
             case Record(address, turn, slot, value):
                 return core.of_turn(address, turn).note(Recorded((*address, turn.id)[0], slot, value))
             case Read(address, turn):
@@ -373,10 +382,8 @@ class StateKeeper:
             status, effect = "done" if message.kept is None else "cancelled", decision.write.effect
             if message.rescue is not None:
                 status, error = message.rescue, message.error
-        elif isinstance(decision, RunError):
-            status, error = "failed", message.error if decision is message.ending else decision
         else:
-            status = "cancelled" if decision is None else "paused"
+            status, error = _status_and_error(message, decision)
             if isinstance(decision, Ask) and isinstance(decision.entry, Asked):
                 self.announcer.asked(scope.location, message, decision.entry.question)
         self.announcer.turn_finished(scope.location, message, status, error, effect, self._root.stopped)
@@ -455,3 +462,13 @@ class StateKeeper:
             finally:
                 if self.store_error is not None:
                     self.status = "failed"
+
+
+def _status_and_error(message: TurnEnded, decision: Decision | Ending) -> tuple[TurnStatus, BaseException | None]:
+    if type(decision) is Decision:
+        if message.rescue is not None:
+            return message.rescue, message.error
+        return "done" if message.kept is None else "cancelled", None
+    if isinstance(decision, RunError):
+        return "failed", message.error if decision is message.ending else decision
+    return "cancelled" if decision is None else "paused", None

@@ -45,6 +45,19 @@ class TurnEnded(NamedTuple):  # One is built for every turn, in a third of the t
 
 
 @attrs.frozen
+class AttemptFailed:
+    """An attempt of a turn on a thread raised `error`, and the next one follows in `wait` seconds."""
+
+    address: Address
+    turn: Turn
+    attempt: int
+    started: float
+    ended: float
+    error: Exception
+    wait: float
+
+
+@attrs.frozen
 class Record:
     """Keep the result of a `ctx.once` of a turn of the graph at `address`."""
 
@@ -169,4 +182,4 @@ class Leave:
 
 FromOutside = Start | Continue | Answer | Update | StartTurn | Signal | Due | SkipWaits | Discard | Leave
 FromTurn = Record | Read | CommitLive | Receive | EnterSubgraph
-Message = TurnEnded | FromTurn | FromOutside
+Message = TurnEnded | AttemptFailed | FromTurn | FromOutside

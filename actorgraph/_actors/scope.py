@@ -1,5 +1,6 @@
 """A scope: one graph at work within a run. The run has one, and each subgraph turn has another, nested in it."""
 
+import time
 from collections.abc import Awaitable, Iterable, Iterator
 from contextvars import copy_context
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from actorgraph._actors.inbox import InboxReader
 from actorgraph._actors.interface import OuterTurn
 from actorgraph._actors.location import Location
 from actorgraph._actors.mailbox import Mailbox, Waiter
-from actorgraph._actors.messages import Ending, Message, Read, TurnEnded
+from actorgraph._actors.messages import AttemptFailed, Ending, Message, Read, TurnEnded
 from actorgraph._actors.middleware import Hooks, Middleware, run_info
 from actorgraph._actors.nodes import WAVE, NodeActor, TaskPool
 from actorgraph._actors.program import Node, Program, Subgraph
@@ -184,6 +185,7 @@ class Scope:
             before=before,
             after=commit.state,
             update=write.update,
+            time=write.time or time.time(),
             effect=write.effect,
         )
         feed.publish(change)
@@ -372,6 +374,10 @@ class Scope:
         if self._feed.wants_events:
             fields = self.location.event_fields(self._feed.last_id + 1, turn, attempt)
             self._feed.publish(TurnStarted(**fields, error=after_error))
+
+    def note_retry(self, turn: Turn, attempt: int, started: float, error: Exception, wait: float) -> None:
+        if self.location.thread_id is not None:
+            self._mailbox.post(AttemptFailed(self.location.address, turn, attempt, started, self._clock(), error, wait))
 
     async def emit(self, turn: Turn, attempt: int, kind: str, data: Any, copies: Iterable[list[Emitted]]) -> None:
         feed, event = self._feed, None

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from actorgraph._actors.events import TurnStatus
+from actorgraph._actors.messages import AttemptFailed, TurnEnded
 from actorgraph._core.entries import Address, Entry
 from actorgraph._errors import StoreError
 
@@ -23,6 +25,11 @@ class Journal(Protocol):
 
     def log(self, *entries: tuple[Address, Entry]) -> None:
         """Keep entries for the next save. Raises `ValidationError`, keeping none, if one cannot be stored."""
+
+    def log_turn(self, path: tuple[str, ...], end: TurnEnded, status: TurnStatus, error: BaseException | None) -> None:
+        """Keep the facts of a turn, straight after the entries that came of it."""
+
+    def log_attempt(self, failed: AttemptFailed) -> None: ...
 
     def set_status(self, status: Any, error: str | None = None, rest: Rest = ...) -> None:
         """Keep the thread's status for the next save."""

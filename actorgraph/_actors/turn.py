@@ -224,6 +224,7 @@ class RunningTurn:
     async def _supervise(self) -> Any:
         node = self._node
         while True:
+            started = 0.0 if node.retry is None else trio.current_time()
             try:
                 if node.limiter is None:
                     return await self._attempt()
@@ -238,6 +239,7 @@ class RunningTurn:
                         raise
                     return await self._rescue(error)
                 failure = describe(error)
+                self._scope.note_retry(self.turn, self.attempt, started, error, wait)
                 if logs.is_configured():
                     log = logs.logger(self._scope.location.log_bindings(node.name))
                     log.warning("turn will be retried", attempt=self.attempt, error=type(error).__name__, wait=wait)

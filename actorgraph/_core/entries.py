@@ -30,7 +30,8 @@ NO_TURN = 0
 class Write:
     """The state side of a commit. `serial` says that the node is an `Actor`.
 
-    With `reorders`, which is not stored, the effect also puts earlier commits in graph order.
+    With `reorders`, which is not stored, the effect also puts earlier commits in graph order. On a thread, the
+    journal fills in the Unix `time` that it stores.
     """
 
     updates: Sequence[Part]
@@ -39,6 +40,7 @@ class Write:
     gathered: Sequence[tuple[Path, int | None]]
     serial: bool = False
     reorders: bool = False
+    time: float | None = None
 
     @property
     def update(self) -> Any:

@@ -33,6 +33,7 @@ from actorgraph._core.entries import (
 from actorgraph._core.ledger import Ledger
 from actorgraph._journal.blueprint import Blueprint, Stamp
 from actorgraph._journal.converter import Decoders, Encoders, Json, StoredAs, dump, load
+from actorgraph._journal.turns import MICROSECONDS
 from actorgraph._state.schema import Schema
 from actorgraph._values.compare import Edit, edits
 from actorgraph._values.freeze import ATOMS, freeze
@@ -198,6 +199,8 @@ def load_step(line: dict[str, Any], decoders: Decoders) -> Step:
         gathered = [(decoders.path(path), count) for path, count in line.get("gathered", ())]
         updates = [_load_update(decoders, row) for row in line["updates"]]
         write = Write(updates, effect, places, gathered, line.get("serial", False))
+        if "at" in line:
+            write.time = line["at"] / MICROSECONDS
     routes = [(node, tuple(laps), merges, decoders.value(sent)) for node, laps, merges, sent in line.get("routes", ())]
     return Step(line["step"], line["node"], write, routes, decoders.value(line.get("result")), None, "isolated" in line)
 

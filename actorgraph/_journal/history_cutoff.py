@@ -49,4 +49,6 @@ def _count_belonging(tail: Sequence[Mapping[str, Any]]) -> int:
         follows_commit = index == count and outer and not entry.keys().isdisjoint(("fired", "voided", "quorum"))
         if follows_commit or "asked" in entry or "waiting" in entry:
             count = index + 1
+        elif index == count and "ended" in entry and entry["how"]["status"] in ("paused", "cancelled"):
+            count += 1
     return count

@@ -15,6 +15,7 @@ import attrs
 
 from actorgraph._errors import StoreError
 from actorgraph._journal.converter import load
+from actorgraph._journal.turns import Tally
 
 FORMAT = 2
 """The version that is written. Each version only adds keys and entries to the one before, so one reader serves all."""
@@ -34,6 +35,7 @@ class SnapshotLine:
     seq: int
     text: bytes
     resets: bool
+    tally: Tally
 
 
 StoredLine = bytes | SnapshotLine
@@ -47,6 +49,12 @@ class SnapshotMark:
     seq: int
     back: int | None
     resets: bool
+    turns: int | None = None
+    run: str | None = None
+
+    def tally(self) -> Tally:
+        """Format version 1 has no count. Its turns take the numbers of their commits."""
+        return Tally(self.seq if self.turns is None else self.turns, self.run)
 
 
 def damaged(what: str) -> StoreError:
@@ -81,7 +89,8 @@ def pack_group(
 ) -> list[bytes]:
     """The records of one group that starts at `position`. `last_snapshot` is a position too, or -1 for none."""
     if snapshot is not None:
-        mark = SnapshotMark(snapshot.seq, position - last_snapshot if last_snapshot >= 0 else None, snapshot.resets)
+        back = position - last_snapshot if last_snapshot >= 0 else None
+        mark = SnapshotMark(snapshot.seq, back, snapshot.resets, snapshot.tally.turns, snapshot.tally.run)
         entries = [dump_line(attrs.asdict(mark)), snapshot.text, *entries]
     body = b"\n".join(entries)
     flags = _FIRST if snapshot is None else _FIRST | _SNAPSHOT
@@ -117,7 +126,7 @@ class GroupReader:
             return lines
         with reading(f"record {self.position - 1}"):
             mark = load(load_line(lines[0]), SnapshotMark)
-            return [SnapshotLine(mark.seq, lines[1], mark.resets), *lines[2:]]
+            return [SnapshotLine(mark.seq, lines[1], mark.resets, mark.tally()), *lines[2:]]
 
 
 def read_snapshot_mark(record: bytes, salt: str, position: int) -> SnapshotMark:

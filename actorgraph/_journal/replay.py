@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import attrs
+
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Encoder
 from actorgraph._core.entries import NO_TURN, Address, Entered, Fired, Forwarded, LiveRead, Step, Voided, Write
@@ -14,8 +16,9 @@ from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.converter import Decoders, Decoding, load
 from actorgraph._journal.entries import StoredEntered, load_entry, load_step, with_values
 from actorgraph._journal.migrations import migrate_work, restore, upgrade
-from actorgraph._journal.records import load_line, reading
+from actorgraph._journal.records import SnapshotLine, load_line, reading
 from actorgraph._journal.snapshot import load_ledger, load_memos
+from actorgraph._journal.turns import Line, Tally, is_note
 from actorgraph._values.compare import Edit
 from actorgraph._values.patch import patch
 from actorgraph._values.records import fields_of, is_record
@@ -30,13 +33,15 @@ class Replay:
     """
 
     _ledger: Ledger
+    tally: Tally
 
     @classmethod
-    def from_snapshot(cls, blueprint: Blueprint | None, snapshot: bytes) -> "Replay":
+    def from_snapshot(cls, blueprint: Blueprint | None, snapshot: SnapshotLine) -> "Replay":
         with reading("a snapshot"):
-            data = load_line(snapshot)
+            data = load_line(snapshot.text)
             replay = cls(blueprint, data, Classes(()) if blueprint is None else blueprint.classes, blueprint is None)
             replay._restore(data, (), load_memos(data.pop("memos"), replay._how))
+            replay.tally = attrs.evolve(snapshot.tally)
             return replay
 
     def __init__(
@@ -56,6 +61,17 @@ class Replay:
     @property
     def seq(self) -> int:
         return self._ledger.seq
+
+    @property
+    def ledger(self) -> Ledger:
+        """The work so far, as it was stored. Its state may be behind."""
+        return self._ledger
+
+    def find(self, address: Address) -> "Replay | None":
+        """The replay of the subgraph at `address`, or None if a turn around it is over."""
+        if not address:
+            return self
+        return self._children[address[0]].find(address[1:]) if address[0] in self._ledger.children else None
 
     def state(self) -> Any:
         """The state so far, under today's schema."""
@@ -91,10 +107,19 @@ class Replay:
     def apply(self, text: bytes) -> Step | None:
         """Apply an entry. Returns it if it is a commit of the outermost graph."""
         with reading("an entry"):
-            replay, line = self, load_line(text)
-            for turn in line.pop("in", ()):
-                replay = replay._children[turn]
-            step = replay._apply(line)
+            return self.apply_line(load_line(text))
+
+    def apply_line(self, line: Line) -> Step | None:
+        """As `apply`, for a line that has been parsed, and which it uses up. Call it under `reading`."""
+        self.tally.count(line, self._ledger.seq)
+        if "step" not in line:
+            if is_note(line):
+                return None
+            line.pop("at", None)
+        replay = self
+        for turn in line.pop("in", ()):
+            replay = replay._children[turn]
+        step = replay._apply(line)
         return step if step and step.write and replay is self else None
 
     def _apply(self, line: Any) -> Step | None:

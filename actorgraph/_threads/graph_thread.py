@@ -67,6 +67,7 @@ class GraphThread:
         execution.begin(None)
         with refusing_input():
             journal.start_from_snapshot(resets=False)
+        journal.log_run(execution.id)
         return execution
 
     def _check_status(self, summary: Summary, input: Any, options: Mapping[str, Any]) -> bool:
@@ -89,7 +90,9 @@ class GraphThread:
         view = view_of(writer)
         loaded = await view.load(self.blueprint)
         ledger = loaded.ledger
-        journal = ThreadJournal(writer, self.blueprint, ledger, view.summary, save, loaded.sizes)
+        journal = ThreadJournal(writer, self.blueprint, ledger, view.summary, save, loaded.sizes, loaded.tally)
+        if view.summary.status == "running":
+            journal.log_crash()
         if discard:
             Execution(self.program, ledger, Settings(), journal).discard()
         require_resumable(ledger, self.blueprint)
@@ -110,6 +113,7 @@ class GraphThread:
         if _is_unfinished(summary) or settings.keep_alive:
             takeovers = count_takeovers(summary, resume)
             journal.set_running(self.program.plan.name, takeovers)
+            journal.log_run(execution.id)
             if (failure := takeover_failure(takeovers, journal.ledger)) is not None:
                 execution.fail(failure)
         elif summary.status == "cancelled":
@@ -122,6 +126,7 @@ class GraphThread:
             update = self.program.schema.structure(input)
         execution.begin(update)
         journal.set_running(self.program.plan.name, takeovers=0)
+        journal.log_run(execution.id)
         return execution
 
     async def update(self, update: Mapping[str, Any], node: str) -> Change:

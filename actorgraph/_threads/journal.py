@@ -9,18 +9,22 @@ import attrs
 import trio
 
 from actorgraph._actors import logs
+from actorgraph._actors.events import TurnStatus
+from actorgraph._actors.messages import AttemptFailed, TurnEnded
 from actorgraph._actors.storage import Rest
 from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, InboxRead, QuorumOpened, Step, Voided
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadType, BadValue, StoreError, ValidationError
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.entries import dump_entry
-from actorgraph._journal.records import SnapshotLine, dump_line
+from actorgraph._journal.records import SnapshotLine, dump_line, size_of
 from actorgraph._journal.snapshot import dump_snapshot
 from actorgraph._journal.summary import Summary, ThreadStatus, dump_metadata
+from actorgraph._journal.turns import MICROSECONDS, Line, Tally, broken_notes, run_note
 from actorgraph._plan.plan import START
 from actorgraph._threads.bulk import in_thread_if_big
 from actorgraph._threads.lease import LeasedWriter
+from actorgraph._threads.recorder import TurnRecorder, timestamp
 
 # A snapshot follows once the entries since the last one are twice its size. So snapshots take space in proportion
 # to the entries, and a load reads at most three times the state.
@@ -58,7 +62,7 @@ class ThreadJournal:
     """Collects the entries of one ledger, and saves them with a snapshot now and then.
 
     `summary` is the one that the next save stores. `sizes` are the bytes of the last stored snapshot, and of the
-    entries since.
+    entries since. `tally` is that of the stored lines.
     """
 
     def __init__(
@@ -69,6 +73,7 @@ class ThreadJournal:
         summary: Summary,
         every: Every | None,
         sizes: tuple[int, int] = (0, 0),
+        tally: Tally | None = None,
     ) -> None:
         self.thread, self.salt = writer.ref.id, summary.salt
         self.ledger, self.summary = ledger, summary
@@ -80,18 +85,64 @@ class ThreadJournal:
         self._commits = self._unsaved_bytes = 0
         self._urgent = False
         self._snapshot_error: StoreError | None = None
+        self._recorder, self._tally = TurnRecorder(writer.ref.redact), tally or Tally()
+        # What the unsaved lines add to the tally: their notes, and the number of commits that have a turn's facts.
+        self._notes: list[Line] = []
+        self._committed_turns = 0
+        # Of the last step that ended a turn: the turn's address, the index of the line, and its time.
+        self._last_step: tuple[Address, int, int] = (), 0, 0
 
     def log(self, *entries: tuple[Address, Entry]) -> None:
         """Raises `ValidationError`, keeping nothing, if an entry cannot be stored."""
-        for (address, entry), line in [(each, self._encode(*each)) for each in entries]:
+        at = timestamp()
+        for (address, entry), line in [(each, self._encode(*each, at)) for each in entries]:
+            if isinstance(entry, Step) and entry.write is not None:
+                entry.write.time = at / MICROSECONDS
+                if entry.turn:
+                    self._last_step = (*address, entry.turn), len(self._lines), at
             self._keep(address, entry, line)
 
-    def _encode(self, address: Address, entry: Entry) -> bytes:
-        line = dump_line(dump_entry(self.ledger, self._blueprint, address, entry))
+    def log_turn(self, path: tuple[str, ...], end: TurnEnded, status: TurnStatus, error: BaseException | None) -> None:
+        address, index, at = self._last_step
+        if address != (*end.address, end.turn.id):
+            self._note(self._recorder.end_note(path, end, status, error))
+            return
+        step = self._lines[index]
+        self._lines[index] = self._recorder.with_facts(step, at, end, status, error)
+        self._unsaved_bytes += len(self._lines[index]) - len(step)
+        self._committed_turns += 1
+        self._last_step = (), 0, 0
+
+    def log_attempt(self, failed: AttemptFailed) -> None:
+        self._note(self._recorder.attempt_note(failed))
+        self._urgent |= self._every is None
+
+    def log_run(self, id: str) -> None:
+        self._note(run_note(id, timestamp()))
+
+    def log_crash(self) -> None:
+        """The last run never stored how it ended. Note the turns that this broke, unless that has been done."""
+        for note in () if self._tally.run is None else broken_notes(self.ledger):
+            self._note(note)
+
+    def _note(self, note: Line) -> None:
+        """A note goes with the next save, and asks for none of its own."""
+        self._notes.append(note)
+        self._lines.append(line := dump_line(note))
+        self._unsaved_bytes += len(line)
+        self._urgent |= self._unsaved_bytes > _MOST_UNSAVED_BYTES
+        self._start_countdown()
+
+    def _encode(self, address: Address, entry: Entry, at: int) -> bytes:
+        data = dump_entry(self.ledger, self._blueprint, address, entry)
+        if not isinstance(entry, (Fired, Voided, Entered)):  # These happen at the time of the line next to them.
+            data["at"] = at
+        line = dump_line(data)
         if isinstance(entry, Step) and entry.write is not None and entry.write.reorders:
             # The limit is on one update, and this effect also moves what earlier ones wrote.
             if len(line) > self._writer.ref.max_update_bytes:
-                self._encode(address, attrs.evolve(entry, write=attrs.evolve(entry.write, effect=(), reorders=False)))
+                write = attrs.evolve(entry.write, effect=(), reorders=False)
+                self._encode(address, attrs.evolve(entry, write=write), at)
         # These hold no value, and follow from a decision that can no longer be refused.
         elif not isinstance(entry, (Fired, Voided, Cleared, QuorumOpened)):
             self._require_within_limit(line)
@@ -110,8 +161,11 @@ class ThreadJournal:
             return
         self._commits += isinstance(entry, Step) and entry.write is not None
         self._urgent |= self._commits >= (every.commits or math.inf) or self._unsaved_bytes > _MOST_UNSAVED_BYTES
-        if every.seconds is not None and self.deadline == math.inf:
-            self.deadline = trio.current_time() + every.seconds
+        self._start_countdown()
+
+    def _start_countdown(self) -> None:
+        if self._every is not None and self._every.seconds is not None and self.deadline == math.inf:
+            self.deadline = trio.current_time() + self._every.seconds
 
     async def read_signals(self, after: int) -> tuple[Sequence[tuple[str, Any]], int]:
         return (), after
@@ -133,7 +187,8 @@ class ThreadJournal:
         self._first = self._snapshot(resets)
         if self.summary.base < 0:
             self._require_within_limit(self._first.text)
-        self._lines, self._unsaved_bytes, self._urgent = [], 0, True
+        self._lines, self._urgent = list(map(dump_line, self._notes)), True
+        self._unsaved_bytes = size_of(self._lines)
 
     def set_status(self, status: ThreadStatus, error: str | None = None, rest: Rest = _NOTHING_WAKES) -> None:
         old = self.summary
@@ -165,13 +220,19 @@ class ThreadJournal:
         self._entry_bytes += self._unsaved_bytes
         self._lines, self._first, self._urgent, self.deadline = [], None, False, math.inf
         self._commits = self._unsaved_bytes = 0
+        self._count_saved_turns()
         await self._append(lines, first)
         if self._entry_bytes > max(_SNAPSHOT_RATIO * self._snapshot_bytes, _SNAPSHOT_AFTER_BYTES):
             await self._save_snapshot()
 
+    def _count_saved_turns(self) -> None:
+        self._tally.add(self._committed_turns, self._notes)
+        self._committed_turns, self._notes, self._last_step = 0, [], ((), 0, 0)
+
     async def _save_snapshot(self) -> None:
         """Append a snapshot. It only shortens loads, and the entries are stored, so a failure is logged, not raised."""
         size, self._entry_bytes = self._entry_bytes, 0
+        self._recorder.snapshot_taken()
         try:
             snapshot = await in_thread_if_big(size, self._snapshot)
             await self._append((), snapshot)
@@ -196,7 +257,8 @@ class ThreadJournal:
             raise StoreError(f"A snapshot failed: {earlier} The next write then failed too: {error}") from earlier
 
     def _snapshot(self, resets: bool = False) -> SnapshotLine:
-        return SnapshotLine(self.ledger.seq, dump_line(dump_snapshot(self.ledger, self._blueprint)), resets)
+        text = dump_line(dump_snapshot(self.ledger, self._blueprint))
+        return SnapshotLine(self.ledger.seq, text, resets, attrs.evolve(self._tally))
 
     def _require_within_limit(self, line: bytes) -> None:
         limit = self._writer.ref.max_update_bytes

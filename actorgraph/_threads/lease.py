@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 import attrs
 import trio
 
+from actorgraph._actors.events import Redact
 from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._errors import StoreError
 from actorgraph._journal.records import SnapshotLine, StoredLine, damaged, implies_summary, pack_group
@@ -25,6 +26,7 @@ class ThreadRef:
     id: str
     lease_seconds: float
     max_update_bytes: int
+    redact: Redact | None = None
 
     async def summary_in(self, head: Head) -> Summary | None:
         """The thread's summary. It comes with the last record of the first save, so None means no thread yet."""

@@ -13,9 +13,18 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.history_cutoff import HistoryCutoff
-from actorgraph._journal.records import GroupReader, SnapshotLine, StoredLine, damaged, read_snapshot_mark, size_of
+from actorgraph._journal.records import (
+    GroupReader,
+    SnapshotLine,
+    SnapshotMark,
+    StoredLine,
+    damaged,
+    read_snapshot_mark,
+    size_of,
+)
 from actorgraph._journal.replay import Replay
 from actorgraph._journal.summary import Summary
+from actorgraph._journal.turns import Tally
 from actorgraph._threads.bulk import in_thread_if_big
 from actorgraph._threads.lease import LeasedWriter, ThreadRef
 
@@ -36,6 +45,7 @@ class Loaded:
     stale: bool
     past: bool
     sizes: tuple[int, int]
+    tally: Tally
 
 
 @attrs.frozen
@@ -54,7 +64,7 @@ class View:
         """The ledger as it is, or as it was after the commit `at`."""
         start = self.summary.snapshot if at is None else await self.find_snapshot(self._require_kept(at) - 1)
         lines, past = await self.lines(start, at)
-        return await _decode(lines, partial(_rebuild, blueprint, past))
+        return await decode(lines, partial(_rebuild, blueprint, past))
 
     async def lines(self, start: int, at: int | None) -> tuple[list[StoredLine], bool]:
         """The lines from the snapshot at `start` to the moment after the commit `at`, and whether commits follow."""
@@ -66,7 +76,7 @@ class View:
             return lines, False
         cutoff = HistoryCutoff(self._require_kept(at))
         while groups.position < self.end and not cutoff.reached:
-            await _decode(await self.page(groups), cutoff.take)
+            await decode(await self.page(groups), cutoff.take)
         if cutoff.seq < at:
             raise BadValue(f"{at} is no seq of this thread, whose last commit is {cutoff.seq}.")
         return cutoff.lines, cutoff.reached
@@ -81,12 +91,16 @@ class View:
 
     async def find_snapshot(self, seq: int) -> int:
         """The position of the newest snapshot that holds no commit after `seq`, or else of the oldest."""
+        return await self.find_mark(lambda mark: mark.seq <= seq)
+
+    async def find_mark(self, fits: Callable[[SnapshotMark], bool]) -> int:
+        """The position of the newest snapshot whose mark `fits`, or else of the oldest."""
         summary = self.summary
         position = summary.snapshot
         while position > summary.base:
             records = await self.ref.backend.read(self.ref.id, position, 1)
             mark = read_snapshot_mark(records[0] if records else b"", summary.salt, position)
-            if mark.seq <= seq:
+            if fits(mark):
                 break
             if mark.back is None or not 0 < mark.back <= position - summary.base:
                 raise damaged(f"the snapshot at record {position} leads nowhere")
@@ -171,7 +185,7 @@ class ChangeReader:
         lines = await view.page(self._groups)
         found: list[Change] = []
         with trio.CancelScope(shield=True):
-            found += await _decode(lines, self._take)
+            found += await decode(lines, self._take)
         return found
 
     def _take(self, lines: Sequence[StoredLine]) -> list[Change]:
@@ -181,7 +195,7 @@ class ChangeReader:
                 break
             if isinstance(line, SnapshotLine):
                 if self._replay is None or line.resets:
-                    self._replay = Replay.from_snapshot(self._blueprint, line.text)
+                    self._replay = Replay.from_snapshot(self._blueprint, line)
                 continue
             if (replay := self._replay) is None:
                 raise damaged("it has no snapshot")
@@ -195,21 +209,23 @@ class ChangeReader:
         assert step.write is not None
         before, after, seq = self._state, replay.state(), replay.seq
         self._state, self.seq = after, seq
-        update, effect = replay.update(step.write), step.write.effect
-        return Change(id=seq, node=step.node, seq=seq, before=before, after=after, update=update, effect=effect)
+        update, time, effect = replay.update(step.write), step.write.time, step.write.effect
+        return Change(
+            id=seq, node=step.node, seq=seq, before=before, after=after, update=update, time=time, effect=effect
+        )
 
 
 def _rebuild(blueprint: Blueprint | None, past: bool, lines: Sequence[StoredLine]) -> Loaded:
     entries: list[bytes] = []
     for line in reversed(lines):
         if isinstance(line, SnapshotLine):
-            replay = Replay.from_snapshot(blueprint, line.text)
+            replay = Replay.from_snapshot(blueprint, line)
             for entry in reversed(entries):
                 replay.apply(entry)
-            return Loaded(*replay.finish(), past, (len(line.text), size_of(entries)))
+            return Loaded(*replay.finish(), past, (len(line.text), size_of(entries)), replay.tally)
         entries.append(line)
     raise damaged("it has no snapshot")
 
 
-async def _decode(lines: Sequence[StoredLine], take: Callable[[Sequence[StoredLine]], T]) -> T:
+async def decode(lines: Sequence[StoredLine], take: Callable[[Sequence[StoredLine]], T]) -> T:
     return await in_thread_if_big(size_of(lines), partial(take, lines))

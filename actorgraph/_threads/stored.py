@@ -16,6 +16,7 @@ from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of, new_
 from actorgraph._threads.follower import Follower
 from actorgraph._threads.lease import LeasedWriter, ThreadRef, delete_thread, writing
 from actorgraph._threads.reader import View, read_history, read_unleased, read_view, view_of
+from actorgraph._threads.turns import TurnRecord, read_turns
 
 
 @attrs.frozen(kw_only=True)
@@ -72,6 +73,11 @@ def check_thread_id(id: object) -> str:
     return id
 
 
+def _check_page(since: object, limit: object) -> None:
+    if not (is_count(since, 0) and (limit is None or is_count(limit, 0))):
+        raise BadValue(f"since and limit must be whole numbers, 0 or more, not {since!r} and {limit!r}.")
+
+
 class StoredThread(Generic[S]):
     """A thread in a store. With no graph, its states are plain read-only data.
 
@@ -121,9 +127,16 @@ class StoredThread(Generic[S]):
 
     async def history(self, *, since: int = 0, limit: int | None = None) -> list[Change[S]]:
         """The changes after the commit `since`, oldest first, at most `limit` of them. Pruned ones are left out."""
-        if not (is_count(since, 0) and (limit is None or is_count(limit, 0))):
-            raise BadValue(f"since and limit must be whole numbers, 0 or more, not {since!r} and {limit!r}.")
+        _check_page(since, limit)
         return await read_history(self._ref, self._blueprint, since, limit)
+
+    async def turns(self, *, since: int = 0, limit: int | None = None) -> list[TurnRecord]:
+        """The turns of all runs, in the order they ended: at most `limit`, after the one whose `number` is `since`.
+
+        Those inside subgraphs are included, and those that led to pruned changes are left out.
+        """
+        _check_page(since, limit)
+        return await read_unleased(self._ref, lambda view: read_turns(view, self._blueprint, since, limit))
 
     def follow(self, *, since: int | None = None) -> Follower[S]:
         """Each stored change after the commit `since`, or from now, whichever process writes it."""
@@ -155,7 +168,9 @@ class StoredThread(Generic[S]):
             seq = await self._before_pruning(writer)
             view = view_of(writer)
             floor = max(view.summary.floor, seq - keep)
-            await writer.trim(attrs.evolve(view.summary, floor=floor, base=await view.find_snapshot(floor)))
+            # A snapshot at `floor` itself may come after turns that led to the first change that is kept.
+            base = await view.find_snapshot(floor - 1 if keep else floor)
+            await writer.trim(attrs.evolve(view.summary, floor=floor, base=base))
 
     async def delete(self) -> None:
         """Remove the thread, even a damaged one. One that does not exist is no error."""
