@@ -39,6 +39,7 @@ UNNAMED = {
     "StoredThread.turns()[i].failures[j]": "_threads.turns.FailedAttempt",
     "StoredThread.turns()[i].error": "_journal.turns.ErrorRecord",
     "StoredThread.turns()[i].error.frames[j]": "_journal.turns.Frame",
+    "Snapshot.subgraphs[i]": "_threads.subgraphs.SubgraphSnapshot",
     "Context.sync": "_actors.context.BlockingContext",
     "Metrics.nodes[name]": "middleware._NodeMetrics",
     "Exploration.fields[name][i]": "testing._explore.Variant",

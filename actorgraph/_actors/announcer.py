@@ -71,10 +71,11 @@ class Announcer:
         error: BaseException | None,
         effect: Sequence[Edit],
         run_is_ending: bool,
-    ) -> None:
+    ) -> Row:
         if run_is_ending and self._rows.maxlen:
             self._rows = deque(self._rows)  # Or the cancelled turns could push out the one that failed.
-        self._rows.append((end.turn.node, where.path, status, end.attempts, end.started, end.ended, error, effect))
+        row = end.turn.node, where.path, status, end.attempts, end.started, end.ended, error, effect
+        self._rows.append(row)
         self.turns += 1
         if self._feed.wants_events and end.attempts:
             fields, duration = (
@@ -87,6 +88,7 @@ class Announcer:
             (log.warning if error else log.debug)(
                 "turn finished", status=status, attempts=end.attempts, **_type_of(error)
             )
+        return row
 
     def report(self) -> Report:
         return Report(list(self._rows), self.turns - len(self._rows), self._clock() - self._began, self._began)

@@ -1,15 +1,19 @@
 """What the calls of a `Context` do, for one turn."""
 
+from collections.abc import Callable
 from typing import Any
 
 import trio
 
 from actorgraph._actors.alarms import Deadline
 from actorgraph._actors.events import Change, Emitted
-from actorgraph._actors.interface import TurnScope, Unrecorded
+from actorgraph._actors.interface import OuterTurn, TurnScope, Unrecorded
 from actorgraph._actors.location import Location
 from actorgraph._actors.messages import CommitLive, FromTurn, Receive, Record
+from actorgraph._actors.nested import NestedCalls, result_of
+from actorgraph._actors.program import Program
 from actorgraph._actors.questions import Ask, Interrupt, Pause
+from actorgraph._actors.report import Report, Result
 from actorgraph._actors.waits import missed_slot
 from actorgraph._core.entries import Declared, Waiting
 from actorgraph._core.live import Found, require_live
@@ -27,11 +31,12 @@ class TurnCalls:
     Each list in `emitted` belongs to an `on_cancel`, of this node or of a subgraph around it, and gets its events.
     """
 
-    __slots__ = ("_scope", "ask", "attempt", "emitted", "rehearsing", "turn", "unrecorded")
+    __slots__ = ("_nested", "_scope", "ask", "attempt", "emitted", "rehearsing", "turn", "unrecorded")
 
     def __init__(self, scope: TurnScope, turn: Turn, emitted: list[Emitted] | None, rehearsing: bool) -> None:
         self._scope, self.turn, self.rehearsing = scope, turn, rehearsing
         self.attempt = 1
+        self._nested: NestedCalls | None = None
         self.ask: Ask | None = None
         self.unrecorded: Unrecorded = {} if scope.outer is None else scope.outer.unrecorded
         self.emitted: tuple[list[Emitted], ...] = () if scope.outer is None else scope.outer.emitted
@@ -138,6 +143,23 @@ class TurnCalls:
                 "run the graph on a thread or with app.start."
             )
         raise self._wait(slot, name, deadline, for_signal=True)
+
+    async def run(self, slot: str, name: str, program: Program, input: Any) -> Result[Any]:
+        await trio.lowlevel.checkpoint()
+        if (finished := self._scope.finished_run(self.turn, slot, program)) is not None:
+            return result_of(finished, Report((), 0, 0.0))
+        self._require_running()
+        nested = self._nested = self._nested or NestedCalls(self._scope, self.turn, self._wait_for_runs)
+        return await nested.run(slot, name, program, input, self.for_inner_turns(nested.wake))
+
+    def for_inner_turns(self, on_wake: Callable[[], None] | None = None) -> OuterTurn:
+        """What this turn shares with its subgraph or, given `on_wake`, with a nested run."""
+        rows = () if self._scope.outer is None else self._scope.outer.rows
+        return OuterTurn(self.unrecorded, self.emitted, [], rows if on_wake is None else (*rows, []), on_wake)
+
+    def _wait_for_runs(self, runs: tuple[int, ...]) -> Pause:
+        self.ask = self.ask or Ask(Waiting((*self.location.address, self.turn.id), "", "", None, False, runs))
+        return Pause()
 
     def _wait(self, slot: str, name: str, deadline: Deadline | None, *, for_signal: bool) -> Pause:
         address, due = (*self.location.address, self.turn.id), None if deadline is None else deadline.due

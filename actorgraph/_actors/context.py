@@ -17,9 +17,10 @@ from typing_extensions import TypeVar
 from actorgraph._actors import logs
 from actorgraph._actors.alarms import Deadline
 from actorgraph._actors.blocking import is_trio_thread, run_in_nursery
-from actorgraph._actors.events import Change
+from actorgraph._actors.events import Change, S
 from actorgraph._actors.location import Location
 from actorgraph._actors.questions import Interrupt, Rules, checked_signal_name
+from actorgraph._actors.report import Result
 from actorgraph._core.entries import built
 from actorgraph._core.memos import Memo
 from actorgraph._core.order import digest
@@ -39,6 +40,12 @@ When = float | timedelta | datetime
 # must not shift the occurrence numbers of the turn around it. It is kept by turn, because a run that the effect starts
 # inherits the variable, and may be resumed from elsewhere.
 _effects: ContextVar[Mapping["Context", str]] = ContextVar("actorgraph.effects", default=MappingProxyType({}))
+
+
+class CompiledGraph(Protocol[S]):
+    """An `App`."""
+
+    async def run(self, input: Any = None) -> Result[S]: ...
 
 
 class CurrentTurn(Protocol):
@@ -68,6 +75,8 @@ class CurrentTurn(Protocol):
         """Record what the function `effect` gave, and return it frozen."""
 
     async def commit(self, slot: str, update: Any) -> Change: ...
+
+    async def run(self, slot: str, name: str, program: Any, input: Any) -> Result[Any]: ...
 
     async def sleep(self, slot: str, name: str, deadline: Deadline) -> None: ...
 
@@ -239,6 +248,15 @@ class Context(Generic[Deps, Input]):
         _require_task("interrupt")
         return self._interrupt(name, payload, Rules(expect, check), expires, display, wake)
 
+    def run(self, name: str, child: CompiledGraph[S], input: Any = None) -> Awaitable[Result[S]]:
+        """Run a compiled graph as part of this run, and return its result. Nothing is handed back to the state.
+
+        It is stored with the thread and goes on where it stopped, and its questions pause this turn. Once it has
+        finished, a retry or a resume gets the same result. Several may run at once, under different names.
+        """
+        _require_task("run")
+        return self._turn.run(self._ordered_slot("graph", name), name, _program_of(child), input)
+
     def sleep(self, name: str, when: When) -> Awaitable[None]:
         """End the turn until `when`: seconds from now, a timedelta or an aware datetime. The deadline is stored.
 
@@ -365,6 +383,10 @@ class BlockingContext:
         """As `Context.interrupt`."""
         return self._run(self._ctx._interrupt, name, payload, Rules(expect, check), expires, display, wake)
 
+    def run(self, name: str, child: CompiledGraph[S], input: Any = None) -> Result[S]:
+        """As `Context.run`."""
+        return self._run(self._ctx._turn.run, self._slot("graph", name), name, _program_of(child), input)
+
     def sleep(self, name: str, when: When) -> None:
         """As `Context.sleep`."""
         self._run(_awaited, self._ctx._sleep, self._slot("sleep", name), name, when)
@@ -386,6 +408,13 @@ class BlockingContext:
         if nursery is None:  # The turn runs only as far as its question, to judge an answer.
             return trio.from_thread.run(fn, *args, trio_token=self._ctx._token)
         return run_in_nursery(self._ctx._token, nursery, partial(fn, *args))
+
+
+def _program_of(child: Any) -> Any:
+    if not hasattr(child, "_program") or not hasattr(child, "thread"):
+        remedy = "Give what its compile() returns." if hasattr(child, "compile") else "Call it, or use ctx.once."
+        raise BadType(f"ctx.run takes a name and then a compiled graph, not a {type(child).__name__}. {remedy}")
+    return child._program
 
 
 async def _awaited(fn: Callable[..., Awaitable[T]], *args: Any) -> T:

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import trio
 
+from actorgraph._actors import binding
 from actorgraph._actors.alarms import now
 from actorgraph._actors.blocking import ThreadLimits
 from actorgraph._actors.events import Change, RunStatus
@@ -57,7 +59,8 @@ class Execution:
         log = None if journal is None else journal.log
         core = Core(program.plan, program.schema, ledger, log=log, max_pending=settings.max_pending, now=now)
         self._inbox = None if journal is None else InboxReader(journal, self._mailbox, ledger.memos.signals.inbox_read)
-        services = Services(self._mailbox, core, self.feed, settings, ThreadLimits(), self._inbox)
+        finished = partial(binding.finished, ledger, journal)
+        services = Services(self._mailbox, core, self.feed, settings, ThreadLimits(), self._inbox, finished)
         self._root = Scope(services, self.location, program, ledger)
         self._keeper = StateKeeper(self._root, core, self._mailbox, self.feed, journal, self._inbox, settings)
         self._settings, self._journal = settings, journal

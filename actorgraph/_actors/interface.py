@@ -1,6 +1,6 @@
 """What a turn may use of its run. `Scope` provides it."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Protocol
 
 import attrs
@@ -12,6 +12,7 @@ from actorgraph._actors.location import Location
 from actorgraph._actors.messages import FromTurn
 from actorgraph._actors.middleware import Middleware
 from actorgraph._actors.program import Node, Program
+from actorgraph._actors.report import Row
 from actorgraph._core.commands import Outcome
 from actorgraph._core.ledger import LedgerView
 from actorgraph._core.live import Found
@@ -27,11 +28,18 @@ class OuterTurn:
     """What the turns of a subgraph share with the turn that runs it.
 
     Each list in `emitted` collects events for an `on_cancel`. `kept` gets what their own `on_cancel` functions give.
+    Each list in `rows` collects turns for the report of a `ctx.run`, and `on_wake` tells such a call of an answer.
     """
 
     unrecorded: Unrecorded
     emitted: tuple[list[Emitted], ...]
     kept: list[tuple[Turn, Outcome]]
+    rows: tuple[list[Row], ...]
+    on_wake: Callable[[], None] | None = None
+
+    def report(self, row: Row) -> None:
+        for rows in self.rows:
+            rows.append(row)
 
 
 class TurnScope(Protocol):
@@ -76,6 +84,9 @@ class TurnScope(Protocol):
 
     def recall_commit(self, turn: Turn, slot: str) -> Found | None:
         """What a call of `ctx.commit` gave, if it has been made. Raises `ValidationError` if it was refused."""
+
+    def finished_run(self, turn: Turn, slot: str, program: Program) -> LedgerView | None:
+        """The ledger of a call of `ctx.run`, if its graph has finished."""
 
     def announce_attempt(self, turn: Turn, attempt: int, after_error: str | None) -> None:
         """Publish `TurnStarted`."""

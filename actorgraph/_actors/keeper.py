@@ -16,6 +16,7 @@ from typing import Any
 
 import trio
 
+from actorgraph._actors import binding
 from actorgraph._actors.announcer import Announcer
 from actorgraph._actors.events import Change, RunStatus, TurnStatus, describe
 from actorgraph._actors.feed import Feed
@@ -29,6 +30,7 @@ from actorgraph._actors.messages import (
     Discard,
     Due,
     Ending,
+    EnterNested,
     EnterSubgraph,
     FromOutside,
     FromTurn,
@@ -180,6 +182,10 @@ class StateKeeper:
             case EnterSubgraph(address, turn, state, seen):
                 ledger, first = core.of_turn(address, turn).enter(turn, state, seen)
                 return ledger, self._after(first)
+            case EnterNested():
+                ledger, first = binding.enter(core, self._journal, message)
+                self.waits.bound(ledger.address[0])
+                return ledger, self._after(first)
             case Start(update):
                 return self._after(core.start(update))
             case Continue(answers, release):
@@ -322,8 +328,9 @@ class StateKeeper:
             case Discard():
                 self._publish_decision(root, START, decision)
             case EnterSubgraph(address, turn):
-                ledger, first = decision
-                return root.at(address).add_child(turn, ledger, first.state, first.seq, first.began)
+                return root.at(address).add_child(turn, *decision)
+            case EnterNested(address, turn, slot, name, program):
+                return root.at(address).add_nested(turn, slot, name, program, *decision)
             case Start() | Continue():
                 self.announcer.run_started()
                 self._publish_decision(root, START, decision)
@@ -386,7 +393,9 @@ class StateKeeper:
             status, error = _status_and_error(message, decision)
             if isinstance(decision, Ask) and isinstance(decision.entry, Asked):
                 self.announcer.asked(scope.location, message, decision.entry.question)
-        self.announcer.turn_finished(scope.location, message, status, error, effect, self._root.stopped)
+        row = self.announcer.turn_finished(scope.location, message, status, error, effect, self._root.stopped)
+        if scope.outer is not None:
+            scope.outer.report(row)
         if message.reserved:
             self._feed.release()
         scope.release(turn)

@@ -30,6 +30,10 @@ class Location(NamedTuple):
         path, address = (*self.path, turn.node), (*self.address, turn.id)
         return self._replace(graph=graph, path=path, address=address, key=digest(self.key, turn.name))
 
+    def nested(self, turn: Turn, slot: str, name: str, id: int, graph: str) -> "Location":
+        """The location of a graph that `turn` runs with `ctx.run`."""
+        return self._replace(graph=graph, path=(*self.path, turn.node, name), address=(id,), key=slot)
+
     def label(self, turn: int) -> str:
         """The `turn` in the events of the turn with this id."""
         return ".".join(map(str, (*self.address, turn))) if self.address else str(turn)

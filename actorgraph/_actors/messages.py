@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
+from actorgraph._actors.program import Program
 from actorgraph._actors.questions import Ask
 from actorgraph._core.commands import Outcome
 from actorgraph._core.entries import Address, Answered
@@ -109,6 +110,18 @@ class EnterSubgraph:
     seen: int
 
 
+@attrs.frozen
+class EnterNested:
+    """Go on with the graph of a turn's call of `ctx.run`, or else start it from `state`. The reply is its scope."""
+
+    address: Address
+    turn: Turn
+    slot: str
+    name: str
+    program: Program
+    state: Any
+
+
 # From outside the run.
 
 
@@ -181,5 +194,5 @@ class Leave:
 
 
 FromOutside = Start | Continue | Answer | Update | StartTurn | Signal | Due | SkipWaits | Discard | Leave
-FromTurn = Record | Read | CommitLive | Receive | EnterSubgraph
+FromTurn = Record | Read | CommitLive | Receive | EnterSubgraph | EnterNested
 Message = TurnEnded | AttemptFailed | FromTurn | FromOutside

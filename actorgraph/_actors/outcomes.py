@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from actorgraph._core.commands import Command, Outcome, Part, Send
-from actorgraph._errors import NodeError, redacting
+from actorgraph._errors import NodeError, RunError, redacting
 from actorgraph._state.incoming import detach, echoed, require_no_echo
 from actorgraph._state.schema import Schema
 from actorgraph._values.diff import diff
@@ -101,3 +101,13 @@ def reassemble(update: Any, schema: Schema) -> Any:
     ]
     parts.append((detach(schema, {name: value for name, value in update.items() if name not in kept}), None))
     return HandedBack([part for part in parts if part[0]])
+
+
+def note_graph(error: RunError, node: str, note: str) -> None:
+    """Add the subgraph's node to where a child's failure happened."""
+    for failure in (error, *error.others):
+        if failure.node is None:
+            failure.node = node
+        else:
+            failure.within = (node, *failure.within)
+            failure.add_note(note)

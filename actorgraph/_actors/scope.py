@@ -1,7 +1,7 @@
 """A scope: one graph at work within a run. The run has one, and each subgraph turn has another, nested in it."""
 
 import time
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import copy_context
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from actorgraph._actors.settings import Settings
 from actorgraph._actors.turn import RunningTurn
 from actorgraph._core.core import Decision, StateReader
 from actorgraph._core.entries import Address
-from actorgraph._core.ledger import LedgerView
+from actorgraph._core.ledger import Ledger, LedgerView
 from actorgraph._core.live import Found
 from actorgraph._core.work import Turn
 from actorgraph._errors import NodeError, RunError, StepLimitError
@@ -40,6 +40,7 @@ class Services(NamedTuple):
     settings: Settings
     thread_limits: ThreadLimits
     inbox: InboxReader | None
+    finished_run: Callable[[Address, str, Program], LedgerView | None]
 
 
 class Scope:
@@ -77,6 +78,7 @@ class Scope:
         self._pool = TaskPool()
         self._racing: dict[int, trio.CancelScope] = {}
         self._first_turns: Iterable[Turn] = ()
+        self._nested: dict[int, set[int]] | None = None
         self._waits_for_stop = services.mailbox if parent is None else Waiter()
         self.middleware: tuple[Middleware, ...] = () if parent is None else parent.middleware
         self._all_hooks: tuple[Hooks, ...] = () if parent is None else parent._all_hooks
@@ -218,6 +220,9 @@ class Scope:
         self._feed.count_turns(-1)
         if self.children:
             self.children.pop(turn.id, None)
+        if self._nested:
+            for id in self._nested.pop(turn.id, ()):
+                del self._root().children[id]
         if self._racing:
             self._racing.pop(turn.id, None)
         self.actors[turn.node].finished(turn)
@@ -229,18 +234,36 @@ class Scope:
                 self._racing[turn.id].cancel()
 
     def wake(self, address: Address) -> None:
-        """A question of the turn at `address` was closed: start that turn, or the subgraph turn around it."""
+        """The wait of the turn at `address` is over: start that turn, or the one around it that has ended to wait."""
         turn, child = self.ledger.turns.get(address[0]), self.children.get(address[0])
         if turn is not None and turn.id not in self.active:
-            self.deliver([turn])
-        elif child is not None and child.nursery is not None and len(address) > 1:
+            self.deliver([] if self.ledger.is_paused(turn) else [turn])
+        elif child is None:
+            if (run := self.ledger.nested_run(address[0])) is not None:
+                self.wake(run.caller)
+        elif child.stopped and child.outer is not None and child.outer.on_wake is not None:
+            child.outer.on_wake()
+        elif child.nursery is not None and len(address) > 1:
             child.wake(address[1:])
 
-    def add_child(self, turn: Turn, ledger: LedgerView, state: Any, seq: int, first_turns: list[Turn]) -> "Scope":
-        """Make the scope for the subgraph of `turn`, which will start these turns when it is run."""
+    def add_child(self, turn: Turn, ledger: LedgerView, first: Decision) -> "Scope":
+        """Make the scope for the subgraph of `turn`, which will go on from the decision `first` when it is run."""
         child = self.children[turn.id] = self._inner(turn, ledger)
-        child.state, child.seq, child._first_turns = state, seq, first_turns
-        return child
+        return child._from(first)
+
+    def add_nested(
+        self, turn: Turn, slot: str, name: str, program: Program, ledger: Ledger, first: Decision
+    ) -> "Scope":
+        """As `add_child`, for a call of `ctx.run`. Its address makes it a child of the root."""
+        location = self.location.nested(turn, slot, name, id := ledger.address[0], program.plan.name)
+        child = self._root().children[id] = Scope(self._services, location, program, ledger, self)
+        self._nested = self._nested or {}
+        self._nested.setdefault(turn.id, set()).add(id)
+        return child._from(first)
+
+    def _from(self, first: Decision) -> "Scope":
+        self.state, self.seq, self._first_turns = first.state, first.seq, first.began
+        return self
 
     def at(self, address: Address) -> "Scope":
         return self.children[address[0]].at(address[1:]) if address else self
@@ -268,7 +291,8 @@ class Scope:
 
     async def rehearse(self, address: Address) -> Ask | None:
         """The question that the turn at `address` would ask now. Code is not stored, so only it has the rules."""
-        turn = self.ledger.turns[address[0]]
+        if (turn := self.ledger.turns.get(address[0])) is None:
+            return None  # It is in a nested run, so the real turn will judge the answer.
         if len(address) > 1:
             return await self._inner(turn, self.ledger.children[turn.id]).rehearse(address[1:])
         actor = NodeActor(self.program.nodes[turn.node], self._pool, self.context)
@@ -369,6 +393,9 @@ class Scope:
 
     def recall_commit(self, turn: Turn, slot: str) -> Found | None:
         return self._services.core.recall_commit(self.location.address, turn, slot)
+
+    def finished_run(self, turn: Turn, slot: str, program: Program) -> LedgerView | None:
+        return self._services.finished_run((*self.location.address, turn.id), slot, program)
 
     def announce_attempt(self, turn: Turn, attempt: int, after_error: str | None) -> None:
         if self._feed.wants_events:

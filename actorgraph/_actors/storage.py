@@ -5,7 +5,10 @@ from typing import Any, NamedTuple, Protocol
 
 from actorgraph._actors.events import TurnStatus
 from actorgraph._actors.messages import AttemptFailed, TurnEnded
+from actorgraph._actors.program import Program
 from actorgraph._core.entries import Address, Entry
+from actorgraph._core.ledger import Ledger
+from actorgraph._core.nested import NestedRun
 from actorgraph._errors import StoreError
 
 
@@ -45,6 +48,12 @@ class Journal(Protocol):
 
     async def wait_for_signals(self, after: int) -> None:
         """Wait until the inbox may have something past the position `after`."""
+
+    def form_of(self, program: Program) -> Any:
+        """What it takes to store a nested run of this program."""
+
+    def rebuild(self, run: NestedRun, form: Any) -> tuple[Ledger, bool]:
+        """The ledger of a nested run under this form, and whether it was migrated. Raises `MigrationError`."""
 
     async def hold_lease(self, on_lost: Callable[[StoreError], None]) -> None:
         """Stay the thread's one writer, until `release`."""

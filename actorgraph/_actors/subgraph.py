@@ -8,7 +8,7 @@ import attrs
 from actorgraph._actors.context import Context
 from actorgraph._actors.interface import OuterTurn, TurnScope
 from actorgraph._actors.messages import EnterSubgraph
-from actorgraph._actors.outcomes import HandedBack
+from actorgraph._actors.outcomes import HandedBack, note_graph
 from actorgraph._actors.program import Function, Subgraph
 from actorgraph._actors.questions import Pause
 from actorgraph._core.commands import Command
@@ -53,7 +53,7 @@ class SubgraphCall:
                 if (state := self._changed_input(child, view)) is None:
                     return attrs.evolve(child, state=self._with_live_fields(child.state, view))
         except RunError as error:
-            _note_subgraph(error, self._turn.node)
+            note_graph(error, self._turn.node, f"In the subgraph {self._turn.node!r}.")
             raise
 
     def output(self, child: Progress) -> Any:
@@ -128,13 +128,3 @@ class SubgraphCall:
                 value=kept[name],
             )
         return FrozenDict({name: value for name, value in kept.items() if body.shared is None or name in body.shared})
-
-
-def _note_subgraph(error: RunError, node: str) -> None:
-    """Add the subgraph's node to where a child's failure happened."""
-    for failure in (error, *error.others):
-        if failure.node is None:
-            failure.node = node
-        else:
-            failure.within = (node, *failure.within)
-            failure.add_note(f"In the subgraph {node!r}.")

@@ -16,7 +16,7 @@ from actorgraph._actors.blocking import ThreadPermit
 from actorgraph._actors.calls import TurnCalls
 from actorgraph._actors.context import Context, running_turn
 from actorgraph._actors.events import Emitted, describe
-from actorgraph._actors.interface import OuterTurn, TurnScope
+from actorgraph._actors.interface import TurnScope
 from actorgraph._actors.messages import Ending, WaitingInside
 from actorgraph._actors.outcomes import HandedBack, as_command, freeze_answer, is_passed_on, reassemble
 from actorgraph._actors.program import Function, Node, Subgraph, backoff
@@ -308,8 +308,7 @@ class RunningTurn:
         return permit.call(body.fn, (state, self.context) if body.takes_ctx else (state,), abandon=self._node.abandon)
 
     async def _call_subgraph(self, body: Subgraph) -> Any:
-        calls = self._begin_calls()
-        outer = OuterTurn(calls.unrecorded, calls.emitted, [])
+        outer = self._begin_calls().for_inner_turns()
         call = self._subgraph = SubgraphCall(self._scope, body, self.turn, self.context, self._read, outer)
         try:
             child = await call.run(afresh=self.attempt > 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import attrs
 import trio
@@ -43,6 +44,7 @@ class Waits:
         self._core, self._memos, self._mailbox, self._inbox = core, core.ledger.memos, mailbox, inbox
         self._on_lost = on_lost
         self._rules: dict[str, Rules] = {}
+        self._overdue: dict[int, list[QuorumDeadline]] = {}
         self._alarms = Alarms(partial(is_pending, core.ledger), partial(mailbox.post, Due()))
         self._watching = trio.CancelScope()
         self._receiver_came = trio.Event()
@@ -99,8 +101,9 @@ class Waits:
 
     def _time_out(self, timer: Timer, wakes: Wakes) -> None:
         if isinstance(timer, QuorumDeadline):
-            core = self._core.at(timer.address)
-            assert core is not None
+            if (core := self._core.at(timer.address)) is None:
+                self._wake_to_bind(timer, wakes)
+                return
             wakes.quorums.append((timer.address, decision := core.time_out(timer.epoch, timer.spot)))
             self.watch_quorums(decision)
         else:
@@ -108,6 +111,20 @@ class Waits:
                 Woken(timer.address) if isinstance(timer, Waiting) else Answered(timer.question.id, None, True)
             )
             wakes.turns.append(timer.address)
+
+    def _wake_to_bind(self, timer: QuorumDeadline, wakes: Wakes) -> None:
+        """The quorum is in a nested run that is unbound, so its time is up only once the caller has named the graph."""
+        run: Any = self._core.ledger.nested_run(timer.address[0])
+        self._overdue.setdefault(run.id, []).append(timer)
+        if isinstance(wait := self._memos.wait_of(run.caller), Waiting) and wait.runs:
+            self._core.note(Woken(run.caller))
+            wakes.turns.append(run.caller)
+
+    def bound(self, id: int) -> None:
+        """The nested run of this id has its graph."""
+        for timer in self._overdue.pop(id, ()):
+            self._alarms.add(timer, Deadline.after(0))
+            self._mailbox.post(Due())
 
     def add_signals(self, message: Signal) -> Wakes:
         entries = [Signalled(name, value) for name, value in message.signals]

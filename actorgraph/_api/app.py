@@ -95,7 +95,7 @@ class App(Runner[S]):
 
     @cached_property
     def _blueprint(self) -> "Blueprint":
-        from actorgraph._threads.graph_thread import blueprint_of
+        from actorgraph._threads.blueprints import blueprint_of
 
         return blueprint_of(self._program)
 

@@ -18,7 +18,7 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._core.views import Views
 from actorgraph._core.work import Turn
 from actorgraph._errors import ValidationError
-from actorgraph._plan.plan import Plan
+from actorgraph._plan.plan import Child, Plan
 from actorgraph._state.isolation import has_validators, judge, runs_user_code
 from actorgraph._state.schema import Schema
 from actorgraph._values.compare import edits
@@ -52,10 +52,19 @@ class Applier:
             self, plan=inner.plan, schema=inner.schema, ledger=ledger, parent=(self, turn), in_common=inner.live
         )
 
+    def nested(self, graph: Child, ledger: Ledger) -> Self:
+        """A graph that `ctx.run` runs."""
+        return attrs.evolve(
+            self, plan=graph.plan, schema=graph.schema, ledger=ledger, parent=None, in_common=graph.live
+        )
+
     def at(self, address: Address) -> Self | None:
-        """The subgraph at `address`, or None if a turn around it is over."""
+        """The subgraph at `address`, or None if a turn around it is over, or it is in a nested run that is unbound."""
         if not address:
             return self
+        if address[0] < 0:
+            run = self.ledger.nested_run(address[0])
+            return None if run is None or run.graph is None else self.nested(run.graph, run.ledger).at(address[1:])
         ledger = self.ledger.children.get(address[0])
         return None if ledger is None else self.child(self.ledger.turns[address[0]], ledger).at(address[1:])
 

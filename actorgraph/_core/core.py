@@ -21,6 +21,8 @@ from actorgraph._core.entries import (
     Entry,
     Forwarded,
     LiveRead,
+    MemoEntry,
+    Nested,
     Note,
     QuorumTimedOut,
     Recorded,
@@ -30,6 +32,7 @@ from actorgraph._core.entries import (
 )
 from actorgraph._core.joins import JoinTest
 from actorgraph._core.ledger import Ledger
+from actorgraph._core.nested import NestedRuns
 from actorgraph._core.order import digest
 from actorgraph._core.race_check import require_no_race
 from actorgraph._core.routing import route
@@ -38,7 +41,7 @@ from actorgraph._core.timers import QuorumDeadline
 from actorgraph._core.views import compact
 from actorgraph._core.work import Epoch, Turn
 from actorgraph._errors import RunEnded, StepLimitError, ValidationError, redacted
-from actorgraph._plan.plan import END, START
+from actorgraph._plan.plan import END, START, Child
 from actorgraph._values.readonly import FrozenDict
 
 
@@ -191,6 +194,22 @@ class Core(Applier):
         core = self.child(turn, self.ledger.enter(entry, child.plan.rank))
         return core.ledger, core._step(Step(None, START, None, routes, result, isolated=core.isolates()), state, None)
 
+    def start_nested(
+        self, turn: Turn, slot: str, name: str, graph: Child, form: Any, state: Any
+    ) -> tuple[Ledger, Decision]:
+        """Start the graph of a call of `ctx.run` from `state`. It keeps an earlier start's id and memos."""
+        memos, caller = self.ledger.memos, (*self.ledger.address, turn.id)
+        runs = memos.nested or NestedRuns()
+        id = earlier.id if (earlier := runs.find(caller, slot)) else runs.last_id - 1
+        routes, result = route(graph.plan, START, (), state, Outcome(), graph.schema.max_nesting)
+        ledger = Ledger(state, graph.plan.rank, (id,), memos)
+        self.note(Nested(id, caller, slot, name, ledger, graph, form))
+        isolation = graph.plan.isolation
+        isolated = self.ledger.epochs[turn.epoch].isolated if isolation is None else isolation == "branch"
+        return ledger, self.nested(graph, ledger)._step(
+            Step(None, START, None, routes, result, None, isolated), state, None
+        )
+
     def ask(self, asked: Asked, salt: str) -> Asked:
         """Open a question, and return it with its id."""
         id = digest(salt, asked.slot, self.ledger.memos.asked)[:16]
@@ -247,7 +266,7 @@ class Core(Applier):
 
     def _record(self, *entries: Entry) -> None:
         if self.log is not None:
-            self.log(*[(self.ledger.address, entry) for entry in entries])
+            self.log(*[(() if isinstance(entry, MemoEntry) else self.ledger.address, entry) for entry in entries])
 
     def _log(self, *entries: tuple[Address, Entry]) -> None:
         if self.log is not None:

@@ -13,7 +13,7 @@ from actorgraph._plan.loops import Laps
 from actorgraph._values.compare import Edit
 
 Address = tuple[int, ...]
-"""A turn's id after those of the subgraph turns around it, outermost first."""
+"""A turn's id after those of the subgraph turns around it, outermost first. See also `nested`."""
 
 Spot = tuple[str, Laps]
 """Where in an epoch work stands: a node, and the laps."""
@@ -242,13 +242,30 @@ class Wait:
 
 @attrs.frozen
 class Waiting:
-    """The turn at `address` waits until the Unix time `due`, or `for_signal` until one of this `name` comes."""
+    """The turn at `address` waits until the Unix time `due`, or `for_signal` until one of this `name` comes.
+
+    Or else it waits until one of its nested `runs` can move.
+    """
 
     address: Address
     slot: str
     name: str
     due: float | None
     for_signal: bool
+    runs: tuple[int, ...] = ()
+
+
+@attrs.frozen(eq=False)
+class Nested:
+    """A call of `ctx.run` starts its graph from `ledger`, or goes on from there under a new schema. See `NestedRun`."""
+
+    id: int
+    caller: Address
+    slot: str
+    name: str
+    ledger: Any
+    graph: Any
+    form: Any
 
 
 @attrs.frozen
@@ -287,7 +304,7 @@ class Forked:
     """The entries so far were copied from another thread, whose signals are not this one's."""
 
 
-MemoEntry = Asked | Answered | Recorded | Waiting | Woken | Signalled | Taken | InboxRead | Forked
+MemoEntry = Asked | Answered | Recorded | Waiting | Woken | Signalled | Taken | InboxRead | Forked | Nested
 """The entries that concern the whole run, whichever graph they come from."""
 
 Note = MemoEntry | LiveRead | QuorumOpened | QuorumTimedOut | Cleared

@@ -33,6 +33,7 @@ from actorgraph._core.entries import (
 )
 from actorgraph._core.handed import Handed
 from actorgraph._core.memos import Memo, Memos
+from actorgraph._core.nested import NestedRun
 from actorgraph._core.order import Gathered, Order, Origin
 from actorgraph._core.races import Claims, Recent
 from actorgraph._core.strands import Strand
@@ -76,6 +77,8 @@ class LedgerView(Protocol):
     def count_joins(self) -> int: ...
     def is_isolated(self, turn: Turn) -> bool: ...
     def count_waits(self) -> int: ...
+    def resting_status(self) -> Literal["done", "paused", "stopped"]: ...
+    def nested_run(self, id: int) -> NestedRun | None: ...
     def waits(self) -> list[tuple[Address, Wait]]: ...
     def view_version(self, turn: Turn) -> int: ...
 
@@ -147,14 +150,29 @@ class Ledger:
 
     def count_waits(self) -> int:
         """The turns of the whole run that wait for an answer, a time or a signal."""
-        return sum(map(len, self.memos.waiting.values()))
+        return sum(not _is_for_runs(wait) for found in self.memos.waiting.values() for wait in found.values())
 
     def is_paused(self, turn: Turn) -> bool:
         """Whether the turn cannot move until an answer, a time or a signal comes."""
-        if self.memos.wait_of((*self.address, turn.id)) is not None:
-            return True
+        if (wait := self.memos.wait_of((*self.address, turn.id))) is not None:
+            runs = map(self.inner, wait.runs if isinstance(wait, Waiting) else ())
+            return all(run is not None and run.resting_status() == "paused" for run in runs)
         child = self.children.get(turn.id)
         return child is not None and bool(child.turns) and all(map(child.is_paused, child.turns.values()))
+
+    def inner(self, id: int) -> "Ledger | None":
+        """The ledger that one step of an address leads to: that of a subgraph, or for a negative id of a nested run."""
+        run = self.nested_run(id)
+        return self.children.get(id) if run is None else run.ledger
+
+    def share(self, memos: Memos) -> None:
+        """Join the run that has these memos."""
+        self.memos = memos
+        for child in self.children.values():
+            child.share(memos)
+
+    def nested_run(self, id: int) -> NestedRun | None:
+        return None if self.memos.nested is None else self.memos.nested.by_id.get(id)
 
     def resting_status(self) -> Literal["done", "paused", "stopped"]:
         """The status while nothing is running."""
@@ -207,7 +225,7 @@ class Ledger:
         self.state, self.seq = state, self.seq + 1
         if self.history is not None:
             self.history.change_all_views(self.seq)
-        if self.address and step.write.update:
+        if self.address and self.address[-1] > 0 and step.write.update:
             self.handed.insert_closed(step.write.updates)
 
     def fire(self, entry: Fired) -> Turn:
@@ -258,25 +276,29 @@ class Ledger:
 
     def questions(self) -> tuple[Question, ...]:
         """The open questions, in the graph order of the turns that asked."""
-        opened = sorted(self.memos.open.values(), key=lambda asked: [t.order for t in self._turns_at(asked.address)])
+        opened = sorted(self.memos.open.values(), key=lambda asked: [t.order for t in self.turns_at(asked.address)])
         return tuple(asked.question for asked in opened)
 
     def waits(self) -> list[tuple[Address, Wait]]:
         """The turns that wait for a time or a signal, in graph order."""
         waiting = (wait for found in self.memos.waiting.values() for wait in found.values())
-        found = [(self._turns_at(wait.address), wait) for wait in waiting if isinstance(wait, Waiting)]
+        found = [(self.turns_at(wait.address), wait) for wait in waiting if isinstance(wait, Waiting) and not wait.runs]
         found.sort(key=lambda each: [turn.order for turn in each[0]])
         return [
             (w.address, Wait(turns[-1].node, tuple(turn.node for turn in turns[:-1]), w.name, w.due, w.for_signal))
             for turns, w in found
         ]
 
-    def _turns_at(self, address: Address) -> list[Turn]:
-        """The turn at `address`, after the subgraph turns around it."""
+    def turns_at(self, address: Address) -> list[Turn]:
+        """The turn at `address`, after the subgraph turns around it. A call of `ctx.run` counts as such a turn."""
         ledger, turns = self, []
         for id in address:
-            turns.append(ledger.turns[id])
-            ledger = ledger.children.get(id, ledger)
+            if (run := self.nested_run(id)) is None:
+                turns.append(ledger.turns[id])
+            else:
+                call = Turn(id, run.name, 0, 0, (), (0, 0, 0, (), run.name, -id), Strand(), (), 0)
+                turns += [*self.turns_at(run.caller), call]
+            ledger = ledger.inner(id) or ledger
         return turns
 
     def _clear(self) -> None:
@@ -341,7 +363,7 @@ class Ledger:
             self.gathered.record(source.order, write.gathered, seal=source.depth < 0 or (leading and not overlap))
         elif write.gathered and self.gathered.orders:
             self.gathered.record(source.order, [(path, None) for path, _ in write.gathered], seal=True)
-        if self.address and not is_edit:
+        if self.address and self.address[-1] > 0 and not is_edit:
             if epoch.fork is None:
                 self.handed.append(write.updates)
             else:
@@ -403,3 +425,7 @@ class Ledger:
             number, node, epoch.number, depth, laps, order, strand, inputs, self.seq, epoch.fork
         )
         return turn
+
+
+def _is_for_runs(wait: Asked | Waiting) -> bool:
+    return isinstance(wait, Waiting) and bool(wait.runs)

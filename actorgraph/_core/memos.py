@@ -11,12 +11,14 @@ from actorgraph._core.entries import (
     Forked,
     InboxRead,
     MemoEntry,
+    Nested,
     Recorded,
     Signalled,
     Taken,
     Waiting,
     Woken,
 )
+from actorgraph._core.nested import NestedRuns
 from actorgraph._core.signals import Signals
 
 
@@ -46,7 +48,7 @@ class Memos:
     `receivers` the waits for each signal, oldest first.
     """
 
-    __slots__ = ("_signals", "asked", "open", "receivers", "slots", "waiting")
+    __slots__ = ("_signals", "asked", "nested", "open", "receivers", "slots", "waiting")
 
     def __init__(self) -> None:
         self.slots: dict[int, dict[str, Memo]] = {}
@@ -54,6 +56,7 @@ class Memos:
         self.waiting: dict[int, dict[Address, Asked | Waiting]] = {}
         self.receivers: dict[str, dict[Address, Waiting]] = {}
         self.asked = 0
+        self.nested: NestedRuns | None = None
         self._signals: Signals | None = None
 
     @property
@@ -92,18 +95,30 @@ class Memos:
                 self.slots.setdefault(address[0], {})[slot] = Memo(self.signals.take(address, slot, name).value)
             case InboxRead(position):
                 self.signals.inbox_read = position
+            case Nested():
+                self.slots.setdefault(entry.caller[0], {})
+                self.nested = self.nested or NestedRuns()
+                self.nested.add(entry)
             case Forked():
                 self._signals = None
 
     def withdraw(self, address: Address) -> None:
-        """Void the questions and waits of a turn and of the turns inside it."""
+        """Void the questions and waits of a turn and of the turns inside it, and their unfinished nested runs."""
         waiting = self.waiting.get(address[0], {})
         for inner in [inner for inner in waiting if inner[: len(address)] == address]:
             self._end_wait(waiting[inner])
+        for run in () if self.nested is None else self.nested.within(address):
+            if run.ledger is not None and not run.is_finished():
+                self.withdraw((run.id,))
+                run.bind(None, None, None)
 
     def forget(self, address: Address, *, voided: bool) -> None:
         """The turn is over. If it is `voided`, the signals that it took go back."""
         self.withdraw(address)
+        if self.nested is not None and (voided or len(address) == 1):
+            for run in self.nested.within(address):
+                self.forget((run.id,), voided=voided)
+                self.nested.remove(run)
         if self._signals is not None:
             for slot in self._signals.give_back(address) if voided else ():
                 del self.slots[address[0]][slot]

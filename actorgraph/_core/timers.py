@@ -32,7 +32,8 @@ def timers_of(root: Ledger) -> Iterator[Timer]:
     """All the timers of a run, those in its subgraphs included."""
     for waits in root.memos.waiting.values():
         yield from (wait for wait in waits.values() if due_of(wait) is not None)
-    ledgers = [root]
+    nested = () if root.memos.nested is None else root.memos.nested.by_id.values()
+    ledgers = [root, *(run.ledger for run in nested if run.ledger is not None)]
     for ledger in ledgers:
         ledgers += ledger.children.values()
         for epoch in ledger.epochs.values():
@@ -45,7 +46,7 @@ def is_pending(root: Ledger, timer: Timer) -> bool:
         return root.memos.wait_of(timer.address) is timer
     ledger: Ledger | None = root
     for turn in timer.address:
-        ledger = ledger and ledger.children.get(turn)
+        ledger = ledger and ledger.inner(turn)
     epoch = None if ledger is None else ledger.epochs.get(timer.epoch)
     quorum = None if epoch is None else epoch.quorums.get(timer.spot)
     return quorum is not None and quorum.due == timer.due and not quorum.timed_out

@@ -1,6 +1,6 @@
 """From the lines of a journal back to a ledger. No reducer, router or node runs here."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,14 +8,16 @@ import attrs
 
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Encoder
-from actorgraph._core.entries import NO_TURN, Address, Entered, Fired, Forwarded, LiveRead, Step, Voided, Write
+from actorgraph._core.entries import NO_TURN, Address, Entered, Fired, Forwarded, LiveRead, Nested, Step, Voided, Write
 from actorgraph._core.ledger import Ledger
 from actorgraph._core.memos import Memos
+from actorgraph._core.nested import NestedRuns
 from actorgraph._errors import MigrationError
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.converter import Decoders, Decoding, load
 from actorgraph._journal.entries import StoredEntered, load_entry, load_step, with_values
 from actorgraph._journal.migrations import migrate_work, restore, upgrade
+from actorgraph._journal.nested import StoredRun
 from actorgraph._journal.records import SnapshotLine, load_line, reading
 from actorgraph._journal.snapshot import load_ledger, load_memos
 from actorgraph._journal.turns import Line, Tally, is_note
@@ -34,14 +36,32 @@ class Replay:
 
     _ledger: Ledger
     tally: Tally
+    last_step: Step
 
     @classmethod
     def from_snapshot(cls, blueprint: Blueprint | None, snapshot: SnapshotLine) -> "Replay":
         with reading("a snapshot"):
             data = load_line(snapshot.text)
             replay = cls(blueprint, data, Classes(()) if blueprint is None else blueprint.classes, blueprint is None)
-            replay._restore(data, (), load_memos(data.pop("memos"), replay._how))
+            nested = data.pop("nested", None)
+            memos = replay._restore(data, (), load_memos(data.pop("memos"), replay._how)).memos
+            if nested is not None:
+                memos.nested = NestedRuns(int(nested["last"]))
+                for run in nested["runs"]:
+                    replay._add_nested(load(run, StoredRun))
             replay.tally = attrs.evolve(snapshot.tally)
+            return replay
+
+    @classmethod
+    def of_nested(cls, blueprint: Blueprint | None, id: int, lines: Sequence[Line], memos: Memos) -> "Replay":
+        """Rebuild a nested run from its lines. What they did to the `memos` has been done already."""
+        with reading("a nested run"):
+            classes = Classes(()) if blueprint is None else blueprint.classes
+            replay = cls(blueprint, lines[0], classes, blueprint is None)
+            replay._restore({**lines[0]}, (id,), Memos())
+            for line in lines[1:]:
+                replay._apply_inside({**line})
+            replay._ledger.share(memos)
             return replay
 
     def __init__(
@@ -71,7 +91,7 @@ class Replay:
         """The replay of the subgraph at `address`, or None if a turn around it is over."""
         if not address:
             return self
-        return self._children[address[0]].find(address[1:]) if address[0] in self._ledger.children else None
+        return self._children[address[0]].find(address[1:]) if self._ledger.inner(address[0]) is not None else None
 
     def state(self) -> Any:
         """The state so far, under today's schema."""
@@ -92,8 +112,16 @@ class Replay:
         """The ledger under today's schemas, and whether any part of it was stored under another."""
         with reading("its outstanding work"):
             stale = self._finish()
+            for id, child in self._children.items():
+                if id < 0 and self._ledger.inner(id) is not None:
+                    child._finish()
             self._ledger.questions(), self._ledger.waits()  # These fail if a wait belongs to no turn.
         return self._ledger, stale
+
+    def finish_nested(self) -> tuple[Ledger, bool]:
+        """As `finish`, for a nested run."""
+        with reading("a nested run"):
+            return self._ledger, self._finish()
 
     def _finish(self) -> bool:
         ledger = self._ledger
@@ -116,6 +144,22 @@ class Replay:
             if is_note(line):
                 return None
             line.pop("at", None)
+        if "nested" in line:
+            self._add_nested(load(line, StoredRun))
+            return None
+        if "in" in line and (run := self._ledger.nested_run(line["in"][0])) is not None:
+            run.form.append({**line, "in": line["in"][1:]})
+        return self._apply_inside(line)
+
+    def _add_nested(self, run: StoredRun) -> None:
+        memos, id = self._ledger.memos, run.nested
+        self._children = {key: each for key, each in self._children.items() if self._ledger.inner(key) is not None}
+        if run.lines is not None:
+            self._children[id] = Replay.of_nested(None, id, run.lines, memos)
+        ledger = None if run.lines is None else self._children[id].ledger
+        memos.apply(Nested(id, run.caller, run.slot, run.name, ledger, None, run.lines))
+
+    def _apply_inside(self, line: Line) -> Step | None:
         replay = self
         for turn in line.pop("in", ()):
             replay = replay._children[turn]
@@ -177,7 +221,7 @@ class Replay:
 
     def _read_step(self, line: Any) -> Step:
         """Read a step, and queue its edits for the states that it changes."""
-        step = load_step(line, Decoders(self._how))
+        step = self.last_step = load_step(line, Decoders(self._how))
         if step.write is not None:
             self._edits += step.write.effect
         if "forwarded" in line:

@@ -143,7 +143,7 @@ def dump_snapshot(ledger: Ledger, blueprint: Blueprint) -> dict[str, Any]:
     stored = _Memos(
         slots, list(memos.open.values()), memos.asked, waits, unread, taken, signals.count, signals.inbox_read
     )
-    return {**_dump_ledger(ledger, blueprint, classes), "memos": dump(stored, _Memos, Encoders(classes))}
+    return {**dump_ledger(ledger, blueprint, classes), "memos": dump(stored, _Memos, Encoders(classes))}
 
 
 def load_memos(data: Any, how: Decoding) -> Memos:
@@ -192,7 +192,7 @@ def load_ledger(
     return ledger
 
 
-def _dump_ledger(ledger: Ledger, blueprint: Blueprint, classes: Classes, *, with_first: bool = False) -> Any:
+def dump_ledger(ledger: Ledger, blueprint: Blueprint, classes: Classes, *, with_first: bool = False) -> Any:
     encoders, states = _TableEncoders(classes, ledger), Encoder(classes)
     plan: Any = blueprint.plan
     children = []
@@ -200,7 +200,7 @@ def _dump_ledger(ledger: Ledger, blueprint: Blueprint, classes: Classes, *, with
         node = ledger.turns[turn].node
         # A subgraph's first state is needed only to tell whether `input=` still gives the same.
         needs_first = plan.vertices[node].child.has_input and child.first is not None
-        children.append((turn, _dump_ledger(child, blueprint.children[node], classes, with_first=needs_first)))
+        children.append((turn, dump_ledger(child, blueprint.children[node], classes, with_first=needs_first)))
     stored = _Snapshot(
         schema=blueprint.stamp,
         state=states.encode_state(ledger.state, blueprint.schema),

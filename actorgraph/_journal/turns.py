@@ -119,4 +119,8 @@ def _runnable(ledger: Ledger, path: tuple[str, ...]) -> Iterator[tuple[Address, 
         if not ledger.is_paused(turn):
             if turn.id in ledger.children:
                 yield from _runnable(ledger.children[turn.id], (*path, turn.node))
-            yield (*ledger.address, turn.id), (*path, turn.node)
+            address, nested = (*ledger.address, turn.id), ledger.memos.nested
+            for run in () if nested is None else nested.within(address):
+                if run.caller == address and run.ledger is not None:
+                    yield from _runnable(run.ledger, (*path, turn.node, run.name))
+            yield address, (*path, turn.node)

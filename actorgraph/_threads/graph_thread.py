@@ -12,7 +12,7 @@ from actorgraph._actors.events import Change, describe
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.handles import checked_answers
 from actorgraph._actors.middleware import EditInfo, run_info, tell_of_edit
-from actorgraph._actors.program import Program, Subgraph
+from actorgraph._actors.program import Program
 from actorgraph._actors.runner import Resume, first_ledger, refusing_input
 from actorgraph._actors.settings import Settings
 from actorgraph._errors import BadValue, Lagged, RunError, ThreadUnfinished
@@ -162,12 +162,6 @@ class GraphThread:
         if not changes or (changes[0].seq, changes[-1].seq) != (since + 1, until):
             raise Lagged(f"The changes after {since} are pruned, or not saved yet. Subscribe without since=.")
         return changes
-
-
-def blueprint_of(program: Program) -> Blueprint:
-    bodies = {name: node.body for name, node in program.nodes.items()}
-    children = {name: blueprint_of(body.program) for name, body in bodies.items() if isinstance(body, Subgraph)}
-    return Blueprint(program.schema, program.plan, children)
 
 
 def _resting_status(summary: Summary) -> ThreadStatus:

@@ -11,17 +11,21 @@ import trio
 from actorgraph._actors import logs
 from actorgraph._actors.events import TurnStatus
 from actorgraph._actors.messages import AttemptFailed, TurnEnded
+from actorgraph._actors.program import Program
 from actorgraph._actors.storage import Rest
 from actorgraph._core.entries import Address, Cleared, Entered, Entry, Fired, InboxRead, QuorumOpened, Step, Voided
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import BadType, BadValue, StoreError, ValidationError
+from actorgraph._core.nested import NestedRun
+from actorgraph._errors import BadType, BadValue, MigrationError, StoreError, ValidationError
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.entries import dump_entry
-from actorgraph._journal.records import SnapshotLine, dump_line, size_of
-from actorgraph._journal.snapshot import dump_snapshot
+from actorgraph._journal.migrations import require_resumable
+from actorgraph._journal.nested import dump_any_entry, dump_whole_snapshot, lines_of
+from actorgraph._journal.records import SnapshotLine, dump_line, load_line, size_of
+from actorgraph._journal.replay import Replay
 from actorgraph._journal.summary import Summary, ThreadStatus, dump_metadata
 from actorgraph._journal.turns import MICROSECONDS, Line, Tally, broken_notes, run_note
 from actorgraph._plan.plan import START
+from actorgraph._threads.blueprints import blueprint_of
 from actorgraph._threads.bulk import in_thread_if_big
 from actorgraph._threads.lease import LeasedWriter
 from actorgraph._threads.recorder import TurnRecorder, timestamp
@@ -134,7 +138,7 @@ class ThreadJournal:
         self._start_countdown()
 
     def _encode(self, address: Address, entry: Entry, at: int) -> bytes:
-        data = dump_entry(self.ledger, self._blueprint, address, entry)
+        data = dump_any_entry(self.ledger, self._blueprint, address, entry)
         if not isinstance(entry, (Fired, Voided, Entered)):  # These happen at the time of the line next to them.
             data["at"] = at
         line = dump_line(data)
@@ -172,6 +176,22 @@ class ThreadJournal:
 
     async def wait_for_signals(self, after: int) -> None:
         await trio.sleep_forever()
+
+    def form_of(self, program: Program) -> Blueprint:
+        return blueprint_of(program)
+
+    def rebuild(self, run: NestedRun, form: Blueprint) -> tuple[Ledger, bool]:
+        if isinstance(run.form, Blueprint) and run.form.stamp == form.stamp:
+            return run.ledger, False
+        lines = load_line(dump_line(lines_of(run))) if isinstance(run.form, Blueprint) else run.form
+        ledger, migrated = Replay.of_nested(form, run.id, lines, self.ledger.memos).finish_nested()
+        try:
+            require_resumable(ledger, form)
+        except MigrationError as error:
+            raise MigrationError(
+                f"ctx.run({run.name!r}) cannot go on with the graph that it was given. {error}"
+            ) from None
+        return ledger, migrated
 
     async def hold_lease(self, on_lost: Callable[[StoreError], None]) -> None:
         await self._writer.hold_lease(on_lost)
@@ -257,7 +277,7 @@ class ThreadJournal:
             raise StoreError(f"A snapshot failed: {earlier} The next write then failed too: {error}") from earlier
 
     def _snapshot(self, resets: bool = False) -> SnapshotLine:
-        text = dump_line(dump_snapshot(self.ledger, self._blueprint))
+        text = dump_line(dump_whole_snapshot(self.ledger, self._blueprint))
         return SnapshotLine(self.ledger.seq, text, resets, attrs.evolve(self._tally))
 
     def _require_within_limit(self, line: bytes) -> None:

@@ -64,7 +64,7 @@ class View:
         """The ledger as it is, or as it was after the commit `at`."""
         start = self.summary.snapshot if at is None else await self.find_snapshot(self._require_kept(at) - 1)
         lines, past = await self.lines(start, at)
-        return await decode(lines, partial(_rebuild, blueprint, past))
+        return await decode(lines, partial(rebuild, blueprint, past))
 
     async def lines(self, start: int, at: int | None) -> tuple[list[StoredLine], bool]:
         """The lines from the snapshot at `start` to the moment after the commit `at`, and whether commits follow."""
@@ -215,7 +215,7 @@ class ChangeReader:
         )
 
 
-def _rebuild(blueprint: Blueprint | None, past: bool, lines: Sequence[StoredLine]) -> Loaded:
+def rebuild(blueprint: Blueprint | None, past: bool, lines: Sequence[StoredLine]) -> Loaded:
     entries: list[bytes] = []
     for line in reversed(lines):
         if isinstance(line, SnapshotLine):

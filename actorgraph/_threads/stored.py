@@ -9,13 +9,13 @@ from actorgraph._actors.events import Change, S
 from actorgraph._core.entries import Question, Wait
 from actorgraph._errors import BadType, BadValue, StoreError, is_count
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.entries import FORKED
 from actorgraph._journal.migrations import require_resumable
-from actorgraph._journal.records import StoredLine, dump_line
-from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of, new_summary
+from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of
 from actorgraph._threads.follower import Follower
+from actorgraph._threads.forks import fork_of
 from actorgraph._threads.lease import LeasedWriter, ThreadRef, delete_thread, writing
 from actorgraph._threads.reader import View, read_history, read_unleased, read_view, view_of
+from actorgraph._threads.subgraphs import SubgraphSnapshot, next_nodes, read_all_changes, unfinished
 from actorgraph._threads.turns import TurnRecord, read_turns
 
 
@@ -41,7 +41,8 @@ class ThreadInfo:
 class Snapshot(ThreadInfo, Generic[S]):
     """A thread after the commit `seq`. `next` has the node of each outstanding turn, in graph order.
 
-    `interrupts` are its open questions, and `waits` the turns that wait for a time or a signal.
+    `interrupts` are its open questions, and `waits` the turns that wait for a time or a signal. `subgraphs` has
+    the `path`, `state` and `next` of each unfinished subgraph, at every depth.
     """
 
     state: S
@@ -49,6 +50,7 @@ class Snapshot(ThreadInfo, Generic[S]):
     next: tuple[str, ...]
     interrupts: tuple[Question, ...]
     waits: tuple[Wait, ...] = ()
+    subgraphs: tuple[SubgraphSnapshot, ...] = ()
 
 
 def info_of(id: str, summary: Summary, leased: bool) -> ThreadInfo:
@@ -120,14 +122,20 @@ class StoredThread(Generic[S]):
             **attrs.asdict(info, recurse=False),
             state=ledger.state,
             seq=ledger.seq,
-            next=tuple(turn.node for turn in sorted(ledger.turns.values(), key=lambda turn: turn.order)),
+            next=next_nodes(ledger),
+            subgraphs=tuple(unfinished(ledger, self._blueprint, ledger.state)),
             interrupts=ledger.questions(),
             waits=tuple(wait for _, wait in ledger.waits()),
         )
 
-    async def history(self, *, since: int = 0, limit: int | None = None) -> list[Change[S]]:
-        """The changes after the commit `since`, oldest first, at most `limit` of them. Pruned ones are left out."""
+    async def history(self, *, since: int = 0, limit: int | None = None, subgraphs: bool = False) -> list[Change[S]]:
+        """The changes after the commit `since`, oldest first, at most `limit` of them. Pruned ones are left out.
+
+        With `subgraphs`, the changes inside them come too, each with its `path`. They do not count toward `limit`.
+        """
         _check_page(since, limit)
+        if subgraphs:
+            return await read_unleased(self._ref, lambda view: read_all_changes(view, self._blueprint, since, limit))
         return await read_history(self._ref, self._blueprint, since, limit)
 
     async def turns(self, *, since: int = 0, limit: int | None = None) -> list[TurnRecord]:
@@ -144,13 +152,16 @@ class StoredThread(Generic[S]):
             raise BadValue(f"since must be a whole number, 0 or more, not {since!r}.")
         return Follower(self._ref, self._blueprint, since)
 
-    async def fork(self, id: str, *, at: int | None = None) -> Self:
+    async def fork(self, id: str, *, at: int | None = None, question: str | None = None) -> Self:
         """A new thread with this one's history, outstanding work and questions up to the commit `at`.
 
-        It waits until somebody resumes it. Raises `StoreError` if `id` is taken.
+        Or give the id of a `question`, however deep in subgraphs, to go back to the pause at which that was open. The
+        fork waits until somebody resumes it. Raises `StoreError` if `id` is taken.
         """
+        if at is not None and question is not None:
+            raise BadValue("A fork goes back to a commit or to a question. Give at= or question=, not both.")
         target = attrs.evolve(self._ref, id=check_thread_id(id))
-        lines, summary = await read_unleased(self._ref, lambda view: _forked(view, at))
+        lines, summary = await read_unleased(self._ref, lambda view: fork_of(view, at, question))
         async with writing(target) as writer:
             if writer.summary is not None:
                 raise StoreError(f"The thread {id!r} exists already. Fork to another id, or delete it first.")
@@ -183,17 +194,3 @@ class StoredThread(Generic[S]):
     async def _before_pruning(self, writer: LeasedWriter) -> int:
         """The `seq` of the last commit."""
         return (await view_of(writer).load(None)).ledger.seq
-
-
-async def _forked(view: View, at: int | None) -> tuple[list[StoredLine], Summary]:
-    """The lines and the summary of a fork."""
-    source, loaded = view.summary, await view.load(None, at)
-    status: ThreadStatus = source.status
-    error = source.error
-    if loaded.past or status == "running":
-        status, error = loaded.ledger.resting_status(), None
-    lines, _ = await view.lines(source.base, at)
-    if loaded.ledger.memos.signals.count or loaded.ledger.memos.signals.inbox_read:
-        lines.append(dump_line(FORKED))
-    fresh = new_summary(source.graph, status, {})
-    return lines, attrs.evolve(fresh, metadata=source.metadata, floor=source.floor, error=error, new_fork=True)

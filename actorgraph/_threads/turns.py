@@ -157,7 +157,11 @@ class TurnReader:
         if number <= self._since or root.seq < self._floor:
             root.apply_line(line)
             return
-        nodes, inputs, before = _nodes(root, address), _inputs(root, address), graph.state()
+        nodes, inputs, before = (
+            [turn.node for turn in root.ledger.turns_at(address)],
+            _inputs(root, address),
+            graph.state(),
+        )
         facts = _facts(line, retried) if "ran" in line else {"status": "done"}
         root.apply_line(line)
         self._add(root, address, nodes, seq=graph.seq, inputs=inputs, diff=diff(before, graph.state()), **facts)
@@ -217,14 +221,6 @@ def _failed_attempt(stored: Retried) -> FailedAttempt:
     return FailedAttempt(start, duration, stored.error, wait)
 
 
-def _nodes(root: Replay, address: Address) -> list[str]:
-    ledger, nodes = root.ledger, []
-    for id in address:
-        nodes.append(ledger.turns[id].node)
-        ledger = ledger.children.get(id, ledger)
-    return nodes
-
-
 def _inputs(root: Replay, address: Address) -> tuple[Any, ...] | None:
     """None if the turn was voided before it ended, or if an input's class is gone."""
     graph = root.find(address[:-1])
@@ -234,7 +230,7 @@ def _inputs(root: Replay, address: Address) -> tuple[Any, ...] | None:
 
 def _waits_for(root: Replay, address: Address) -> str | None:
     wait = root.ledger.memos.wait_of(address)
-    return None if wait is None else wait.question.name if isinstance(wait, Asked) else wait.name
+    return None if wait is None else wait.question.name if isinstance(wait, Asked) else wait.name or None
 
 
 def _woken_by(root: Replay, line: Line) -> Address:
