@@ -25,7 +25,7 @@ from actorgraph._values.freeze import freeze
 
 
 class TurnCalls:
-    """The `CurrentTurn` of a context. `ask` is what the turn has ended by waiting for, if it has.
+    """The `CurrentTurn` of a context. `ask` is set once a call has ended the turn, and says what it waits for.
 
     While it is `rehearsing`, the turn runs only as far as its question: it emits nothing and starts nothing new.
     Each list in `emitted` belongs to an `on_cancel`, of this node or of a subgraph around it, and gets its events.

@@ -149,7 +149,7 @@ class Execution:
                 async with trio.open_nursery() as nursery:
                     try:
                         self._root.open(nursery)
-                        self._keeper.watch()
+                        self._keeper.start_watching()
                         await trio.lowlevel.checkpoint_if_cancelled()
                         if self._journal is None:
                             await self._serve()
@@ -168,7 +168,7 @@ class Execution:
                     self._finish(self.store_error or self._root.error)
 
     async def _serve(self) -> None:
-        """Whenever the keeper has nothing to do, stop, unless a caller may set the run going again."""
+        """Serve until the run is idle. Go on after that only if a timer or a caller may give it more work."""
         keeper, root, settings = self._keeper, self._root, self._settings
         while True:
             await keeper.serve()

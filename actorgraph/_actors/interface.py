@@ -41,6 +41,9 @@ class OuterTurn:
         for rows in self.rows:
             rows.append(row)
 
+    def keep(self, turn: Turn, outcome: Outcome) -> None:
+        self.kept.append((turn, outcome))
+
 
 class TurnScope(Protocol):
     """The graph that a turn belongs to. `state` is its newest published state, and `seq` that state's commit.

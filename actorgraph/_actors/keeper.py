@@ -97,7 +97,7 @@ class StateKeeper:
     def waits(self) -> Waits:
         if self._waits is None:
             self._waits = Waits(self._core, self._mailbox, self._inbox, self.lose_store)
-            self.watch()
+            self.start_watching()
         return self._waits
 
     @property
@@ -105,8 +105,8 @@ class StateKeeper:
         """The Unix time at which the run next goes on by itself."""
         return None if self._waits is None else self._waits.due()
 
-    def watch(self) -> None:
-        """Start to watch the clock and the inbox, once the run has both a nursery and a use for that."""
+    def start_watching(self) -> None:
+        """Start the task that watches timers and the inbox. Does nothing until the run is driven and needs `waits`."""
         if self._waits is not None and self._root.nursery is not None and not self._root.stopped:
             self._root.nursery.start_soon(self._waits.watch, name="actorgraph timers")
 
@@ -206,7 +206,7 @@ class StateKeeper:
                 return decision
             case StartTurn(node, payload):
                 decision = self._after(core.send(node, payload))
-                self._go_on()
+                self._mark_running()
                 return decision
             case Discard():
                 return core.clear()
@@ -249,7 +249,10 @@ class StateKeeper:
         return ending
 
     def _decide_kept(self, message: TurnEnded) -> Decision | Ending:
-        """The run is cancelled. Commit what an `on_cancel` gave, or a whole answer that came too late for one."""
+        """The run is cancelled. Commit what the turn's `on_cancel` gave, and follow no edge.
+
+        If the node returned just before the cancel, its `on_cancel` was not called, and its own update is kept.
+        """
         outcome, turn = message.kept, message.turn
         if type(message.ending) is Outcome and self._root.program.nodes[turn.node].keeps_on_cancel:
             outcome = message.ending
@@ -270,11 +273,11 @@ class StateKeeper:
 
     def _woken(self, wakes: Wakes) -> Wakes:
         if wakes:
-            self._go_on()
+            self._mark_running()
         return wakes
 
-    def _go_on(self) -> None:
-        """A run that may have been resting has work again."""
+    def _mark_running(self) -> None:
+        """Mark the run as running, since a message has given it work."""
         if self.status != "running" and self._journal is not None:
             self._journal.set_status("running")
         self.status, self.resting = "running", False

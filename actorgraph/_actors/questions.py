@@ -73,7 +73,7 @@ class Rules:
 
 @attrs.frozen
 class Ask:
-    """How a turn ends that waits. At the `deadline` it goes on by itself. The keeper gives a question its id."""
+    """The ending of a turn that waits for an answer, a time or a signal. At `deadline` it starts over by itself."""
 
     entry: Asked | Waiting
     rules: Rules = Rules()

@@ -169,7 +169,7 @@ class Scope:
     # For the keeper.
 
     def show(self, node: str, commit: Decision, turn: int | None, attempt: int | None) -> Change | None:
-        """Make a commit visible. If a turn made it, a `Change` is built only if somebody wants one."""
+        """Publish a commit. Returns its `Change`, or None if a turn made it and nobody is watching."""
         feed, where, before, write = self._feed, self.location, self.state, commit.write
         self.state, self.seq = commit.state, commit.seq
         if not ((feed.wants_events if where.address else feed.wants_changes) or turn is None or self.middleware):
@@ -325,14 +325,14 @@ class Scope:
             if not (self.stopped or (self._parent and self._parent._is_cancelled())) or isinstance(result, RunError):
                 ending = result
             elif actor.node.keeps_on_cancel and self._root().run_cancelled:
-                kept = await running.keep()
+                kept = await running.run_on_cancel()
         except BaseException as error:
             # The scope is being torn down from outside. Unless it says so first, the keeper takes it for idle.
             self.stop()
             if BaseExceptionGroup("", [error]).split(trio.Cancelled)[1] is not None:
                 self._note_exit((*self.location.path, turn.node))
             elif actor.node.keeps_on_cancel and self._root().run_cancelled:
-                kept = await running.keep()
+                kept = await running.run_on_cancel()
             raise
         finally:
             address, ended = self.location.address, self._clock() if ended is None else ended

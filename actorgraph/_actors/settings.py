@@ -11,8 +11,9 @@ from actorgraph._values.readonly import FrozenDict
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    """A run's options. One that is `open` has a caller who may still answer it. With `pauses_for_timers` it does not
-    wait for them even though it has no thread.
+    """A run's options. `open` says that a caller holds a `Run`, and so may answer, signal or send.
+
+    A run with no thread waits for its timers. With `pauses_for_timers` it pauses instead, as one on a thread does.
 
     A host gives the run its `id`, a `parent_feed` that gets its events too, and `on_start`, to be called once its input
     is stored. A thread gives it the `archive` of its earlier changes.

@@ -115,23 +115,23 @@ class RunningTurn:
                 await self._stop_actor()
         return self._ask
 
-    async def keep(self) -> Outcome | None:
-        """The run was cancelled during this turn: the update that its `on_cancel` functions give.
+    async def run_on_cancel(self) -> Outcome | None:
+        """The run was cancelled during this turn. Call its `on_cancel`, and return the update to keep, if any.
 
-        Inside a subgraph the update is left for the turn around it, which hands it on.
+        Inside a subgraph the update also goes to the turn around it, since only the outermost graph commits it.
         """
         state, self._state, outcome = self._state, None, None
         try:
             if state is not None:
                 with trio.CancelScope(shield=True):
-                    outcome = await self._in_time(self._kept(state), "on_cancel")
+                    outcome = await self._in_time(self._on_cancel_update(state), "on_cancel")
         except Exception as error:
             self._scope.fail_run(self._failure(error))
         if outcome is not None and self._scope.outer is not None:
-            self._scope.outer.kept.append((self.turn, outcome))
+            self._scope.outer.keep(self.turn, outcome)
         return outcome
 
-    async def _kept(self, state: Any) -> Outcome | None:
+    async def _on_cancel_update(self, state: Any) -> Outcome | None:
         try:
             parts = [] if self._subgraph is None else list(self._freeze(self._subgraph.kept(state), state).updates)
         except ValidationError as error:
@@ -336,6 +336,7 @@ class RunningTurn:
         return outcome
 
     def _own(self, error: RunError) -> None:
+        """Mark an error as the runtime's own, so that `_failure` does not wrap it in a `NodeError`."""
         error.node, self.error = self.turn.node, error
 
     def _failure(self, error: Exception) -> RunError:

@@ -94,7 +94,7 @@ class Core(Applier):
     now: Callable[[], float] = attrs.field(kw_only=True)
 
     def start(self, update: Mapping[str, Any] | None) -> Decision:
-        """Begin a run. `update` is a thread's later input, which is a commit by `START`; the first is in the state."""
+        """Route from `START`. A thread's first input is its starting state. A later one is committed, as `update`."""
         state, write = self.ledger.state, None
         if update is not None:
             state, write = self.apply_edit(update)
@@ -306,7 +306,7 @@ class Core(Applier):
         return decision
 
     def _conclude(self, joins: JoinTest, epoch: Epoch, decision: Decision) -> None:
-        """Open the quorums that the new turns contend in, and see to what the races have voided."""
+        """Open the quorums whose races the new turns begin. Add their deadlines and the voided turns to `decision`."""
         for entry in joins.open_quorums(self.now) if self.plan.opens else ():
             if entry.due is not None:
                 timer = QuorumDeadline(self.ledger.address, epoch.number, entry.spot, entry.due)

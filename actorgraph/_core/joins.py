@@ -44,7 +44,7 @@ class JoinTest:
         self.test(opened)
 
     def open_quorums(self, now: Callable[[], float]) -> list[QuorumOpened]:
-        """Open the quorums in which the turns that have begun are the first to contend."""
+        """Open each quorum, unless it is open, for which one of the turns in `began` competes."""
         plan, epoch, found = self._plan, self._epoch, []
         for turn in self.began:
             for node in plan.opens.get(turn.node, ()) if turn.epoch == epoch.number else ():
