@@ -156,11 +156,12 @@ def threads(screen: Screen, url: str, metadata: str | None, as_json: bool, **fil
 @command.command()
 @_thread
 @click.option("--at", type=click.IntRange(min=0), metavar="SEQ", help="As it was after this commit; 0 is the start.")
+@click.option("--turns", type=click.IntRange(0, 10**9), default=20, metavar="N", help="How many. Default: the last 20.")
 @_json
 @_with_screen
-def show(screen: Screen, named: str | None, thread: str | None, url: str, at: int | None, as_json: bool) -> int:
-    """Print a thread's status, open questions and state."""
-    return _in_trio(reading.show, screen, url, _one_thread(named, thread), at, as_json)
+def show(screen: Screen, named: str | None, thread: str | None, url: str, **options: Any) -> int:
+    """Print a thread's status, open questions, state and turns."""
+    return _in_trio(partial(reading.show, **options), screen, url, _one_thread(named, thread))
 
 
 @command.command()

@@ -8,6 +8,7 @@ from actorgraph._cli.render import STATUS_STYLES, change_lines, compact, local_t
 from actorgraph._cli.screen import Screen
 from actorgraph._cli.store_urls import open_store
 from actorgraph._cli.text import Line, pad, widest
+from actorgraph._cli.turns import last_turns, turn_lines
 from actorgraph._values.json_view import to_json
 
 _PAGE = 1000
@@ -44,11 +45,12 @@ def _table(found: list[ag.ThreadInfo]) -> list[Line]:
     return rows
 
 
-async def show(screen: Screen, url: str, id: str, at: int | None, as_json: bool) -> None:
+async def show(screen: Screen, url: str, id: str, at: int | None, turns: int, as_json: bool) -> None:
     async with open_store(url, create=False) as store:
         snapshot = await store.thread(id).load(at)
+        last = await last_turns(store.thread(id), snapshot.seq, turns)
     if as_json:
-        screen.show_json(to_json(snapshot))
+        screen.show_json({**to_json(snapshot), "turns": [turn.to_json() for turn in last]})
         return
     facts = {
         "thread": (snapshot.id, "bold"),
@@ -65,6 +67,8 @@ async def show(screen: Screen, url: str, id: str, at: int | None, as_json: bool)
     for question in snapshot.interrupts:
         screen.show([[], *question_lines(question)])
     screen.show([[], *value_lines(snapshot.state, full=True)])
+    if last:
+        screen.show([[], *turn_lines(last)])
 
 
 async def history(screen: Screen, url: str, id: str, since: int, limit: int | None, as_json: bool, full: bool) -> None:

@@ -33,8 +33,8 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_rules.LAYOUT}",
 )
-# A file that an earlier release made must be rewritten once before it can shrink. This much takes about a second.
-_REWRITE_BYTES = 64 << 20
+# No more is rewritten at once, since other writers must wait meanwhile.
+_REWRITE_BYTES = 32 << 20
 _READER_MILLISECONDS = 200
 _REMEDIES = {
     sqlite3.SQLITE_FULL: "Free some space on its disk.",
@@ -85,7 +85,7 @@ class _SqliteDriver(Driver):
         self._shared, self._path, self._holders = shared, shared.path, shared.holders
         self._label = f"The SQLite file {str(shared.path)!r}"
         self._connected = False
-        self._has_deleted = False
+        self._is_deleting = self._has_deleted = False  # In this transaction, and ever.
 
     def _connect(self) -> None:
         # SQLite takes a file of one byte for an empty one.
@@ -106,6 +106,9 @@ class _SqliteDriver(Driver):
     def close(self) -> None:
         if self._connected:
             self._connected = False
+            if self._has_deleted:
+                with suppress(sqlite3.Error):
+                    self._erase_deleted(thoroughly=True)
             # SQLite moves the log into the file when the last connection closes. Of two that close at once, neither
             # is the last; nor is any of ours while another store has the file open.
             with self._shared.closing, suppress(sqlite3.Error), closing(self._db):
@@ -149,21 +152,25 @@ class _SqliteDriver(Driver):
             self._db.rollback()
             self._entries.forget()
             raise
-        if self._has_deleted:
-            self._has_deleted = False
+        if self._is_deleting:
+            self._is_deleting, self._has_deleted = False, True
             with suppress(sqlite3.Error):  # The threads are gone. The next delete tries again.
-                self._give_space_back()
+                self._erase_deleted(thoroughly=False)
         return result
 
-    def _give_space_back(self) -> None:
-        """Shrink the file, and empty the write-ahead log, which still holds what was deleted."""
+    def _erase_deleted(self, *, thoroughly: bool) -> None:
+        """Shrink the file, and empty the write-ahead log, which still holds what was deleted.
+
+        When SQLite moves rows between pages, it may leave a copy behind. Only rewriting the file is thorough.
+        """
         pages, free, page_size, shrinks = self._db.execute(
             "SELECT * FROM pragma_page_count, pragma_freelist_count, pragma_page_size, pragma_auto_vacuum"
         ).fetchone()
         # Other writers wait for both of these steps, and the second waits for every reader.
         self._db.execute(f"PRAGMA busy_timeout = {_READER_MILLISECONDS}")
         try:
-            if not shrinks and 4 * free >= pages and (pages - free) * page_size <= _REWRITE_BYTES:
+            # A file that an earlier release made must be rewritten once before it can shrink.
+            if (thoroughly or (not shrinks and 4 * free >= pages)) and (pages - free) * page_size <= _REWRITE_BYTES:
                 self._db.execute("PRAGMA auto_vacuum = FULL")
                 self._db.execute("VACUUM")
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
@@ -378,4 +385,4 @@ class _SqliteDriver(Driver):
         key, _, _ = self._held(thread, token)
         self._db.execute("DELETE FROM records WHERE thread = ?", (key,))
         self._db.execute("DELETE FROM threads WHERE id = ?", (key,))
-        self._has_deleted = True
+        self._is_deleting = True

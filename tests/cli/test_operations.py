@@ -1,6 +1,7 @@
 """`copy`, `delete` and `check`, and answering yes or no where more is allowed."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -194,3 +195,24 @@ async def test_threads_lists_the_newest_first_and_the_timers(stored):
         await put(backend, "asleep", summary("paused", due=4_102_488_000))
     header, row = cli("threads", "--order", "due").stdout.splitlines()
     assert row.startswith("asleep") and row.index("2100-01-0") == header.index("DUE")
+
+
+def test_show_has_the_turns_and_a_failures_frames_even_after_a_success():
+    cli("run", "flows.py:failing", "--input", '{"amount": 5}', "--thread", "t", code=1)
+    Path("mended").touch()
+    cli("resume", "flows.py:failing", "t")
+    shown = cli("show", "t").stdout
+    assert re.search(r"2  pay +failed +[-\d]+ [:\d]+ +[\d.]+ m?s\n.*in pay\n.*flows.py.*in charge\n +ValueError", shown)
+    assert "\x1b" not in shown and re.search(r"3  pay +done", shown)
+    assert [turn["status"] for turn in records("show", "t", "--turns", "2")[0]["turns"]] == ["failed", "done"]
+    assert records("show", "t", "--at", "0")[0]["turns"] == records("show", "t", "--turns", "0")[0]["turns"] == []
+
+
+async def test_show_finds_the_last_turns_behind_many_edits():
+    async with ag.open_store(STORE) as store:
+        thread = flows.chain("drafts", flows.draft, schema=flows.Order).thread("t", store)
+        for _ in range(3):
+            await thread.run({"amount": 1})
+        for amount in range(30):
+            await thread.update({"amount": amount})
+    assert [turn["number"] for turn in records("show", "t", "--turns", "2")[0]["turns"]] == [2, 3]

@@ -6,9 +6,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+import trio
 
 import actorgraph as ag
-from tests.stores.support import contents
+from actorgraph.stores import open_backend
+from tests.stores.support import contents, summary
 from tests.stores.test_damage import RELEASED
 
 app = ag.Graph().add_node("a", lambda state: {"n": 1}).add_edge(ag.START, "a").compile()
@@ -40,9 +42,30 @@ async def test_one_threads_text_goes_from_among_the_others_in_sqlite(sqlite_url,
         for name in rng.choices(names, k=200):
             text = f"text{name}" * rng.choice([1, 20, 900])
             await app.thread(name, store).run({"text": text}, metadata={"who": f"text{name}"})
-        for name in rng.sample(names, 30):
+        for name in (deleted := rng.sample(names, 30)):
             await store.thread(name).delete()
-            assert f"text{name}".encode() not in stored(tmp_path)
+            # A stray copy is of part of one page.
+            assert stored(tmp_path).count(f"text{name}".encode()) * len(f"text{name}") < 4096
+    assert not any(f"text{name}".encode() in stored(tmp_path) for name in deleted)
+
+
+async def test_the_stray_copies_that_sqlite_leaves_of_small_rows_go_when_the_store_closes(sqlite_url, tmp_path):
+    rng = random.Random(2)
+    names = [f"<{number}>" for number in range(600)]
+
+    async def write(name):
+        lease = await backend.acquire(name, 600)
+        for position in range(8):
+            described = summary(rng.choice(["done", "paused"]), who=name * rng.randrange(1, 18))
+            await backend.append(name, lease, position, name.encode() * rng.choice([5, 50, 150]), described)
+        if int(name[1:-1]) % 3:
+            await backend.delete(name, lease)
+
+    async with open_backend(sqlite_url) as backend, trio.open_nursery() as nursery:
+        for name in names:
+            nursery.start_soon(write, name)
+    data = stored(tmp_path)
+    assert [name for name in names if name.encode() * 2 in data] == names[::3]
 
 
 async def test_a_reader_of_sqlite_delays_the_erasure_but_not_the_delete(sqlite_url, tmp_path):
