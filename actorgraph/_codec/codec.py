@@ -89,6 +89,14 @@ class Encoder:
         refused = ValidationError(f"{lead} {refusal.problem}", path=where, value=refusal.value)
         raise redacting(refused, f"{lead} {refusal.redacted}")
 
+    def has_number(self, value: Any) -> bool:
+        return id(value) in self._numbers
+
+    def number(self, value: Any) -> None:
+        """Give the next number to a value that is not written, because the reader can work it out."""
+        self._numbers[id(value)] = len(self._held)
+        self._held.append(value)
+
     def encode_path(self, path: Sequence[Hashable]) -> list[Any]:
         """Each step by itself. Every commit has several paths, and nearly all are field names and indexes."""
         for step in path:
@@ -278,6 +286,10 @@ class Decoder:
 
     def decode(self, data: Any) -> Any:
         return _reading(self._value, data)
+
+    def number(self, value: Any) -> None:
+        """The counterpart of `Encoder.number`."""
+        self._values.append(value)
 
     def decode_state(self, data: Any, schema: Schema | None) -> Any:
         """A whole state of this schema, with no validator run. A `plain` decoder takes None, and gives a mapping."""

@@ -43,10 +43,14 @@ class Lost:
 
 
 class Encoders:
-    """Encodes the values of one shape: those that belong to the `state`, and apart from them all others."""
+    """Encodes the values of one shape: those that belong to the `state`, and apart from them all others.
+
+    `texts` maps a string to an equal one that is to be stored in its place.
+    """
 
     def __init__(self, classes: Classes, label: str = "payload") -> None:
         self.state, self._others, self._label = Encoder(classes), Encoder(classes), label
+        self.texts: dict[Any, Any] = {}
 
     def value(self, value: Any, label: str | None = None) -> Any:
         """Encode a payload, answer or result. `label` says which it is, for the error if it cannot be stored."""

@@ -1,14 +1,13 @@
 """The stored form of each kind of entry: one line of JSON, in which one key names the kind."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import attrs
 
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Encoder
 from actorgraph._codec.declared import Unread, is_declared
-from actorgraph._core.commands import Part
 from actorgraph._core.entries import (
     Answered,
     Asked,
@@ -17,6 +16,7 @@ from actorgraph._core.entries import (
     Entry,
     Fired,
     Forked,
+    Forwarded,
     InboxRead,
     LiveRead,
     QuorumOpened,
@@ -32,10 +32,11 @@ from actorgraph._core.entries import (
 )
 from actorgraph._core.ledger import Ledger
 from actorgraph._journal.blueprint import Blueprint, Stamp
-from actorgraph._journal.converter import Decoders, Encoders, Json, StoredAs, dump, load
+from actorgraph._journal.changes import Effect, UpdateReader, UpdateWriter, dump_effect, load_effect, reuse, share_texts
+from actorgraph._journal.converter import Decoders, Encoders, Json, dump, load
 from actorgraph._journal.turns import MICROSECONDS
 from actorgraph._state.schema import Schema
-from actorgraph._values.compare import Edit, edits
+from actorgraph._values.compare import edits
 from actorgraph._values.freeze import ATOMS, freeze
 from actorgraph._values.json_view import to_json
 from actorgraph._values.patch import put
@@ -59,30 +60,8 @@ _PLAIN_KINDS: Mapping[type, tuple[str, str, str]] = {
     QuorumTimedOut: ("timed_out", "spot", ""),
 }
 _SPARSE = ("also", "depth", "more")  # These are left out when they are empty or 0.
+_SIZED = {*CONTAINERS, str, bytes}
 FORKED = {"forked": True}
-
-
-def _dump_effect(encoders: Encoders, effect: Iterable[Edit]) -> list[Any]:
-    path, value = encoders.state.encode_path, encoders.state.encode
-    return [[op, path(at), value(old if op == "exclude" else new, at)] for op, at, old, new in effect]
-
-
-def _load_effect(decoders: Decoders, data: Iterable[Sequence[Any]]) -> list[Edit]:
-    edits = [(op, decoders.path(at), decoders.state.decode(value)) for op, at, value in data]
-    return [(op, at, value, None) if op == "exclude" else (op, at, None, value) for op, at, value in edits]
-
-
-def _dump_update(encoders: Encoders, part: Part) -> list[Any]:
-    state, (update, offsets) = encoders.state, part
-    return [state.encode(update), *[[state.encode_path(path), n] for path, n in (offsets or {}).items()]]
-
-
-def _load_update(decoders: Decoders, row: Sequence[Any]) -> Part:
-    return decoders.state.decode(row[0]), {decoders.path(path): n for path, n in row[1:]} or None
-
-
-Update = Annotated[Part, StoredAs(_dump_update, _load_update)]
-Effect = Annotated[Sequence[Edit], StoredAs(_dump_effect, _load_effect)]
 
 
 @attrs.frozen
@@ -106,12 +85,9 @@ def dump_entry(root: Ledger, blueprint: Blueprint, address: Sequence[int], entry
     classes = blueprint.classes
     match entry:
         case Step():
-            line = _dump_step(entry, classes)
+            line = _dump_step(entry, *_graph_at(root, blueprint, address), classes)
         case Entered():
-            ledger = root
-            for turn in address:
-                ledger, blueprint = ledger.children[turn], blueprint.children[ledger.turns[turn].node]
-            line = _dump_entered(entry, ledger, blueprint, classes)
+            line = _dump_entered(entry, *_graph_at(root, blueprint, address), classes)
         case Asked():
             line = {"asked": dump_asked(Encoders(classes), entry)}
         case Cleared():
@@ -162,20 +138,28 @@ def with_values(state: Any, pairs: Iterable[tuple[str, Any]]) -> Any:
     return with_fields(state, dict(pairs)) if is_record(state) else put(state, pairs)
 
 
-def _dump_step(step: Step, classes: Classes) -> dict[str, Any]:
+def _graph_at(ledger: Ledger, blueprint: Blueprint, address: Sequence[int]) -> tuple[Ledger, Blueprint]:
+    for turn in address:
+        ledger, blueprint = ledger.children[turn], blueprint.children[ledger.turns[turn].node]
+    return ledger, blueprint
+
+
+def _dump_step(step: Step, ledger: Ledger, blueprint: Blueprint, classes: Classes) -> dict[str, Any]:
     """Steps are most of a journal, so they are converted by hand: through cattrs, a load takes a fifth longer."""
     line: dict[str, Any] = {"step": step.turn, "node": step.node}
     encoders = Encoders(classes)
     if (write := step.write) is not None:
         # The effect comes first, since a load needs nothing else. The updates then refer back to the same values.
-        line["effect"] = _dump_effect(encoders, write.effect)
+        share_texts(encoders, write.updates)
+        line["effect"] = dump_effect(encoders, write.effect)
         if write.places:
             line["places"] = [encoders.state.encode_path(place) for place in write.places]
         if write.gathered:
             line["gathered"] = [[encoders.state.encode_path(path), count] for path, count in write.gathered]
         if write.serial:
             line["serial"] = True
-        line["updates"] = [_dump_update(encoders, part) for part in write.updates]
+        updates = UpdateWriter(encoders, blueprint.schema, ledger.state, write.effect)
+        line["updates"] = list(map(updates.dump, write.updates))
     if step.routes:
         line["routes"] = [[node, laps, merges, encoders.value(value)] for node, laps, merges, value in step.routes]
     if step.result is not None:
@@ -183,21 +167,31 @@ def _dump_step(step: Step, classes: Classes) -> dict[str, Any]:
     if step.isolated:
         line["isolated"] = True
     if step.forwarded is not None:
-        line["forwarded"] = rows = []
-        for edit in step.forwarded:
-            encode = Encoder(classes).encode
-            rows.append([edit.turn, _dump_step(edit.step, classes), [[i, encode(each)] for i, each in edit.revised]])
+        line["forwarded"] = [
+            _dump_forwarded(edit, *_graph_at(ledger, blueprint, (edit.turn,)), classes) for edit in step.forwarded
+        ]
     return line
 
 
-def load_step(line: dict[str, Any], decoders: Decoders) -> Step:
-    """The step without `forwarded`, whose parts each need the decoders of their own subgraph."""
+def _dump_forwarded(edit: Forwarded, ledger: Ledger, blueprint: Blueprint, classes: Classes) -> list[Any]:
+    updates = UpdateWriter(Encoders(classes), blueprint.schema, ledger.state)
+    revised = [[index, updates.dump((update, None))] for index, update in edit.revised]
+    return [edit.turn, _dump_step(edit.step, ledger, blueprint, classes), revised]
+
+
+def load_step(line: dict[str, Any], decoders: Decoders, state: Callable[[], Any] | None) -> Step:
+    """The step without `forwarded`, whose parts each need the decoders of their own subgraph.
+
+    `state` gives the state before the step, which its updates may refer to. With None, they are left out.
+    """
     write = None
     if "effect" in line:
-        effect = _load_effect(decoders, line["effect"])
+        effect = load_effect(decoders, line["effect"])
         places = [decoders.path(place) for place in line.get("places", ())]
         gathered = [(decoders.path(path), count) for path, count in line.get("gathered", ())]
-        updates = [_load_update(decoders, row) for row in line["updates"]]
+        rows, updates = line["updates"], []
+        if state is not None:
+            updates = list(map(UpdateReader(decoders, state() if reuse(rows) else None).load, rows))
         write = Write(updates, effect, places, gathered, line.get("serial", False))
         if "at" in line:
             write.time = line["at"] / MICROSECONDS
@@ -229,5 +223,5 @@ def _is_worth_inheriting(value: Any, outer: Any) -> bool:
     if value is outer:
         return type(value) not in ATOMS - {str, bytes}
     return type(value) is type(outer) and (
-        hasattr(value, "__ag_state__") or (type(value) in CONTAINERS and 2 * len(value) > len(outer))
+        hasattr(value, "__ag_state__") or (type(value) in _SIZED and 2 * len(value) > len(outer))
     )

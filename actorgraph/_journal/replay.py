@@ -14,6 +14,7 @@ from actorgraph._core.memos import Memos
 from actorgraph._core.nested import NestedRuns
 from actorgraph._errors import MigrationError
 from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.changes import UpdateReader
 from actorgraph._journal.converter import Decoders, Decoding, load
 from actorgraph._journal.entries import StoredEntered, load_entry, load_step, with_values
 from actorgraph._journal.migrations import migrate_work, restore, upgrade
@@ -132,12 +133,12 @@ class Replay:
         ledger.children = {turn: child for turn, child in ledger.children.items() if child.last_epoch}
         return any([not self._is_current, *(self._children[turn]._finish() for turn in ledger.children)])
 
-    def apply(self, text: bytes) -> Step | None:
-        """Apply an entry. Returns it if it is a commit of the outermost graph."""
+    def apply(self, text: bytes, *, updates: bool = False) -> Step | None:
+        """Apply an entry. Returns it if it is a commit of the outermost graph, with its `updates` if asked."""
         with reading("an entry"):
-            return self.apply_line(load_line(text))
+            return self.apply_line(load_line(text), updates=updates)
 
-    def apply_line(self, line: Line) -> Step | None:
+    def apply_line(self, line: Line, *, updates: bool = False) -> Step | None:
         """As `apply`, for a line that has been parsed, and which it uses up. Call it under `reading`."""
         self.tally.count(line, self._ledger.seq)
         if "step" not in line:
@@ -149,7 +150,7 @@ class Replay:
             return None
         if "in" in line and (run := self._ledger.nested_run(line["in"][0])) is not None:
             run.form.append({**line, "in": line["in"][1:]})
-        return self._apply_inside(line)
+        return self._apply_inside(line, updates)
 
     def _add_nested(self, run: StoredRun) -> None:
         memos, id = self._ledger.memos, run.nested
@@ -159,17 +160,17 @@ class Replay:
         ledger = None if run.lines is None else self._children[id].ledger
         memos.apply(Nested(id, run.caller, run.slot, run.name, ledger, None, run.lines))
 
-    def _apply_inside(self, line: Line) -> Step | None:
+    def _apply_inside(self, line: Line, updates: bool = False) -> Step | None:
         replay = self
         for turn in line.pop("in", ()):
             replay = replay._children[turn]
-        step = replay._apply(line)
+        step = replay._apply(line, updates)
         return step if step and step.write and replay is self else None
 
-    def _apply(self, line: Any) -> Step | None:
+    def _apply(self, line: Any, updates: bool) -> Step | None:
         ledger = self._ledger
         if "step" in line:
-            step = self._read_step(line)
+            step = self._read_step(line, updates)
             if step.turn == NO_TURN:
                 ledger.amend(step, ledger.state)
             else:
@@ -219,9 +220,12 @@ class Replay:
         state = patch(with_values(own, inherited), stored.edits)
         self._ledger = parent._ledger.enter(Entered(stored.entered, state, stored.seen), self._rank)
 
-    def _read_step(self, line: Any) -> Step:
+    def _read_step(self, line: Any, updates: bool) -> Step:
         """Read a step, and queue its edits for the states that it changes."""
-        step = self.last_step = load_step(line, Decoders(self._how))
+        # The ledger itself keeps updates only for a parent graph, and for isolated branches.
+        is_subgraph = bool(self._ledger.address) and self._ledger.address[-1] > 0
+        updates = updates or is_subgraph or self._ledger.history is not None
+        step = self.last_step = load_step(line, Decoders(self._how), self._stored_state if updates else None)
         if step.write is not None:
             self._edits += step.write.effect
         if "forwarded" in line:
@@ -229,6 +233,6 @@ class Replay:
         return step
 
     def _read_forwarded(self, turn: int, line: Any, revised: Any) -> Forwarded:
-        decode = Decoders(self._how).state.decode
-        updates = [(index, decode(update)) for index, update in revised]
-        return Forwarded(turn, self._read_step(line), updates, self._ledger.state)
+        reader = UpdateReader(Decoders(self._how), self._stored_state())
+        updates = [(index, reader.load(row)[0]) for index, row in revised]
+        return Forwarded(turn, self._read_step(line, True), updates, self._ledger.state)

@@ -8,6 +8,7 @@ import attrs
 
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Encoder
+from actorgraph._core.commands import Part
 from actorgraph._core.entries import Address, Asked, Spot, Waiting
 from actorgraph._core.handed import Handed
 from actorgraph._core.ledger import Ledger
@@ -18,8 +19,9 @@ from actorgraph._core.strands import Strand, shrink
 from actorgraph._core.work import Epoch, OpenQuorum, Turn
 from actorgraph._journal.blueprint import Blueprint, Stamp
 from actorgraph._journal.branches import dump_commits, dump_reads, load_history, load_reads
+from actorgraph._journal.changes import Effect, UpdateReader, UpdateWriter
 from actorgraph._journal.converter import Decoders, Decoding, Encoders, Json, StatePath, StoredAs, dump, load
-from actorgraph._journal.entries import Effect, Update, dump_asked, load_asked
+from actorgraph._journal.entries import dump_asked, load_asked
 from actorgraph._state.schema import Schema
 from actorgraph._values.compare import edits
 
@@ -27,8 +29,9 @@ from actorgraph._values.compare import edits
 class _TableEncoders(Encoders):
     """Turns share strands and origins, so each is stored once, in a table, and referred to by its index."""
 
-    def __init__(self, classes: Classes, ledger: Ledger) -> None:
+    def __init__(self, classes: Classes, ledger: Ledger, schema: Schema) -> None:
         super().__init__(classes)
+        self.updates = UpdateWriter(self, schema, ledger.state)
         self.strands = {strand: index for index, strand in enumerate(shrink(_strands_in_use(ledger)))}
         self._origins: dict[Origin, int] = {}
         self.strand_table = [[self.strands[parent] for parent in strand.parents] for strand in self.strands]
@@ -50,8 +53,9 @@ class _TableEncoders(Encoders):
 class _TableDecoders(Decoders):
     """Reads the tables first. `rank` is today's graph order, in which nodes may have been added or moved."""
 
-    def __init__(self, how: Decoding, data: Any, rank: Mapping[str, int]) -> None:
+    def __init__(self, how: Decoding, data: Any, rank: Mapping[str, int], state: Any) -> None:
         super().__init__(how)
+        self.updates = UpdateReader(self, state)
         self._ranks = [rank.get(node, 0) for node in data["nodes"]] or [0]
         self.strands: list[Strand] = []
         self._origins: list[Origin] = []
@@ -68,6 +72,7 @@ class _TableDecoders(Decoders):
 
 _Strand = Annotated[Strand, StoredAs(lambda table, strand: table.strands[strand], lambda table, i: table.strands[i])]
 _Result = Annotated[Any, StoredAs(lambda encoders, value: encoders.value(value, "result"), Decoders.value)]
+_Update = Annotated[Part, StoredAs(lambda table, p: table.updates.dump(p), lambda table, row: table.updates.load(row))]
 _Order = Annotated[Order, StoredAs(_TableEncoders.order, _TableDecoders.order)]
 
 
@@ -101,10 +106,10 @@ class _Snapshot:
     result: tuple[_Order, Any] | None
     gathered: dict[StatePath, list[tuple[_Order, int]]]
     recent: list[tuple[StatePath, int, str, bool]]
-    handed: list[Update]
+    handed: list[_Update]
     handed_orders: Sequence[_Order] = ()
     start: Effect = ()
-    commits: Sequence[tuple[int, str, _Order, _Strand | None, list[Update], tuple[str, ...]]] = ()
+    commits: Sequence[tuple[int, str, _Order, _Strand | None, list[_Update], tuple[str, ...]]] = ()
     live: Sequence[tuple[int, str, int, Effect]] = ()
     origins: Json
     children: list[tuple[int, Json]]
@@ -163,8 +168,9 @@ def load_ledger(
 ) -> Ledger:
     """The ledger of a snapshot, without its subgraphs, which may each need another `Decoding`."""
     data["recent"] = [[*row, False][:4] for row in data["recent"]]  # Format version 1 lacks the last item.
-    stored, states = load(data, _Snapshot, _TableDecoders(how, data, rank)), Decoders(how).state
-    ledger = Ledger(states.decode_state(stored.state, schema), rank, address, memos)
+    states = Decoders(how).state
+    ledger = Ledger(states.decode_state(data["state"], schema), rank, address, memos)
+    stored = load(data, _Snapshot, _TableDecoders(how, data, rank, ledger.state))
     ledger.first = None if stored.first is None else states.decode_state(stored.first, schema)
     for name in _COPIED:
         setattr(ledger, name, getattr(stored, name))
@@ -193,7 +199,7 @@ def load_ledger(
 
 
 def dump_ledger(ledger: Ledger, blueprint: Blueprint, classes: Classes, *, with_first: bool = False) -> Any:
-    encoders, states = _TableEncoders(classes, ledger), Encoder(classes)
+    encoders, states = _TableEncoders(classes, ledger, blueprint.schema), Encoder(classes)
     plan: Any = blueprint.plan
     children = []
     for turn, child in ledger.children.items():

@@ -201,7 +201,7 @@ class ChangeReader:
                 raise damaged("it has no snapshot")
             if self._state is None and replay.seq == self.seq:
                 self._state = replay.state()
-            if (step := replay.apply(line)) is not None and replay.seq > self.seq:
+            if (step := replay.apply(line, updates=replay.seq >= self.seq)) is not None and replay.seq > self.seq:
                 found.append(self._change(replay, step))
         return found
 

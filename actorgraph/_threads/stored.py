@@ -10,6 +10,7 @@ from actorgraph._core.entries import Question, Wait
 from actorgraph._errors import BadType, BadValue, StoreError, is_count
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.migrations import require_resumable
+from actorgraph._journal.records import reading
 from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of
 from actorgraph._threads.follower import Follower
 from actorgraph._threads.forks import fork_of
@@ -118,12 +119,14 @@ class StoredThread(Generic[S]):
             info = attrs.evolve(info, status=ledger.resting_status(), error=None, due=None)
         elif self._blueprint is not None:
             require_resumable(ledger, self._blueprint)
+        with reading("its outstanding work"):
+            subgraphs = tuple(unfinished(ledger, self._blueprint, ledger.state))
         return Snapshot(
             **attrs.asdict(info, recurse=False),
             state=ledger.state,
             seq=ledger.seq,
             next=next_nodes(ledger),
-            subgraphs=tuple(unfinished(ledger, self._blueprint, ledger.state)),
+            subgraphs=subgraphs,
             interrupts=ledger.questions(),
             waits=tuple(wait for _, wait in ledger.waits()),
         )

@@ -96,7 +96,7 @@ class _AllChanges:
             graph = root.find(address)
             assert graph is not None
             commits.append((address, tuple(turn.node for turn in root.ledger.turns_at(address)), graph, graph.state()))
-        root.apply_line(line)
+        root.apply_line(line, updates=bool(commits))
         time = None
         for address, path, graph, before in commits:
             step = graph.last_step

@@ -106,6 +106,7 @@ def exclude(members: Any, items: Iterable[Any]) -> Any:
 def patch(value: Any, edits: Iterable[Edit]) -> Any:
     """`value` after the edits, whose new values are already frozen. Their old values are used only by "exclude".
 
+    A stored effect may also have ("tail", path, n, text), which keeps the first n items of a string and adds `text`.
     Consecutive edits under one container rebuild it once. Raises ValueError for an edit that does not fit.
     """
     return _patch(value, edits, 0)
@@ -121,6 +122,8 @@ def _patch(value: Any, edits: Iterable[Edit], level: int) -> Any:
         run = list(group)
         if op == "replace":
             value = run[-1][3]
+        elif op == "tail" and isinstance(value, str | bytes):
+            value = _with_tails(value, run)
         elif op == "include" and hasattr(value, "issubset"):
             value = include(value, [edit[3] for edit in run])
         elif op == "exclude" and hasattr(value, "issubset"):
@@ -136,14 +139,34 @@ def _patch(value: Any, edits: Iterable[Edit], level: int) -> Any:
     return value
 
 
+def _with_tails(text: Any, edits: Sequence[Edit]) -> Any:
+    pieces = [(0, text, len(text))]  # where each begins, and how much of it is kept
+    for edit in edits:
+        _, _, keep, tail = edit
+        while pieces[-1][0] > keep >= 0:
+            pieces.pop()
+        start, piece, length = pieces.pop()
+        if not 0 <= keep - start <= length:
+            raise _misfit(edit)
+        pieces += (start, piece, keep - start), (keep, tail, len(tail))
+    return text[:0].join([piece[:length] for _, piece, length in pieces])
+
+
 def _runs(edits: Sequence[Edit], level: int) -> Iterator[tuple[str, Any, list[Edit]]]:
-    """Group edits as (action, step, edits): "add" or "remove" a child, or "change" one. Adds at any steps group."""
+    """Group edits as (action, step, edits): "add" or "remove" a child, or "change" one. Adds at any steps group.
 
-    def action(edit: Edit) -> tuple[str, Any]:
-        op, path = edit[:2]
-        return (op, None) if len(path) == level + 1 and op in ("add", "remove") else ("change", path[level])
+    Changes to different children are independent, so each child gets all of its own at once.
+    """
 
-    return ((op, step, list(run)) for (op, step), run in groupby(edits, action))
+    def action(edit: Edit) -> str:
+        return edit[0] if len(edit[1]) == level + 1 and edit[0] in ("add", "remove") else "change"
+
+    for op, run in groupby(edits, action):
+        by_step: dict[Any, list[Edit]] = {}
+        for edit in run:
+            by_step.setdefault(edit[1][level] if op == "change" else None, []).append(edit)
+        for step, own in by_step.items():
+            yield op, step, own
 
 
 def _patch_sequence(original: Any, edits: Sequence[Edit], level: int) -> Any:

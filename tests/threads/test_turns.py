@@ -308,3 +308,22 @@ async def test_what_on_cancel_keeps_is_the_commit_of_a_cancelled_turn(store, aut
         run.cancel()
     [turn] = await thread.turns()
     assert (turn.status, turn.seq, turn.duration, str(turn.diff)) == ("cancelled", 1, 1, "text: '' -> 'half'")
+
+
+async def test_the_turns_of_a_nested_run_are_there_and_can_be_broken(store, backend, autojump_clock):
+    child = chain(x=says("x", 1), y=says("y", 9))
+
+    async def caller(state, ctx):
+        await ctx.run("child", child, {})
+
+    thread = chain(caller=caller).thread("t", store)
+    await crash(backend, thread, 2)
+    await thread.resume()
+    assert outline(turns := await thread.turns()) == [
+        ("caller/child/x", "done"),
+        ("caller/child/y", "broken"),
+        ("caller", "broken"),
+        ("caller/child/y", "done"),
+        ("caller", "done"),
+    ]
+    assert await paged(thread, 1) == turns
