@@ -32,6 +32,7 @@ class NestedCalls:
         """Run the graph, or go on with it, to its end. Raises its error if it fails."""
         scope, began = self._scope, trio.current_time()
         self._calls += 1
+        child = None
         try:
             state = program.schema.initial(input)
             while (finished := scope.finished_run(self._turn, slot, program)) is None:
@@ -39,6 +40,7 @@ class NestedCalls:
                 await child.run_subgraph(outer)
                 await self._park(child.location.address[0], child.ledger)
         except RunError as error:
+            error.state = error.state or (child and child.state)
             note_graph(error, name, f"In the graph that ctx.run({name!r}) ran.")
             raise
         finally:

@@ -14,6 +14,7 @@ import trio
 
 import actorgraph as ag
 from actorgraph._api.callables import names_context
+from actorgraph.agents._delegate import delegating_to
 from actorgraph.agents._state import AgentState
 from actorgraph.agents._tools import Invocation, Tool, ToolFault, ToolResult, by_name, list_problems
 
@@ -21,7 +22,11 @@ ToolLike = Tool | Callable[..., Any]
 
 
 def tool(
-    fn: Callable[..., Any], *, name: str | None = None, description: str | None = None, timeout: float | None = None
+    fn: Callable[..., Any] | ag.App[Any],
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: float | None = None,
 ) -> Tool:
     """Describe a function to a model, by its name, docstring and annotations. Raises `GraphError` if it cannot be.
 
@@ -31,7 +36,12 @@ def tool(
 
     A `def` function runs in a worker thread, and cancellation waits for it, unless it has a `timeout`: then the thread
     is left to finish alone.
+
+    An agent is a tool too, given a `description`. It takes a task in words, and runs with `ctx.run`: so its approvals
+    reach the person, its tokens are among the run's events, and its usage is added to the caller's.
     """
+    if isinstance(fn, ag.App):
+        fn = delegating_to(fn, description)
     if not callable(fn):
         raise ag.GraphError(f"{fn!r} is not a tool. Give a function, or what tool() or mcp_tools() returns.")
     if inspect.isasyncgenfunction(fn):
@@ -154,6 +164,9 @@ async def _invoke(call: "functools.partial[Any]", timeout: float | None) -> Tool
 
 
 def _result_of(returned: Any) -> ToolResult:
+    if isinstance(returned, ToolResult):  # An agent's, whose text is yet to be made from its command's value.
+        result = _result_of(returned.command)
+        return attrs.evolve(result, failed=result.failed or returned.failed)
     command = returned if isinstance(returned, ag.Command) else None
     try:
         return ToolResult(_as_text(returned if command is None else command.value), command=command)

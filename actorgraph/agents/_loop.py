@@ -40,6 +40,7 @@ def create_agent(
     stop_when: Callable[[S], bool] | None = None,
     retry: ag.Retry | None = _RETRY,
     concurrency: int | None = None,
+    keep_partial: bool = False,
     name: str = "agent",
 ) -> ag.App[S]:
     """An `App` that asks `model`, runs the calls it makes in parallel turns, and asks again until it makes none.
@@ -47,8 +48,9 @@ def create_agent(
     `tools` is a list, or a function from the run's `deps` to one. `history(state)` picks the messages to send.
     `policy(call, ctx)` returns `"allow"`, `"deny"`, `"ask"` or `"review"`. `final_answer` is a type that the model is
     asked for until its answer fits. A run makes at most `max_iterations` requests, and tests `stop_when(state)` before
-    each but the first. `retry` is for the model's turns, and `concurrency` bounds the calls that run at once. Raises
-    `GraphError` for a bad argument.
+    each but the first. `retry` is for the model's turns, and `concurrency` bounds the calls that run at once. With
+    `keep_partial`, a cancelled run keeps the text that the model had streamed, as a reply. Raises `GraphError` for a bad
+    argument.
 
     The run's value is `{"text": ..., "stop": ...}`. `stop` is `"done"`, `"length"` or `"refusal"`; or, with None
     for the text, `"max_iterations"` or `"stop_when"`. With `final_answer`, the value and the state both have the
@@ -61,7 +63,13 @@ def create_agent(
     loop = _Loop(model, _tools_from(tools, schema, final), system, history, policy, final, max_iterations, stop_when)
     graph: ag.Graph[S] = ag.Graph(schema)
     again = ["model"] if model._pauses or final is not None else []
-    graph.add_node("model", loop.ask, retry=retry, destinations=["tool", ag.END, *again])
+    graph.add_node(
+        "model",
+        loop.ask,
+        retry=retry,
+        on_cancel=_partial_reply if keep_partial else None,
+        destinations=["tool", ag.END, *again],
+    )
     graph.add_node("tool", loop.call, concurrency=concurrency)
     # A Send, so that the count starts at 0 whatever value a parent graph hands in.
     graph.add_conditional_edges(ag.START, lambda state: ag.Send("model", 0), ["model"])
@@ -131,6 +139,12 @@ class _Loop:
     def _end(self, update: dict[str, Any] | None, text: str | None, stop: str, answer: Any = None) -> ag.Command:
         typed = {} if self.final is None else {_final.NAME: answer}
         return ag.Command(update=update, goto=ag.END, value={"text": text, "stop": stop, **typed})
+
+
+def _partial_reply(state: Any, emitted: Sequence[ag.Emitted]) -> dict[str, Any] | None:
+    """Plain text is a whole assistant message in each provider's format. Half a tool call or thought would not be."""
+    text = "".join(event.data for event in emitted if event.kind == "token")
+    return {"messages": [{"role": "assistant", "content": text}]} if text.strip() else None
 
 
 def _update_in(command: ag.Command | None, name: str) -> Mapping[str, Any]:
