@@ -102,10 +102,9 @@ class Applier:
     def ordered_state(self) -> Any:
         """The published state with the half-done branches of every epoch in graph order, unless a reducer fails."""
         history, state = self.ledger.history, self.ledger.state
-        for fork in () if history is None else history.forks:
-            if not fork.is_ordered():
-                with suppress(ValidationError):
-                    return self.views(fork).in_graph_order(state, None)
+        for fork in () if history is None else history.unordered:
+            with suppress(ValidationError):
+                return self.views(fork).in_graph_order(state, None)
         return state
 
     def views(self, fork: Fork) -> Views:

@@ -65,14 +65,13 @@ class Commit:
 class Fork:
     """The parallel work of one epoch: from the step that split it, until a commit that has all of it in its past.
 
-    `leaves` are the commits that no other follows yet, and `last` is the last in graph order. The rest is derived, and
-    not stored: whether the published state is known to be `ordered`, and what `pasts` and `views` keep.
+    `leaves` are the commits that no other follows yet, and `last` is the last in graph order. What `pasts` and
+    `views` keep is derived, and not stored.
     """
 
     commits: dict[Strand, Commit] = attrs.Factory(dict)
     leaves: set[Strand] = attrs.Factory(set)
     last: Order = ()
-    ordered: bool = False
     pasts: Any = None
     views: Any = None
 
@@ -80,24 +79,27 @@ class Fork:
         """Let go of the commits, which refer to the fork, so that none waits for the cycle collector."""
         self.commits, self.pasts, self.views = {}, None, None
 
-    def is_ordered(self) -> bool:
-        return self.ordered or not self.commits
-
     def precedes(self, strand: Strand) -> bool:
         """Whether all of its commits are in the past of the turn with this strand."""
         return len(self.leaves) <= len(strand.parents) and self.leaves.issubset(strand.parents)
 
 
 class History:
-    """The state at the time that a graph's first unfinished fork began, and all `commits` since, in commit order."""
+    """The state at the time that a graph's first unfinished fork began, and all `commits` since, in commit order.
 
-    __slots__ = ("_last_fork", "_shared_seq", "commits", "compact_at", "forks", "start")
+    `unordered` are the forks whose commits the published state may not have in graph order. `views` keeps the `index`.
+    Neither is stored.
+    """
+
+    __slots__ = ("_last_fork", "_shared_seq", "commits", "compact_at", "forks", "index", "start", "unordered")
 
     def __init__(self, start: Any) -> None:
         self.start = start
         self.commits: list[Commit] = []
         self.forks: set[Fork] = set()
+        self.unordered: set[Fork] = set()
         self.compact_at = _SLACK
+        self.index: Any = None
         self._last_fork: Fork | None = None
         self._shared_seq = 0
 
@@ -108,13 +110,18 @@ class History:
     def close_fork(self, fork: Fork) -> None:
         """Its commits are in every view from now on."""
         self.forks.remove(fork)
+        self.unordered.discard(fork)
         for commit in fork.commits.values():
             commit.fork = None
         fork.forget()
 
     def is_ordered(self) -> bool:
         """Whether the published state is known to have the commits of every fork in graph order."""
-        return all(map(Fork.is_ordered, self.forks))
+        return not self.unordered
+
+    def mark_ordered(self, fork: Fork) -> None:
+        """The published state has the fork's commits in graph order, until its next one."""
+        self.unordered.discard(fork)
 
     def next_period(self, order: Order) -> int:
         """The `period` of the next commit, if it has this order."""
@@ -124,6 +131,7 @@ class History:
         commit.period = self.next_period(commit.order)
         self.commits.append(commit)
         if (fork := commit.fork) is not None:
+            self.unordered.add(fork)
             fork.commits[commit.strand] = commit
             fork.leaves.difference_update(commit.strand.parents)
             fork.leaves.add(commit.strand)
@@ -145,8 +153,10 @@ class History:
 
     def restart(self, start: Any, commits: list[Commit]) -> None:
         """Take the same history, perhaps in a shorter form. That is worth trying again at `compact_at` commits."""
-        for fork in self.forks if commits is not self.commits else ():
-            fork.views = None
+        if commits is not self.commits:
+            self.index = None
+            for fork in self.forks:
+                fork.views = None
         self.start, self.commits, self.compact_at = start, commits, 2 * len(commits) + _SLACK
 
 

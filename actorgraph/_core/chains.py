@@ -1,7 +1,7 @@
 """One field under branch isolation: its writes as chains in graph order, and the value at the end of each chain.
 
 A view needs the field's value after just the writes in its past. Views mostly begin with the same writes, so chains
-share their beginnings, and a reducer runs only for the links that no view has needed yet.
+share their beginnings, across forks too, and a reducer runs only for the links that no view has needed yet.
 """
 
 from bisect import bisect_right
@@ -20,7 +20,7 @@ from actorgraph._values.updates import ABSENT, DELETE
 Value = tuple[Any, tuple[int, Order, int, int] | None]
 """A field's value, or ABSENT, and if a write added it to the state as a new key, where that write is in graph order."""
 
-_KEY = attrgetter("key")
+_KEY, _SEQ = attrgetter("key"), attrgetter("commit.seq")
 
 
 @attrs.define(eq=False)
@@ -44,48 +44,35 @@ class Link:
 
 
 class Chains:
-    """The chains of one field, for the views of one fork. `own` are that fork's writes, in commit order.
+    """The chains of one field. `writes` are all of its writes, in commit order.
 
     `was_deleted` says whether any write, seen or not, is a `DELETE`.
     """
 
     def __init__(self, schema: Schema, name: str, start: Any) -> None:
-        self.root = Link(0, 0, (start, None))
-        self.own: dict[Commit, FieldWrite] = {}
+        self.writes: list[FieldWrite] = []
         self.was_deleted = False
         self._field, self._name = schema.field(name), name
-        self._outside: list[FieldWrite] = []
         self._links: dict[tuple[Link, FieldWrite], Link] = {}
-        self._all, self._not_in_all = self.root, list[FieldWrite]()
+        self._all, self._in_all = Link(0, 0, (start, None)), 0
         self._barriers = self._epoch = 0
         self._last_claim: Order = ()
 
-    def add(self, commit: Commit, *, own: bool) -> None:
+    def add(self, commit: Commit) -> FieldWrite:
         """Take the next commit that writes the field."""
         write = self._write(commit)
         if write.key[0] != self._barriers:
             self._barriers, self._epoch, self._last_claim = write.key[0], commit.order[0], ()
         if self._name in commit.actor_claims:
             self._last_claim = commit.order
-        self._not_in_all.append(write)
+        self.writes.append(write)
         for update, _ in commit.updates:
             self.was_deleted |= update.get(self._name) is DELETE
-        if own:
-            self.own[commit] = write
-        else:
-            self._outside.append(write)
-
-    def after(self, link: Link, commit: Commit) -> Link:
-        """The chain of `link` with one more of the fork's own commits."""
-        return self.merge((link,), [*self._outside_since(link, commit.seq), self.own[commit]])
-
-    def up_to_date(self, link: Link) -> Link:
-        """The chain of `link` with all writes from outside the fork."""
-        return self.merge((link,), self._outside_since(link, None))
+        return write
 
     def of_all(self, newest: Commit | None) -> Link:
         """The chain of every write, and of `newest`, which is not committed yet."""
-        self._all, self._not_in_all = self.merge((self._all,), self._not_in_all), []
+        self._all, self._in_all = self.merge((self._all,), self.writes[self._in_all :]), len(self.writes)
         return self._all if newest is None else self.merge((self._all,), [self._write(newest)])
 
     def merge(self, links: Collection[Link], more: Collection[FieldWrite] = ()) -> Link:
@@ -129,17 +116,45 @@ class Chains:
         is_late = self._name in commit.actor_claims and commit.order < self._last_claim
         return FieldWrite((self._barriers + (commit.order[0] != self._epoch or is_late), commit.order), commit)
 
-    def _outside_since(self, link: Link, until: int | None) -> list[FieldWrite]:
-        writes, seq = self._outside, attrgetter("commit.seq")
-        if not writes:
-            return writes
-        return writes[bisect_right(writes, link.seq, key=seq) : until and bisect_right(writes, until, key=seq)]
-
     def _extend(self, previous: Link, write: FieldWrite) -> Link:
         link = self._links[previous, write] = Link(previous.length + 1, max(previous.seq, write.commit.seq))
         link.previous, link.write = previous, write
         previous.followers += 1
         return link
+
+
+class ForkChains:
+    """One field that a fork has written, as its views need it.
+
+    `own` are the fork's writes, in commit order, and `root` is the chain of all writes before the first of them.
+    """
+
+    def __init__(self, chains: Chains) -> None:
+        self.chains, self.root = chains, chains.of_all(None)
+        self.own: dict[Commit, FieldWrite] = {}
+        self._outside: list[FieldWrite] = []
+        self._sorted = len(chains.writes)  # The writes from here on may be missing from `_outside`.
+
+    def add(self, commit: Commit) -> None:
+        """Take the next commit that writes the field, which is one of the fork's."""
+        self.own[commit] = self.chains.add(commit)
+
+    def after(self, link: Link, commit: Commit) -> Link:
+        """The chain of `link` with one more of the fork's own commits."""
+        return self.chains.merge((link,), [*self._outside_since(link, commit.seq), self.own[commit]])
+
+    def value(self, link: Link) -> Value:
+        """The value after the chain of `link` and all writes from outside the fork."""
+        return self.chains.value(self.chains.merge((link,), self._outside_since(link, None)))
+
+    def _outside_since(self, link: Link, until: int | None) -> list[FieldWrite]:
+        writes, every = self._outside, self.chains.writes
+        if len(every) > self._sorted:
+            writes += [write for write in every[self._sorted :] if write.commit not in self.own]
+            self._sorted = len(every)
+        if not writes:
+            return writes
+        return writes[bisect_right(writes, link.seq, key=_SEQ) : until and bisect_right(writes, until, key=_SEQ)]
 
 
 def _common_start(links: Collection[Link], passed: dict[FieldWrite, None]) -> Link:

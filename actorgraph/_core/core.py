@@ -49,6 +49,7 @@ class StateReader(Protocol):
     """A core, as code other than the keeper gets it: for reading only."""
 
     def read(self, address: Address, turn: Turn) -> Any: ...
+    def ordered_state(self) -> Any: ...
     def recall_commit(self, address: Address, turn: Turn, slot: str) -> live.Found | None: ...
 
 
@@ -141,8 +142,10 @@ class Core(Applier):
             state, write, is_whole = self.on_published(turn, write)
         if fork is None:
             return self._step(Step(turn.id, turn.node, write, routes, result), state, turn, outer)
-        is_ordered = is_whole and fork.is_ordered() and fork.last < turn.order
-        needs_order = not (is_ordered and self.ledger.history and self.ledger.history.is_ordered())
+        history = self.ledger.history
+        assert history is not None
+        is_ordered = is_whole and fork not in history.unordered and fork.last < turn.order
+        needs_order = not (is_ordered and history.is_ordered())
         if needs_order and (ordered := self.in_graph_order(turn, write, state, routes)) is not None:
             state, is_ordered = ordered, True
         if state is not after and self.ends_fork(turn, routes):
@@ -321,8 +324,8 @@ class Core(Applier):
         """Bring up to date what is derived from the history, now that it has one more step."""
         history, names = self.ledger.history, self.schema.live
         assert history is not None
-        if turn is not None and turn.fork is not None:
-            turn.fork.ordered = is_ordered
+        if is_ordered and turn is not None and turn.fork is not None:
+            history.mark_ordered(turn.fork)
         if names and step.write and not all(names.isdisjoint(update) for update, _ in step.write.updates):
             history.change_all_views(self.ledger.seq)
         if len(history.commits) > history.compact_at:

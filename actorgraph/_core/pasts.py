@@ -22,6 +22,7 @@ class Pasts:
 
     def __init__(self, plan: Plan, fork: Fork) -> None:
         self._plan, self._commits = plan, fork.commits
+        self._node_bits = 0
         self._laps: dict[str, list[Laps]] = {}
         self._at: dict[Spot, list[Commit]] = {}
         self._anchors: dict[Strand, Spot | None] = {}
@@ -29,20 +30,20 @@ class Pasts:
     def waited_for(self, join: Spot, arrivals: Sequence[Strand]) -> list[Commit]:
         """Commits that could lead to `join`. With the `arrivals`, they and their pasts are all such commits."""
         self._index_new_commits()
+        loops = self._plan.loops
         arrived = [self._commits[strand] for strand in arrivals if strand in self._commits]
         last = max(arrived, key=lambda commit: commit.order[1], default=None)
         anchor = None if last is None else self._anchors[last.strand]
-        if last is not None and anchor == _spot(last) and self._plan.loops.only_after(last.node, join[0]):
+        if last is not None and anchor == _spot(last) and loops.only_after(last.node, join[0]):
             found = list(self._at[_spot(last)])
         else:
-            found = [c for node in self._laps for spot in self._between(node, anchor, join) for c in self._at[spot]]
+            bits = self._node_bits & loops.behind[join[0]] & ~(0 if anchor is None else loops.always_behind(anchor[0]))
+            found = [c for node in loops.named(bits) for at in self._between(node, anchor, join) for c in self._at[at]]
         return found
 
     def _between(self, node: str, anchor: Spot | None, join: Spot) -> list[Spot]:
         """The spots of `node` that could lead to `join` but not to `anchor`. Earlier laps lead wherever later do."""
         could_lead, laps = self._plan.loops.could_lead, self._laps[node]
-        if not self._plan.loops.behind[join[0]] >> self._plan.loops.index[node] & 1:
-            return []
         end = len(laps)
         if not could_lead(node, laps[-1], *join):
             end = bisect_left(laps, True, key=lambda lap: not could_lead(node, lap, *join))
@@ -62,6 +63,7 @@ class Pasts:
             if known:
                 if spot not in self._at:
                     insort(self._laps.setdefault(commit.node, []), spot[1])
+                    self._node_bits |= 1 << plan.loops.index[commit.node]
                 self._at.setdefault(spot, []).append(commit)
 
 

@@ -3,14 +3,14 @@
 All that is kept here is derived from the history, and only when it is asked for.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, KeysView, Mapping
 from contextlib import suppress
 from typing import Any
 
 import attrs
 
 from actorgraph._core.branches import Commit, Fork, History
-from actorgraph._core.chains import Chains, Link, Value
+from actorgraph._core.chains import Chains, ForkChains, Link, Value
 from actorgraph._core.strands import Strand
 from actorgraph._errors import ValidationError
 from actorgraph._state.schema import Schema
@@ -21,14 +21,49 @@ Links = dict[str, Link]
 """For each field that a past has written, the chain of those writes."""
 
 
+class FieldIndex:
+    """A history's commits by field, live fields aside. All of its forks share it, so each commit is indexed once."""
+
+    def __init__(self, schema: Schema, start: Any) -> None:
+        self._schema, self._start = schema, schema.values(start)
+        self._chains: dict[str, Chains] = {}
+        self._written: dict[Fork, dict[str, ForkChains]] = {}
+        self._count = 0
+
+    def written(self, fork: Fork, commits: list[Commit]) -> Mapping[str, ForkChains]:
+        """The fields that `fork` has written, given that the history now has these `commits`."""
+        for commit in commits[self._count :]:
+            for name in _fields(commit):
+                if name not in self._schema.live:
+                    self._add(name, commit)
+        self._count = len(commits)
+        return self._written.get(fork, {})
+
+    def names(self) -> KeysView[str]:
+        return self._chains.keys()
+
+    def chains(self, name: str) -> Chains:
+        if name not in self._chains:
+            self._chains[name] = Chains(self._schema, name, self._start.get(name, ABSENT))
+        return self._chains[name]
+
+    def _add(self, name: str, commit: Commit) -> None:
+        if commit.fork is None:
+            self.chains(name).add(commit)
+            return
+        written = self._written.setdefault(commit.fork, {})
+        if name not in written:
+            written[name] = ForkChains(self.chains(name))
+        written[name].add(commit)
+
+
 class Views:
     """The views of one fork. Each method may run reducers, and raises `ValidationError` if one fails."""
 
     def __init__(self, schema: Schema, history: History, fork: Fork) -> None:
         self._schema, self._history, self._fork = schema, history, fork
-        self._chains: dict[str, Chains] = {}
-        self._written: dict[str, Chains] = {}
-        self._indexed = 0
+        history.index = history.index or FieldIndex(schema, history.start)
+        self._index: FieldIndex = history.index
         self._links: dict[Strand, Links] = {}
         self._floor: tuple[int, Any, dict[str, Value]] = (-1, None, {})
 
@@ -37,67 +72,49 @@ class Views:
         parents = [parent for parent in strand.parents if parent in self._fork.commits]
         if not parents:
             return self._without_the_fork(published, version)[0]
-        if self._fork.precedes(strand) and self._history.is_ordered():
-            return published
-        floor, new_keys = self._without_the_fork(published, version)
-        links = self._merged([self._links_of(parent) for parent in parents])
-        return self._with(floor, new_keys | {name: self._value(name, link) for name, link in links.items()})
+        if self._fork.precedes(strand):
+            return published if self._history.is_ordered() else self.in_graph_order(published, None)
+        (floor, new_keys), written = self._without_the_fork(published, version), self.written()
+        links = self._merged([self._links_of(parent, written) for parent in parents], written)
+        return self._with(floor, new_keys | {name: written[name].value(link) for name, link in links.items()})
 
     def in_graph_order(self, published: Any, newest: Commit | None) -> Any:
         """The published state with all commits in graph order, among them `newest`, which is not committed yet."""
         last = set() if newest is None else {name for name in _fields(newest) if name not in self._schema.live}
-        fields = {name: self._of(name) for name in (*self.written(), *last)}
+        fields = {name: self._index.chains(name) for name in (*self.written(), *last)}
         ends = {name: chains.of_all(newest if name in last else None) for name, chains in fields.items()}
         values = {name: fields[name].value(link) for name, link in ends.items()}
         return self._with(published, self._values_of_others(fields) | values)
 
-    def written(self) -> Collection[str]:
+    def written(self) -> Mapping[str, ForkChains]:
         """The fields that the fork has written, live ones aside."""
-        commits, fork, live = self._history.commits, self._fork, self._schema.live
-        for commit in commits[self._indexed :]:
-            for name in _fields(commit):
-                if name not in live:
-                    chains = self._chains.get(name) or self._of(name)
-                    chains.add(commit, own=commit.fork is fork)
-                    if commit.fork is fork:
-                        self._written[name] = chains
-        self._indexed = len(commits)
-        return self._written
+        return self._index.written(self._fork, self._history.commits)
 
     def writers(self, name: str) -> Iterator[Commit]:
         """The fork's commits that write a field, newest first."""
-        return reversed(self._written[name].own if name in self.written() else {})
-
-    def _of(self, name: str) -> Chains:
-        if name not in self._chains:
-            start = self._schema.values(self._history.start).get(name, ABSENT)
-            self._chains[name] = Chains(self._schema, name, start)
-        return self._chains[name]
-
-    def _value(self, name: str, link: Link) -> Value:
-        chains = self._chains[name]
-        return chains.value(chains.up_to_date(link))
+        field = self.written().get(name)
+        return reversed({} if field is None else field.own)
 
     def _values_of_others(self, own: Collection[str]) -> dict[str, Value]:
         """The fields that only other epochs have written. One whose reducer fails is for its own epoch to report."""
         values = {}
-        for name in self._chains.keys() - own:
+        for name in self._index.names() - own:
             with suppress(ValidationError):
-                values[name] = self._value(name, self._chains[name].root)
+                chains = self._index.chains(name)
+                values[name] = chains.value(chains.of_all(None))
         return values
 
     def _without_the_fork(self, published: Any, version: int) -> tuple[Any, dict[str, Value]]:
         """The view of a turn that has none of the fork's commits in its past, and the keys that others added to it."""
         if self._floor[0] != version:
-            values = {name: self._value(name, self._chains[name].root) for name in self.written()}
+            values = {name: field.value(field.root) for name, field in self.written().items()}
             values |= self._values_of_others(values)
             new_keys = {name: value for name, value in values.items() if value[1] is not None}
             self._floor = version, self._with(published, values), new_keys
         return self._floor[1:]
 
-    def _links_of(self, strand: Strand) -> Links:
+    def _links_of(self, strand: Strand, written: Mapping[str, ForkChains]) -> Links:
         """The chains of a commit and its past. A past may be very long, so this does not recurse."""
-        self.written()
         commits, known, stack = self._fork.commits, self._links, [strand]
         while stack:
             commit = commits[stack[-1]]
@@ -105,27 +122,27 @@ class Views:
             if missing := [parent for parent in parents if parent not in known]:
                 stack += missing
             elif stack.pop() not in known:
-                links = known[commit.strand] = self._merged([known[parent] for parent in parents])
+                links = known[commit.strand] = self._merged([known[parent] for parent in parents], written)
                 for name in _fields(commit):
-                    if (chains := self._written.get(name)) is not None:
-                        links[name] = chains.after(links.get(name, chains.root), commit)
+                    if (field := written.get(name)) is not None:
+                        links[name] = field.after(links.get(name, field.root), commit)
         return known[strand]
 
-    def _merged(self, pasts: list[Links]) -> Links:
+    def _merged(self, pasts: list[Links], written: Mapping[str, ForkChains]) -> Links:
         if len(pasts) == 1:
             return dict(pasts[0])
         ends: dict[str, set[Link]] = {}
         for links in pasts:
             for name, link in links.items():
                 ends.setdefault(name, set()).add(link)
-        return {name: self._chains[name].merge(found) for name, found in ends.items()}
+        return {name: written[name].chains.merge(found) for name, found in ends.items()}
 
     def _with(self, state: Any, values: Mapping[str, Value]) -> Any:
         """`state` with these values. The keys of a mapping come in the order that graph order would give them."""
         schema, held = self._schema, self._schema.values(state)
         kept = {name: value for name, (value, added) in values.items() if added is None}
         new = sorted((added, name, value) for name, (value, added) in values.items() if added is not None)
-        if any(value is not ABSENT and self._chains[name].was_deleted for name, value in kept.items()):
+        if any(value is not ABSENT and self._index.chains(name).was_deleted for name, value in kept.items()):
             # A commit that this state must not show has deleted the key, which goes back to where it was.
             found = {**held, **kept}
             keys = [*(name for name in schema.values(self._history.start) if name in found), *found]
@@ -157,7 +174,7 @@ def compact(schema: Schema, history: History, published: Any) -> None:
             continue
         chains = Chains(schema, name, start.get(name, ABSENT))
         for commit in commits:
-            chains.add(commit, own=False)
+            chains.add(commit)
         with suppress(ValidationError):
             values[name] = chains.value(chains.of_all(None))[0]
     history.restart(schema.assign(history.start, values), list(_remaining(history.commits, values, contested)))

@@ -28,7 +28,12 @@ class Loops:
         self.index = {node: index for index, node in enumerate(successors)}
         self._bit = {node: 1 << index for node, index in self.index.items()}
         upstream = self._survey(self._predecessors, set(successors), ())
-        self.behind = {node: bits for component, bits, _ in upstream for node in component}
+        self.behind: dict[str, int] = {}
+        # As `behind`, without the nodes that share a loop with it.
+        self._upstream: dict[str, int] = {}
+        for component, bits, _ in upstream:
+            self.behind.update(dict.fromkeys(component, bits))
+            self._upstream.update(dict.fromkeys(component, bits & ~sum(map(self._bit.__getitem__, component))))
         self._within: dict[str, tuple[int, ...]] = {}
         # For the whole graph and then each loop around a node: a bit for each node that it leads to in there,
         # without a back edge of that loop.
@@ -61,6 +66,17 @@ class Loops:
             and self._hops[source, target][0] == len(self._within[source])
             and source not in self._tangled
         )
+
+    def always_behind(self, node: str) -> int:
+        """The bits of nodes whose work could lead to `node`, whatever the laps of either."""
+        return 0 if node in self._tangled else self._upstream[node]
+
+    def named(self, bits: int) -> Iterator[str]:
+        """The nodes that have these bits."""
+        while bits:
+            index = bits.bit_length() - 1
+            bits ^= 1 << index
+            yield self.nodes[index]
 
     def could_lead(self, source: str, laps: Laps, target: str, target_laps: Laps) -> bool:
         """Whether work at `source` could arrive at `target` with `target_laps` or earlier ones."""
