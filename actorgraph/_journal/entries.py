@@ -1,6 +1,6 @@
 """The stored form of each kind of entry: one line of JSON, in which one key names the kind."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import attrs
@@ -34,14 +34,11 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._journal.blueprint import Blueprint, Stamp
 from actorgraph._journal.changes import Effect, UpdateReader, UpdateWriter, dump_effect, load_effect, reuse, share_texts
 from actorgraph._journal.converter import Decoders, Encoders, Json, dump, load
+from actorgraph._journal.sharing import difference
 from actorgraph._journal.turns import MICROSECONDS
-from actorgraph._state.schema import Schema
-from actorgraph._values.compare import edits
-from actorgraph._values.freeze import ATOMS, freeze
+from actorgraph._values.freeze import freeze
 from actorgraph._values.json_view import to_json
-from actorgraph._values.patch import put
 from actorgraph._values.readonly import CONTAINERS
-from actorgraph._values.records import is_record, with_fields
 
 # These entries are stored field by field, as the core declares them. Each has the key that names its kind, the field
 # that is stored under that key, and what an error calls its value.
@@ -68,7 +65,8 @@ FORKED = {"forked": True}
 class StoredEntered:
     """An `Entered`. The fields that the subgraph `inherits` are stored by name, or each call would store them again.
 
-    The parent may have moved on since the turn read its state, so `edits` lead from its values to the subgraph's.
+    Those that it `repeats` come from the state with which its node last entered. The parent may have moved on since
+    the turn read its state, so `edits` lead from all those values to the subgraph's.
     """
 
     entered: int
@@ -78,16 +76,23 @@ class StoredEntered:
     state: Json
     inherits: list[str]
     edits: Effect
+    repeats: Sequence[str] = ()
 
 
-def dump_entry(root: Ledger, blueprint: Blueprint, address: Sequence[int], entry: Entry) -> dict[str, Any]:
+LastEntered = MutableMapping[Ledger, dict[str, Any]]
+"""For each graph and node, the state of the last `entered` line since the last snapshot."""
+
+
+def dump_entry(
+    root: Ledger, blueprint: Blueprint, address: Sequence[int], entry: Entry, last: LastEntered
+) -> dict[str, Any]:
     """The line for an entry that is about to be applied. Raises `ValidationError` for a value that cannot be stored."""
     classes = blueprint.classes
     match entry:
         case Step():
             line = _dump_step(entry, *_graph_at(root, blueprint, address), classes)
         case Entered():
-            line = _dump_entered(entry, *_graph_at(root, blueprint, address), classes)
+            line = _dump_entered(entry, *_graph_at(root, blueprint, address), classes, last)
         case Asked():
             line = {"asked": dump_asked(Encoders(classes), entry)}
         case Cleared():
@@ -132,10 +137,6 @@ def load_asked(decoders: Decoders, data: dict[str, Any]) -> Asked:
         return asked
     payload = declared.build_if_known(decoders.value(data["shown"]))
     return attrs.evolve(asked, question=attrs.evolve(asked.question, payload=payload), declared=declared)
-
-
-def with_values(state: Any, pairs: Iterable[tuple[str, Any]]) -> Any:
-    return with_fields(state, dict(pairs)) if is_record(state) else put(state, pairs)
 
 
 def _graph_at(ledger: Ledger, blueprint: Blueprint, address: Sequence[int]) -> tuple[Ledger, Blueprint]:
@@ -199,29 +200,12 @@ def load_step(line: dict[str, Any], decoders: Decoders, state: Callable[[], Any]
     return Step(line["step"], line["node"], write, routes, decoders.value(line.get("result")), None, "isolated" in line)
 
 
-def _dump_entered(entry: Entered, parent: Ledger, blueprint: Blueprint, classes: Classes) -> Any:
-    child = blueprint.children[parent.turns[entry.turn].node]
-    outer, inner = blueprint.schema.values(parent.state), child.schema.values(entry.state)
-    inherited = [name for name, value in inner.items() if name in outer and _is_worth_inheriting(value, outer[name])]
-    effect = [edit for name in inherited for edit in edits(outer[name], inner[name], (name,), exact=True)]
-    own = Encoder(classes).encode_state(_blanked(entry.state, child.schema, inherited), child.schema)
-    stored = StoredEntered(entry.turn, entry.seen, child.stamp, list(child.rank), own, inherited, effect)
+def _dump_entered(entry: Entered, parent: Ledger, blueprint: Blueprint, classes: Classes, last: LastEntered) -> Any:
+    # An isolated turn's view lacks what its siblings have added to the parent, so it is more like theirs.
+    turn = parent.turns[entry.turn]
+    child = blueprint.children[turn.node]
+    sibling = None if turn.fork is None else last.get(parent, {}).get(turn.node)
+    found = difference(entry.state, child.schema, sibling, parent.state)
+    own, (repeats, inherits) = Encoder(classes).encode_state(found.own, child.schema), found.taken
+    stored = StoredEntered(entry.turn, entry.seen, child.stamp, list(child.rank), own, inherits, found.effect, repeats)
     return dump(stored, StoredEntered, Encoders(classes))
-
-
-def _blanked(state: Any, schema: Schema, names: Iterable[str]) -> Any:
-    """The state with None in these fields. A channel keeps its shape, since the codec finds it by position."""
-    values, pairs = schema.values(state), []
-    for name in names:
-        channel = schema.field(name).channel
-        pairs.append((name, None if channel is None else _blanked(values[name], channel, channel.values(values[name]))))
-    return with_values(state, pairs)
-
-
-def _is_worth_inheriting(value: Any, outer: Any) -> bool:
-    """Whether the edits from the parent's value, `outer`, are likely to take less space than `value` itself."""
-    if value is outer:
-        return type(value) not in ATOMS - {str, bytes}
-    return type(value) is type(outer) and (
-        hasattr(value, "__ag_state__") or (type(value) in _SIZED and 2 * len(value) > len(outer))
-    )

@@ -8,12 +8,12 @@ from typing import Any
 
 import attrs
 
-from actorgraph._core.entries import Address, Nested
+from actorgraph._core.entries import Address, Entered, Nested
 from actorgraph._core.ledger import Ledger
 from actorgraph._core.nested import NestedRun
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.converter import Json, dump
-from actorgraph._journal.entries import dump_entry
+from actorgraph._journal.entries import LastEntered, dump_entry
 from actorgraph._journal.snapshot import dump_ledger, dump_snapshot
 
 
@@ -34,13 +34,24 @@ def lines_of(run: NestedRun | Nested) -> Any:
     return run.form
 
 
-def dump_any_entry(root: Ledger, blueprint: Blueprint, address: Address, entry: Any) -> dict[str, Any]:
+def dump_any_entry(
+    root: Ledger, blueprint: Blueprint, address: Address, entry: Any, last: LastEntered
+) -> dict[str, Any]:
     """As `dump_entry`, for a run that may have nested ones."""
     if isinstance(entry, Nested):
         return _dump_run(entry)
     if not address or (run := root.nested_run(address[0])) is None:
-        return dump_entry(root, blueprint, address, entry)
-    return {**dump_entry(run.ledger, run.form, address[1:], entry), "in": address}
+        return dump_entry(root, blueprint, address, entry, last)
+    return {**dump_entry(run.ledger, run.form, address[1:], entry, last), "in": address}
+
+
+def note_entered(last: LastEntered, root: Ledger, address: Address, entry: Entered) -> None:
+    """The line for `entry` will be stored, so later ones may refer to it."""
+    run = root.nested_run(address[0]) if address else None
+    ledger, inside = (root, address) if run is None else (run.ledger, address[1:])
+    for turn in inside:
+        ledger = ledger.children[turn]
+    last.setdefault(ledger, {})[ledger.turns[entry.turn].node] = entry.state
 
 
 def dump_whole_snapshot(root: Ledger, blueprint: Blueprint) -> dict[str, Any]:

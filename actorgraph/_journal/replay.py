@@ -1,6 +1,6 @@
 """From the lines of a journal back to a ledger. No reducer, router or node runs here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,15 +16,15 @@ from actorgraph._errors import MigrationError
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.changes import UpdateReader
 from actorgraph._journal.converter import Decoders, Decoding, load
-from actorgraph._journal.entries import StoredEntered, load_entry, load_step, with_values
+from actorgraph._journal.entries import StoredEntered, load_entry, load_step
 from actorgraph._journal.migrations import migrate_work, restore, upgrade
 from actorgraph._journal.nested import StoredRun
 from actorgraph._journal.records import SnapshotLine, load_line, reading
+from actorgraph._journal.sharing import restored, values_of
 from actorgraph._journal.snapshot import load_ledger, load_memos
 from actorgraph._journal.turns import Line, Tally, is_note
 from actorgraph._values.compare import Edit
 from actorgraph._values.patch import patch
-from actorgraph._values.records import fields_of, is_record
 
 
 class Replay:
@@ -76,6 +76,7 @@ class Replay:
         self._rank = {node: i for i, node in enumerate(data["nodes"])} if blueprint is None else blueprint.rank
         self._how = Decoding(classes, False if self._is_current else blueprint is None or "named", plain)
         self._children: dict[int, Replay] = {}
+        self._last_entered: dict[str, Any] = {}
         # Edits wait until the state is needed, so that many appends to one list cost one copy.
         self._edits: list[Edit] = []
 
@@ -200,24 +201,27 @@ class Replay:
         child = self._children[turn] = Replay(blueprint, data, self._how.classes, self._how.plain, may_be_current)
         return child
 
-    def _restore(self, data: Any, address: Address, memos: Memos) -> Ledger:
-        ledger = self._ledger = load_ledger(data, self._how, self._schema, self._rank, address, memos)
+    def _restore(self, data: Any, address: Address, memos: Memos, sibling: Any = None) -> Ledger:
+        ledger = self._ledger = load_ledger(data, self._how, self._schema, self._rank, address, memos, sibling)
+        siblings: dict[str, Any] = {}
         for turn, inner in data["children"]:
-            child = self._add_child(turn, inner, may_be_current=True)
-            ledger.children[turn] = child._restore(inner, (*address, turn), memos)
+            child, node = self._add_child(turn, inner, may_be_current=True), ledger.turns[turn].node
+            ledger.children[turn] = child._restore(inner, (*address, turn), memos, siblings.get(node))
+            siblings[node] = ledger.children[turn].state
         return ledger
 
     def _start(self, line: Any, parent: "Replay") -> None:
         """Start a subgraph from an `entered` line, with the fields that it inherits from `parent`."""
-        stored, outer = load(line, StoredEntered, Decoders(self._how)), parent._stored_state()
-        values: Mapping[str, Any] = fields_of(outer) if is_record(outer) else outer
+        stored, values = load(line, StoredEntered, Decoders(self._how)), values_of(parent._stored_state())
         inherited = [(name, values[name]) for name in stored.inherits]
         if parent._is_current and not self._is_current:
             # The parent's values are built, and this state must be of stand-ins throughout.
             encode, decode = Encoder(self._how.classes).encode, Decoders(self._how).state.decode
             inherited = [(name, decode(encode(value))) for name, value in inherited]
         own = Decoders(self._how).state.decode_state(stored.state, self._schema)
-        state = patch(with_values(own, inherited), stored.edits)
+        node, last = parent._ledger.turns[stored.entered].node, parent._last_entered
+        inherited += [(name, values_of(last[node])[name]) for name in stored.repeats]
+        state = last[node] = restored(own, inherited, stored.edits)
         self._ledger = parent._ledger.enter(Entered(stored.entered, state, stored.seen), self._rank)
 
     def _read_step(self, line: Any, updates: bool) -> Step:

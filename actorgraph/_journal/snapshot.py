@@ -19,9 +19,10 @@ from actorgraph._core.strands import Strand, shrink
 from actorgraph._core.work import Epoch, OpenQuorum, Turn
 from actorgraph._journal.blueprint import Blueprint, Stamp
 from actorgraph._journal.branches import dump_commits, dump_reads, load_history, load_reads
-from actorgraph._journal.changes import Effect, UpdateReader, UpdateWriter
+from actorgraph._journal.changes import Effect, UpdateReader, UpdateWriter, dump_effect, load_effect
 from actorgraph._journal.converter import Decoders, Decoding, Encoders, Json, StatePath, StoredAs, dump, load
 from actorgraph._journal.entries import dump_asked, load_asked
+from actorgraph._journal.sharing import difference, restored, values_of
 from actorgraph._state.schema import Schema
 from actorgraph._values.compare import edits
 
@@ -89,11 +90,17 @@ class _Epoch:
 
 @attrs.frozen(kw_only=True)
 class _Snapshot:
-    """One ledger. The fields in `_COPIED` are the ledger's own, and the others are made from it."""
+    """One ledger. The fields in `_COPIED` are the ledger's own, and the others are made from it.
+
+    A subgraph's state `repeats` fields of the last one before it with the same node, and its first state repeats
+    fields of its present one. Each has their names, and an effect that leads from those values to its own.
+    """
 
     schema: Stamp
     state: Json
+    repeats: Json = None
     first: Json = None
+    first_repeats: Json = None
     seq: int
     seen: int
     last_edit: int = 0
@@ -164,14 +171,24 @@ def load_memos(data: Any, how: Decoding) -> Memos:
 
 
 def load_ledger(
-    data: Any, how: Decoding, schema: Schema | None, rank: Mapping[str, int], address: Address, memos: Memos
+    data: Any,
+    how: Decoding,
+    schema: Schema | None,
+    rank: Mapping[str, int],
+    address: Address,
+    memos: Memos,
+    sibling: Any,
 ) -> Ledger:
-    """The ledger of a snapshot, without its subgraphs, which may each need another `Decoding`."""
+    """The ledger of a snapshot, without its subgraphs, which may each need another `Decoding`.
+
+    `sibling` is the state whose fields it may repeat.
+    """
     data["recent"] = [[*row, False][:4] for row in data["recent"]]  # Format version 1 lacks the last item.
     states = Decoders(how).state
-    ledger = Ledger(states.decode_state(data["state"], schema), rank, address, memos)
-    stored = load(data, _Snapshot, _TableDecoders(how, data, rank, ledger.state))
-    ledger.first = None if stored.first is None else states.decode_state(stored.first, schema)
+    state = _completed(states.decode_state(data["state"], schema), sibling, data.get("repeats"), how)
+    ledger, stored = Ledger(state, rank, address, memos), load(data, _Snapshot, _TableDecoders(how, data, rank, state))
+    if stored.first is not None:
+        ledger.first = _completed(states.decode_state(stored.first, schema), state, stored.first_repeats, how)
     for name in _COPIED:
         setattr(ledger, name, getattr(stored, name))
     for each in stored.epochs:
@@ -198,19 +215,33 @@ def load_ledger(
     return ledger
 
 
-def dump_ledger(ledger: Ledger, blueprint: Blueprint, classes: Classes, *, with_first: bool = False) -> Any:
-    encoders, states = _TableEncoders(classes, ledger, blueprint.schema), Encoder(classes)
-    plan: Any = blueprint.plan
-    children = []
-    for turn, child in ledger.children.items():
-        node = ledger.turns[turn].node
-        # A subgraph's first state is needed only to tell whether `input=` still gives the same.
-        needs_first = plan.vertices[node].child.has_input and child.first is not None
-        children.append((turn, dump_ledger(child, blueprint.children[node], classes, with_first=needs_first)))
+def _completed(own: Any, source: Any, repeats: Any, how: Decoding) -> Any:
+    if repeats is None:
+        return own
+    names, effect = repeats
+    return restored(own, [(name, values_of(source)[name]) for name in names], load_effect(Decoders(how), effect))
+
+
+def _dump_state(state: Any, schema: Schema, source: Any, states: Encoder, classes: Classes) -> tuple[Any, Any]:
+    """The state without the fields that it repeats from `source`, and what `_completed` needs to put them back."""
+    found = difference(state, schema, source)
+    repeats = [found.taken[0], dump_effect(Encoders(classes), found.effect)] if found.taken[0] else None
+    return states.encode_state(found.own, schema), repeats
+
+
+def dump_ledger(
+    ledger: Ledger, blueprint: Blueprint, classes: Classes, sibling: Any = None, with_first: bool = False
+) -> Any:
+    schema = blueprint.schema
+    encoders, states = _TableEncoders(classes, ledger, schema), Encoder(classes)
+    state, repeats = _dump_state(ledger.state, schema, sibling, states, classes)
+    first = _dump_state(ledger.first, schema, ledger.state, states, classes) if with_first else (None, None)
     stored = _Snapshot(
         schema=blueprint.stamp,
-        state=states.encode_state(ledger.state, blueprint.schema),
-        first=states.encode_state(ledger.first, blueprint.schema) if with_first else None,
+        state=state,
+        repeats=repeats,
+        first=first[0],
+        first_repeats=first[1],
         nodes=list(ledger.rank),
         strands=encoders.strand_table,
         epochs=[_dump_epoch(epoch) for epoch in ledger.epochs.values()],
@@ -221,9 +252,9 @@ def dump_ledger(ledger: Ledger, blueprint: Blueprint, classes: Classes, *, with_
         handed_orders=ledger.handed.orders,
         start=() if ledger.history is None else edits(ledger.state, ledger.history.start, exact=True),
         commits=dump_commits(ledger.history),
-        live=dump_reads(ledger, blueprint.schema),
+        live=dump_reads(ledger, schema),
         origins=encoders.origin_table,
-        children=children,
+        children=list(_dump_children(ledger, blueprint, classes)),
         **{name: getattr(ledger, name) for name in _COPIED},
     )
     return dump(stored, _Snapshot, encoders)
@@ -234,6 +265,17 @@ def _dump_epoch(epoch: Epoch) -> _Epoch:
     return _Epoch(
         epoch.number, epoch.deepest, epoch.joins, epoch.claims.writes, epoch.isolated, bool(epoch.fork), quorums
     )
+
+
+def _dump_children(ledger: Ledger, blueprint: Blueprint, classes: Classes) -> Iterator[tuple[int, Any]]:
+    plan: Any = blueprint.plan
+    siblings: dict[str, Any] = {}
+    for turn, child in ledger.children.items():
+        node = ledger.turns[turn].node
+        # A subgraph's first state is needed only to tell whether `input=` still gives the same.
+        needs_first = plan.vertices[node].child.has_input and child.first is not None
+        yield turn, dump_ledger(child, blueprint.children[node], classes, siblings.get(node), needs_first)
+        siblings[node] = child.state
 
 
 def _strands_in_use(ledger: Ledger) -> Iterator[Strand]:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import attrs
 import trio
@@ -18,8 +19,9 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._core.nested import NestedRun
 from actorgraph._errors import BadType, BadValue, MigrationError, StoreError, ValidationError
 from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.entries import LastEntered
 from actorgraph._journal.migrations import require_resumable
-from actorgraph._journal.nested import dump_any_entry, dump_whole_snapshot, lines_of
+from actorgraph._journal.nested import dump_any_entry, dump_whole_snapshot, lines_of, note_entered
 from actorgraph._journal.records import SnapshotLine, dump_line, load_line, size_of
 from actorgraph._journal.replay import Replay
 from actorgraph._journal.summary import Summary, ThreadStatus, dump_metadata
@@ -85,6 +87,7 @@ class ThreadJournal:
         self._writer, self._blueprint, self._every = writer, blueprint, every
         self._snapshot_bytes, self._entry_bytes = sizes
         self._lines: list[bytes] = []
+        self._last_entered: LastEntered = WeakKeyDictionary()
         self._first: SnapshotLine | None = None
         self._commits = self._unsaved_bytes = 0
         self._urgent = False
@@ -138,7 +141,7 @@ class ThreadJournal:
         self._start_countdown()
 
     def _encode(self, address: Address, entry: Entry, at: int) -> bytes:
-        data = dump_any_entry(self.ledger, self._blueprint, address, entry)
+        data = dump_any_entry(self.ledger, self._blueprint, address, entry, self._last_entered)
         if not isinstance(entry, (Fired, Voided, Entered)):  # These happen at the time of the line next to them.
             data["at"] = at
         line = dump_line(data)
@@ -155,6 +158,8 @@ class ThreadJournal:
     def _keep(self, address: Address, entry: Entry, line: bytes) -> None:
         self._lines.append(line)
         self._unsaved_bytes += len(line)
+        if type(entry) is Entered:
+            note_entered(self._last_entered, self.ledger, address, entry)
         if self.summary.takeovers and isinstance(entry, Step) and entry.turn is not None:
             self.summary = attrs.evolve(self.summary, takeovers=0)
         elif isinstance(entry, InboxRead):
@@ -277,6 +282,7 @@ class ThreadJournal:
             raise StoreError(f"A snapshot failed: {earlier} The next write then failed too: {error}") from earlier
 
     def _snapshot(self, resets: bool = False) -> SnapshotLine:
+        self._last_entered.clear()  # A reader may begin here.
         text = dump_line(dump_whole_snapshot(self.ledger, self._blueprint))
         return SnapshotLine(self.ledger.seq, text, resets, attrs.evolve(self._tally))
 
