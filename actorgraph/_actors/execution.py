@@ -36,7 +36,7 @@ from actorgraph._actors.report import Result, Statistics
 from actorgraph._actors.scope import Scope, Services
 from actorgraph._actors.settings import Settings
 from actorgraph._actors.storage import Journal
-from actorgraph._core.core import Core
+from actorgraph._core.core import Core, StateReader
 from actorgraph._core.entries import Address, Answered, Wait
 from actorgraph._core.ledger import Ledger
 from actorgraph._core.routing import require_node
@@ -58,6 +58,7 @@ class Execution:
         self.location = Location(id, thread, salt, settings.metadata, settings.deps, program.plan.name)
         log = None if journal is None else journal.log
         core = Core(program.plan, program.schema, ledger, log=log, max_pending=settings.max_pending, now=now)
+        self._core: StateReader = core
         self._inbox = None if journal is None else InboxReader(journal, self._mailbox, ledger.memos.signals.inbox_read)
         finished = partial(binding.finished, ledger, journal)
         services = Services(self._mailbox, core, self.feed, settings, ThreadLimits(), self._inbox, finished)
@@ -72,6 +73,10 @@ class Execution:
     def state(self) -> Any:
         """The newest published state."""
         return self._root.state
+
+    def ordered_state(self) -> Any:
+        """The state of a run that is at rest, with what half-done isolated branches have written in graph order."""
+        return self._core.ordered_state()
 
     @property
     def status(self) -> RunStatus:

@@ -105,6 +105,11 @@ class Run(Keeper[S]):
         await (await self._ready()).answer(checked_answers(answers), expire=True, release=answers is None)
 
 
+def ordered_state(run: Run[Any]) -> Any:
+    """For the package's own use: see `Execution.ordered_state`."""
+    return run._execution.ordered_state()
+
+
 class Stream(Generic[S]):
     """Every change of a run, in order. Turns wait for a slow reader. Iteration raises the run's error."""
 

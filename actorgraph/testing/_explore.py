@@ -10,6 +10,8 @@ import trio
 
 import actorgraph as ag
 from actorgraph._actors.exception_groups import ungrouped
+from actorgraph._actors.handles import ordered_state
+from actorgraph._actors.runner import program_of
 from actorgraph._errors import BadType, BadValue
 from actorgraph._types.containers import LISTS
 from actorgraph._values.records import fields_of, is_record
@@ -17,6 +19,11 @@ from actorgraph.testing._schedule import Schedule
 
 _SHOWN = 4
 _MOST_PAUSES = 100
+_ADVICE = {
+    None: 'With ag.Graph(..., isolation="branch"), parallel branches read and write the same in every order.',
+    "branch": "The branches are isolated, so look for a live field, an Actor, a race, a timeout, a subgraph with "
+    'isolation="shared", or a node that is not repeatable.',
+}
 
 
 @attrs.frozen
@@ -41,12 +48,13 @@ class Exploration:
 
     `fields` has each field whose result depends on the order, with its variants. `"result.value"` and
     `"result.status"` (done, paused or failed) count as fields, and so does `"questions.NODE.NAME"`, the list of the
-    payloads asked under that name. `results` and `failures` are by seed.
+    payloads asked under that name. `results` and `failures` are by seed. `isolation` is the one that the graph names.
     """
 
     fields: Mapping[str, tuple[Variant, ...]]
     results: Mapping[int, ag.Result[Any]]
     failures: Mapping[int, ag.RunError]
+    isolation: str | None = attrs.field(default=None, kw_only=True)
 
     @property
     def ok(self) -> bool:
@@ -74,6 +82,8 @@ class Exploration:
             yield f"{len(self.failures)} of {count} runs failed. With seed {seed}: {error!r}"
         if names := sorted({question.name for result in self.results.values() for question in result.interrupts}):
             yield f"Nothing was tried past the open questions {reprlib.repr(names)}. Name them in answers= to go on."
+        if self.fields and self.isolation in _ADVICE:
+            yield _ADVICE[self.isolation]
         if not self.ok:
             yield "Replay one with explore(app, input, seeds=[seed])."
 
@@ -105,7 +115,8 @@ async def explore(
         except ag.RunError as error:
             failures[seed] = error
     results = {seed: outcome.result for seed, outcome in outcomes.items()}
-    return Exploration(_dependent_fields(outcomes, failures), results, failures)
+    isolation = program_of(app).plan.isolation
+    return Exploration(_dependent_fields(outcomes, failures), results, failures, isolation=isolation)
 
 
 def _checked_answers(answers: Any) -> Mapping[str, Any]:
@@ -147,7 +158,8 @@ async def _answer_to_the_end(run: ag.Run[Any], answers: Mapping[str, Any]) -> _O
         asked.update((question.id, question) for question in result.interrupts)
         answerable = [question for question in result.interrupts if question.name in answers]
         if not answerable:
-            return _Outcome(result, list(asked.values()))
+            # At a pause, the published state may have isolated branches' updates in an order that no turn will read.
+            return _Outcome(attrs.evolve(result, state=ordered_state(run)), list(asked.values()))
         if pauses == _MOST_PAUSES:
             raise BadValue(
                 f"The question {answerable[0].name!r} is still asked after {pauses} pauses, the most that explore "
