@@ -162,7 +162,7 @@ def printable(text: str) -> str:
 
 ANALYSES = {"complexity": complexity, "docstrings": docstrings, "imports": imports}
 
-graph = ag.Graph(Review)
+graph = ag.Graph(Review, isolation="branch")
 graph.add_node("find", find)
 graph.add_node("read", read, concurrency=8, destinations=[*ANALYSES, "rank"])
 for name, analysis in ANALYSES.items():

@@ -22,7 +22,7 @@ async def write(state: Research) -> ag.Update[Research]:
     return ag.update(Research, report=", ".join(state.notes))
 
 
-graph = ag.Graph(Research)
+graph = ag.Graph(Research, isolation="branch")
 graph.add_node("search", search)
 graph.add_node("write", write)
 graph.add_conditional_edges(ag.START, lambda state: [ag.Send("search", x) for x in ("web", "docs")], ["search"])

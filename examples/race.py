@@ -18,7 +18,7 @@ class Summed:
 
 
 async def read_and_write(state: Racy) -> ag.Update[Racy]:
-    await trio.sleep(0.01)  # both have read 0 by now, so both write 1
+    await trio.sleep(0.01)  # both read 0, so both write 1
     return ag.update(Racy, count=state.count + 1)
 
 
@@ -28,7 +28,7 @@ async def add_one(state: Summed) -> ag.Update[Summed]:
 
 
 def two_branches(schema: type, node: Any) -> ag.App:
-    graph: ag.Graph = ag.Graph(schema)
+    graph: ag.Graph = ag.Graph(schema, isolation="branch")
     for name in ("left", "right"):
         graph.add_node(name, node)
         graph.add_edge(ag.START, name)

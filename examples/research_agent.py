@@ -97,7 +97,7 @@ async def write(state: Research, ctx: ag.Context) -> dict[str, Any]:
     return {"report": reply.text, "usage": reply.usage}
 
 
-graph = ag.Graph(Research)
+graph = ag.Graph(Research, isolation="branch")
 graph.add_node("plan", plan)
 graph.add_node("study", study)
 graph.add_node("approve", approve, destinations=["write", ag.END])

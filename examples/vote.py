@@ -38,7 +38,7 @@ async def vote(mail: Mail, ctx: ag.Context[None, str | None]) -> ag.Update[Mail]
     return ag.update(Mail, verdict=f"{winner}, by {count} of {len(ctx.inputs)}")
 
 
-graph = ag.Graph(Mail).add_node("vote", vote)
+graph = ag.Graph(Mail, isolation="branch").add_node("vote", vote)
 for classifier in (words, shouting, links):
     name = classifier.__name__
     graph.add_node(name, classifier, timeout=5, on_error="skip").add_edge(ag.START, name).add_edge(name, "vote")

@@ -49,7 +49,7 @@ replace = Reducer("replace", steps.replace_step)
 """Takes the new value. This is the default."""
 
 append = Reducer("append", steps.list_step, "list")
-"""Adds items at the end, in commit order. Anything but a list is one item."""
+"""Adds items in commit order, or in graph order under branch isolation. Anything but a list is one item."""
 
 gather = Reducer("gather", lambda rules: steps.list_step(rules, gathers=True), "list")
 """Adds items at their place in graph order, whatever the timing. Anything but a list is one item."""

@@ -61,7 +61,7 @@ def create_agent(
     final = None if final_answer is None else _final.final_answer_of(final_answer)
     schema = state if final is None else _final.state_with_answer(state, final_answer)
     loop = _Loop(model, _tools_from(tools, schema, final), system, history, policy, final, max_iterations, stop_when)
-    graph: ag.Graph[S] = ag.Graph(schema)
+    graph: ag.Graph[S] = ag.Graph(schema, isolation="branch")
     again = ["model"] if model._pauses or final is not None else []
     graph.add_node(
         "model",

@@ -40,6 +40,11 @@ def test_the_race_example_catches_the_race_and_shows_the_cure():
     assert cured.endswith("the count is 2.")
 
 
+def test_the_branches_of_the_budget_example_stay_within_it():
+    bought, spent = run_example("budget.py").stdout.splitlines()
+    assert bought.count(",") == 2 and "blogs. Skipped" in bought and spent == "Spent 95 of 100."
+
+
 def test_the_review_prints_changes_and_then_a_ranked_summary(tmp_path):
     write(tmp_path, {"a.py": "import os\ndef f(): pass\n", "pkg/b.py": TANGLED, "notes.txt": "def"})
     done = run_example("code_review.py", tmp_path)
