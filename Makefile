@@ -11,7 +11,7 @@ PINS ?=
 # The folder of one set of extras, unless VENV names one for all of them.
 venv = $(or $(VENV),.venv-$(1))
 
-.PHONY: demo test test-core test-lowest check simulate bench
+.PHONY: demo test test-core test-lowest check simulate bench bench-isolation
 
 demo: $(call venv,demo)/.installed-demo
 	$(<D)/bin/python -c 'import json, sys; print(json.dumps({"path": sys.argv[1]}))' $(or $(ARGS),actorgraph) \
@@ -41,6 +41,9 @@ simulate: $(call venv,test)/.installed-test
 
 bench: $(call venv,bench)/.installed-bench
 	$(<D)/bin/python -m benchmarks $(ARGS)
+
+bench-isolation: $(call venv,bench)/.installed-bench
+	$(<D)/bin/python -m benchmarks.isolation $(ARGS)
 
 # A stamp's last word names the extra that it stands for. The demo needs none.
 STAMPS = $(foreach name,demo test test-core check bench,$(call venv,$(name))/.installed-$(name))

@@ -93,6 +93,8 @@ _EXPECTED: dict[str, Callable[[Job], Any]] = {
     "threads": lambda job: [job.blobs[:THREAD_STEPS] for _ in job.threads],
     "load": lambda job: job.size,
     "import": lambda job: True,
+    "varying": lambda job: True,
+    "shape": lambda job: job.size,
 }
 _WRITE_TO_DISK = ("durable", "threads")
 

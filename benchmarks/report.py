@@ -23,6 +23,7 @@ _FORMATS = {
     "growth": lambda value: f"{value / 1e6:,.1f} MB added",
     "stored": lambda value: f"{value:,.0f} B/step",
     "transactions": lambda value: f"{value:.2f} writes/step",
+    "varying": lambda value: f"{value:.0f} graphs",
 }
 
 
@@ -43,7 +44,7 @@ class Outcome:
         judged = self.ratio(row) if row.base else self.value(row.entry, row.figure)
         if judged is None or (row.at_least is None and row.at_most is None):
             return ""
-        return "met" if (row.at_least or 0) <= judged <= (row.at_most or judged) else "MISSED"
+        return "met" if (row.at_least or 0) <= judged <= (judged if row.at_most is None else row.at_most) else "MISSED"
 
     def cells(self) -> Iterator[tuple[str, ...]]:
         for row in self.workload.rows:
@@ -63,7 +64,7 @@ class Outcome:
     def _who(self, entry: Entry) -> str:
         if entry.library != OURS:
             return f"{label(entry)} ({self.samples[entry].setup})"
-        return OURS if len({other.size for other in self.samples}) == 1 else f"{OURS}, {entry.size:,}"
+        return label(entry) if len({other.size for other in self.samples}) == 1 else f"{OURS}, {entry.size:,}"
 
 
 def label(entry: Entry) -> str:
@@ -97,8 +98,19 @@ def conditions(libraries: Iterable[str], folder: Path) -> str:
 
 def with_results(page: str, outcomes: Sequence[Outcome], heading: str) -> str:
     """The page with a new table between its marks."""
+    return between(page, BEGIN, END, f"{heading}\n\n{table(outcomes)}")
+
+
+def between(page: str, begin: str, end: str, text: str) -> str:
+    return f"{page[: page.index(begin)]}{begin}\n{text}\n{page[page.index(end) :]}"
+
+
+def table(outcomes: Sequence[Outcome]) -> str:
     rows: list[Sequence[str]] = [("workload", *COLUMNS), ("---", "---", *["--:"] * 5, "---", "---")]
     for outcome in outcomes:
         rows += [("" if index else outcome.workload.title, *cells) for index, cells in enumerate(outcome.cells())]
-    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return f"{page[: page.index(BEGIN)]}{BEGIN}\n{heading}\n\n{table}\n{page[page.index(END) :]}"
+    return markdown(rows)
+
+
+def markdown(rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import chart, growth, report
+from benchmarks import chart, growth, isolation, report
 from benchmarks.job import WrongResult, sample
 from benchmarks.libraries import with_actorgraph, with_floor
 from benchmarks.runner import Failed, Samples, measure
@@ -25,6 +25,28 @@ def library(task, fn):
 def test_each_task_gives_the_expected_result_and_a_figure(name, task, tmp_path):
     [setup] = LIBRARIES[name].TASKS[task]
     assert "time" in sample(LIBRARIES[name], task, setup, 40, tmp_path)
+
+
+@pytest.mark.parametrize("task", [task for task in with_actorgraph.TASKS if "/" in task])
+def test_each_task_on_isolation_gives_the_expected_result(task, tmp_path):
+    figures = sample(with_actorgraph, task, "defaults", 3 if task.startswith("varying") else 40, tmp_path)
+    assert "time" in figures and ("stored" in figures) == task.endswith("/stored") and not figures.get("varying")
+
+
+def test_every_shape_is_measured():
+    assert set(isolation.SHAPES) == {task.split("/")[1] for task in with_actorgraph.TASKS if task.startswith("shape/")}
+
+
+def test_storage_that_grows_with_the_square_misses_its_target():
+    small, large = {"time": 1, "growth": 0, "stored": 100}, {"time": 10, "growth": 5e6, "stored": 100}
+    assert isolation.Growth(small, large, small, large).cells(10)[-1] == "met"
+    assert isolation.Growth(small, large, small, large | {"stored": 1000}).cells(10)[-1] == "MISSED"
+
+
+def test_one_graph_that_varies_misses_the_target_of_none():
+    workload = isolation.WORKLOADS[-1]
+    outcome = report.Outcome(workload, dict.fromkeys(workload.entries, Samples("", [{"varying": 1}])))
+    assert [outcome.verdict(row) for row in workload.rows[:2]] == ["", "MISSED"]
 
 
 def test_a_wrong_result_is_an_error(tmp_path):

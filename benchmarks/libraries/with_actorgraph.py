@@ -1,12 +1,17 @@
 """actorgraph, with its defaults, through its public API."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import trio
 
 import actorgraph as ag
 from benchmarks.job import BRANCHES, CHAIN, THREAD_STEPS, Job
+from benchmarks.libraries import actorgraph_shapes
+from benchmarks.random_graphs import Chain, Delays, count_varying, edges, entry
+
+Isolation = Literal["branch"] | None
 
 run_async = trio.run
 
@@ -39,19 +44,24 @@ class Branches:
     right: int = 0
 
 
-def looping(schema: type, step: Callable[..., Any], steps: int) -> ag.App[Any]:
-    graph: ag.Graph[Any] = ag.Graph(schema)
+@ag.state
+class Reads:
+    log: Sequence[Any] = ag.field(reducer=ag.gather)
+
+
+def looping(schema: type, step: Callable[..., Any], steps: int, isolation: Isolation = None) -> ag.App[Any]:
+    graph: ag.Graph[Any] = ag.Graph(schema, isolation=isolation)
     graph.add_node("step", step)
     graph.add_edge(ag.START, "step")
     graph.add_conditional_edges("step", lambda state: "step" if state.count < steps else ag.END, ["step", ag.END])
     return graph.compile()
 
 
-def counting(steps: int) -> ag.App[Any]:
+def counting(steps: int, isolation: Isolation = None) -> ag.App[Any]:
     async def step(state: Counter) -> dict[str, int]:
         return {"count": state.count + 1}
 
-    return looping(Counter, step, steps)
+    return looping(Counter, step, steps, isolation)
 
 
 def appending(schema: type, messages: Sequence[Any]) -> ag.App[Any]:
@@ -61,8 +71,8 @@ def appending(schema: type, messages: Sequence[Any]) -> ag.App[Any]:
     return looping(schema, step, len(messages))
 
 
-async def loop(job: Job) -> Any:
-    app = counting(job.size)
+async def loop(job: Job, isolation: Isolation = None) -> Any:
+    app = counting(job.size, isolation)
     with job.timed():
         result = await app.run({}, max_steps=job.size)
     return result.state.count
@@ -90,11 +100,11 @@ async def keep_changes(job: Job) -> Any:
     return [change.after.messages[-1] for change in kept]
 
 
-async def fanout(job: Job) -> Any:
+async def fanout(job: Job, isolation: Isolation = None) -> Any:
     async def double(state: Batch, ctx: ag.Context) -> dict[str, list[int]]:
         return {"items": [2 * ctx.input]}
 
-    graph = ag.Graph(Batch)
+    graph = ag.Graph(Batch, isolation=isolation)
     graph.add_node("double", double)
     graph.add_conditional_edges(ag.START, lambda _: [ag.Send("double", item) for item in range(job.size)], ["double"])
     app = graph.compile()
@@ -122,7 +132,7 @@ async def concurrent(job: Job) -> Any:
     return counts
 
 
-async def uneven(job: Job) -> Any:
+async def uneven(job: Job, isolation: Isolation = None) -> Any:
     def waiting(branch: str, delay: float) -> Callable[..., Any]:
         async def step(state: Branches) -> dict[str, int]:
             await trio.sleep(delay)
@@ -133,7 +143,7 @@ async def uneven(job: Job) -> Any:
     async def join(state: Branches) -> ag.Command:
         return ag.Command(value={"left": state.left, "right": state.right})
 
-    graph = ag.Graph(Branches)
+    graph = ag.Graph(Branches, isolation=isolation)
     graph.add_node("join", join)
     for branch, delays in BRANCHES.items():
         nodes = [(f"{branch}{index}", waiting(branch, delay)) for index, delay in enumerate(delays)]
@@ -143,6 +153,23 @@ async def uneven(job: Job) -> Any:
     app = graph.compile()
     with job.timed():
         return (await app.run({})).value
+
+
+async def run_chain(chain: Chain, delays: Delays, isolation: Isolation) -> Any:
+    async def step(state: Reads, ctx: ag.Context) -> dict[str, Any]:
+        await trio.sleep(delays[ctx.node])
+        return {"log": [entry(ctx.node, state.log)]}
+
+    graph = ag.Graph(Reads, isolation=isolation).add_edge(ag.START, str(chain[0]))
+    for name in delays:
+        graph.add_node(name, step)
+    for sources, target in edges(chain):
+        graph.add_edge(sources, target)
+    return (await graph.compile().run({})).state.log
+
+
+async def varying(job: Job, isolation: Isolation = None) -> Any:
+    return await count_varying(job, partial(run_chain, isolation=isolation))
 
 
 async def write_threads(job: Job, ids: Sequence[str], steps: int) -> list[list[bytes]]:
@@ -175,7 +202,8 @@ async def load(job: Job) -> Any:
             return (await app.thread("t", store).load()).state.count
 
 
-TASKS = {
+_ISOLATED: list[Callable[..., Any]] = [loop, fanout, uneven, varying]
+TASKS: dict[str, Any] = {
     "loop": {"defaults": loop},
     "stream": {"defaults": stream},
     "messages": {"defaults": messages},
@@ -187,4 +215,7 @@ TASKS = {
     "threads": {"defaults": threads},
     "load": {"defaults": load},
     "import": {"defaults": lambda job: job.time_import("actorgraph")},
+    "varying": {"defaults": varying},
+    **{f"{fn.__name__}/branch": {"defaults": partial(fn, isolation="branch")} for fn in _ISOLATED},
+    **actorgraph_shapes.TASKS,
 }

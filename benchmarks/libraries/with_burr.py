@@ -8,9 +8,10 @@ from itertools import pairwise
 from typing import Any
 
 from burr.core import ApplicationBuilder, Condition, GraphBuilder, State, action, default
-from burr.core.parallelism import MapStates, RunnableGraph
+from burr.core.parallelism import MapActions, MapStates, RunnableGraph
 
 from benchmarks.job import CHAIN, Job
+from benchmarks.random_graphs import Chain, Delays, Fork, count_varying, entry
 
 
 def run_async(fn: Callable[[Job], Any], job: Job) -> Any:
@@ -121,6 +122,55 @@ async def concurrent(job: Job) -> Any:
         return await asyncio.gather(*map(run, range(job.size)))
 
 
+class Branches(MapActions):
+    """Burr has no parallel edges. Each branch is an application of its own, and this action merges their logs."""
+
+    def __init__(self, graphs: Sequence[Any]) -> None:
+        super().__init__()
+        self._graphs = graphs
+
+    @property
+    def reads(self) -> list[str]:
+        return ["log"]
+
+    @property
+    def writes(self) -> list[str]:
+        return ["log"]
+
+    def is_async(self) -> bool:
+        return True
+
+    def actions(self, state: Any, inputs: Any, context: Any) -> Any:
+        yield from self._graphs
+
+    async def reduce(self, state: Any, results: Any) -> Any:
+        added = [result["log"][len(state["log"]) :] async for result in results]
+        return state.update(log=sum(added, state["log"]))
+
+
+def chain_graph(chain: Chain, delays: Delays) -> Any:
+    def node(name: str) -> Any:
+        async def step(state: Any) -> Any:
+            await asyncio.sleep(delays[name])
+            return state.append(log=entry(name, state["log"]))
+
+        return action(reads=["log"], writes=["log"])(step)
+
+    actions = {
+        f"step{index}": Branches([chain_graph(branch, delays) for branch in step.branches])
+        if isinstance(step, Fork)
+        else node(step)
+        for index, step in enumerate(chain)
+    }
+    graph = GraphBuilder().with_actions(**actions).with_transitions(*pairwise(actions)).build()
+    return RunnableGraph(graph, "step0", list(actions)[-1:])
+
+
+async def run_chain(chain: Chain, delays: Delays) -> Any:
+    whole = chain_graph(chain, delays)
+    return (await application(whole.graph, whole.entrypoint, log=[]).arun(halt_after=whole.halt_after))[2]["log"]
+
+
 def forms(fn: Callable[..., Any]) -> dict[str, Any]:
     return {name: partial(fn, asynchronous=name == "async") for name in ("sync", "async")}
 
@@ -131,5 +181,6 @@ TASKS = {
     "messages": forms(messages),
     "fanout": forms(fanout),
     "concurrent": {"async": concurrent},
+    "varying": {"async, sub-applications": partial(count_varying, run=run_chain)},
     "import": {"burr.core": lambda job: job.time_import("burr.core")},
 }

@@ -13,6 +13,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send
 
 from benchmarks.job import BRANCHES, CHAIN, THREAD_STEPS, Job
+from benchmarks.random_graphs import Chain, Delays, count_varying, edges, entry
 
 LIMIT: Any = {"recursion_limit": 1_000_000}
 
@@ -43,6 +44,10 @@ class SparseDeltaChat(Counter):
 
 class Batch(TypedDict):
     items: Annotated[list[int], operator.add]
+
+
+class Reads(TypedDict):
+    log: Annotated[list[Any], operator.add]
 
 
 def in_form(fn: Callable[[Any], Any], asynchronous: bool) -> Any:
@@ -131,6 +136,19 @@ async def uneven(job: Job, subgraphs: bool) -> Any:
     return await invoke(job, graph, dict.fromkeys(BRANCHES, 0), True)
 
 
+async def run_chain(steps: Chain, delays: Delays) -> Any:
+    async def step(name: str, state: Reads) -> Reads:
+        await asyncio.sleep(delays[name])
+        return {"log": [entry(name, state["log"])]}
+
+    graph: Any = StateGraph(Reads)
+    for name in delays:
+        graph.add_node(name, partial(step, name))
+    for sources, target in [([START], steps[0]), *edges(steps)]:
+        graph.add_edge(sources if len(sources) > 1 else sources[0], target)
+    return (await graph.compile().ainvoke({"log": []}, LIMIT))["log"]
+
+
 async def write_threads(job: Job, ids: Sequence[str], steps: int, asynchronous: bool, schema: Any) -> Any:
     # Imported here to keep them out of the memory that other tasks are charged with.
     from langgraph.checkpoint.sqlite import SqliteSaver
@@ -188,5 +206,6 @@ TASKS = {
     | forms(durable, ", snapshot_frequency=1000", schema=SparseDeltaChat),
     "threads": forms(threads, schema=Chat),
     "threads/DeltaChannel": forms(threads, schema=DeltaChat),
+    "varying": {"async": partial(count_varying, run=run_chain)},
     "import": {"langgraph.graph": lambda job: job.time_import("langgraph.graph")},
 }

@@ -7,9 +7,18 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from pydantic_graph import BaseNode, End, GraphBuilder, GraphRunContext, reduce_dict_update, reduce_list_append
+from pydantic_graph import (
+    BaseNode,
+    End,
+    GraphBuilder,
+    GraphRunContext,
+    reduce_dict_update,
+    reduce_list_append,
+    reduce_null,
+)
 
 from benchmarks.job import BRANCHES, CHAIN, Job
+from benchmarks.random_graphs import Chain, Delays, count_varying, edges, entry
 
 
 def run_async(fn: Callable[[Job], Any], job: Job) -> Any:
@@ -19,7 +28,7 @@ def run_async(fn: Callable[[Job], Any], job: Job) -> Any:
 @dataclass
 class Chat:
     count: int = 0
-    messages: list[str] = field(default_factory=list)
+    messages: list[Any] = field(default_factory=list)
 
 
 @dataclass
@@ -116,6 +125,30 @@ async def uneven(job: Job) -> Any:
         return await graph.run(state=Chat(), inputs=dict.fromkeys(BRANCHES, 0))
 
 
+async def run_chain(chain: Chain, delays: Delays) -> Any:
+    def node(name: str) -> Any:
+        async def step(ctx: Any) -> None:
+            read = entry(name, ctx.state.messages)
+            await asyncio.sleep(delays[name])
+            ctx.state.messages.append(read)
+
+        return step
+
+    g, state, targets = builder(), Chat(), dict[str, list[Any]]()
+    steps = {name: g.step(node(name), node_id=name) for name in delays}
+    for sources, name in edges(chain):
+        target = steps[name]
+        if len(sources) > 1:
+            target = g.join(reduce_null, initial=None, node_id=f"before_{name}", preferred_parent_fork="closest")
+            g.add_edge(target, steps[name])
+        for source in sources:
+            targets.setdefault(source, []).append(target)
+    g.add(*(g.edge_from(steps[source]).to(*found) for source, found in targets.items()))
+    g.add(g.edge_from(g.start_node).to(steps[str(chain[0])]), g.edge_from(steps[str(chain[-1])]).to(g.end_node))
+    await g.build().run(state=state)
+    return state.messages
+
+
 def forms(fn: Callable[..., Any]) -> dict[str, Any]:
     return {"node classes": partial(fn, classes=True), "steps": partial(fn, classes=False)}
 
@@ -126,5 +159,6 @@ TASKS = {
     "fanout": {"steps": fanout},
     "concurrent": {"steps": concurrent},
     "uneven": {"steps": uneven},
+    "varying": {"steps": partial(count_varying, run=run_chain)},
     "import": {"pydantic_graph": lambda job: job.time_import("pydantic_graph")},
 }
