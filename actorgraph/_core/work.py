@@ -40,6 +40,21 @@ class Turn:
 
 
 @attrs.define(eq=False)
+class MigratedTurn(Turn):
+    """A turn that has kept its name from before the loops around it changed."""
+
+    kept_name: str = attrs.field(kw_only=True)
+
+    @property
+    def name(self) -> str:
+        return self.kept_name
+
+
+def with_name(turn: Turn, name: str) -> MigratedTurn:
+    return MigratedTurn(*(getattr(turn, field.name) for field in attrs.fields(Turn)), kept_name=name)
+
+
+@attrs.define(eq=False)
 class OpenQuorum:
     """A quorum whose race has begun. If it fires with no arrival, it follows the `strand` of the first racing turn."""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from actorgraph._codec.classes import Classes, description
+from actorgraph._plan.loops import LoopTable
 from actorgraph._plan.plan import Plan
 from actorgraph._state.schema import Schema
 
@@ -28,6 +29,10 @@ class Blueprint:
     @cached_property
     def stamp(self) -> Stamp:
         return self.schema.version, signature(self.schema)
+
+    @cached_property
+    def loops(self) -> LoopTable:
+        return [] if self.plan is None else self.plan.loops.table()
 
     def _schemas(self) -> Iterator[Schema]:
         yield self.schema

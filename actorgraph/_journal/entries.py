@@ -77,6 +77,7 @@ class StoredEntered:
     inherits: list[str]
     edits: Effect
     repeats: Sequence[str] = ()
+    loops: Json = None
 
 
 LastEntered = MutableMapping[Ledger, dict[str, Any]]
@@ -207,5 +208,7 @@ def _dump_entered(entry: Entered, parent: Ledger, blueprint: Blueprint, classes:
     sibling = None if turn.fork is None else last.get(parent, {}).get(turn.node)
     found = difference(entry.state, child.schema, sibling, parent.state)
     own, (repeats, inherits) = Encoder(classes).encode_state(found.own, child.schema), found.taken
-    stored = StoredEntered(entry.turn, entry.seen, child.stamp, list(child.rank), own, inherits, found.effect, repeats)
+    stored = StoredEntered(
+        entry.turn, entry.seen, child.stamp, list(child.rank), own, inherits, found.effect, repeats, child.loops
+    )
     return dump(stored, StoredEntered, Encoders(classes))

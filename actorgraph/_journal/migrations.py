@@ -20,7 +20,7 @@ from actorgraph._types.shapes import ANY
 from actorgraph._values.readonly import FrozenDict
 from actorgraph._values.updates import ABSENT
 
-_REMEDY = "Finish the thread with the graph that it began with, or give it new input with discard=True."
+REMEDY = "Finish the thread with the graph that it began with, or give it new input with discard=True."
 
 
 def add_field(name: str, *, default: Any) -> Migration:
@@ -90,15 +90,13 @@ def require_resumable(ledger: Ledger, blueprint: Blueprint) -> None:
     """Raise `MigrationError` unless the graph can go on with all of the ledger's outstanding work."""
     plan = blueprint.plan
     assert plan is not None
-    for node, laps in (spot for epoch in ledger.epochs.values() for spot in epoch.counts):
+    for node, _ in (spot for epoch in ledger.epochs.values() for spot in epoch.counts):
         if node not in plan.vertices:
-            raise MigrationError(f"The thread has work at the node {node!r}, which this graph lacks. {_REMEDY}")
-        if len(laps) != len(plan.loops.first_laps(node)):
-            raise MigrationError(f"The thread has work at {node!r}, and the loops around it have changed. {_REMEDY}")
+            raise MigrationError(f"The thread has work at the node {node!r}, which this graph lacks. {REMEDY}")
     for turn, child in ledger.children.items():
         node = ledger.turns[turn].node
         if node not in blueprint.children:
-            raise MigrationError(f"The thread has work inside {node!r}, which is no longer a subgraph. {_REMEDY}")
+            raise MigrationError(f"The thread has work inside {node!r}, which is no longer a subgraph. {REMEDY}")
         require_resumable(child, blueprint.children[node])
     for value in _pending_values(ledger):
         require_known(value)
@@ -150,7 +148,7 @@ def migrate_work(ledger: Ledger, version: int, schema: Schema, classes: Classes)
 def _require_untouched(schema: Schema, version: int, holder: str, names: Iterable[str]) -> None:
     """A step can convert a value, but not an update that is yet to go through a reducer."""
     if found := touched(schema, version).intersection(names):
-        raise MigrationError(f"{holder} holds updates to {min(found)!r}, which is migrated. {_REMEDY}")
+        raise MigrationError(f"{holder} holds updates to {min(found)!r}, which is migrated. {REMEDY}")
 
 
 def _migrate_history(ledger: Ledger, version: int, schema: Schema, classes: Classes) -> None:

@@ -15,8 +15,9 @@ from actorgraph._core.nested import NestedRuns
 from actorgraph._errors import MigrationError
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.changes import UpdateReader
-from actorgraph._journal.converter import Decoders, Decoding, load
+from actorgraph._journal.converter import Decoders, Decoding, Lost, load
 from actorgraph._journal.entries import StoredEntered, load_entry, load_step
+from actorgraph._journal.laps import fit_laps
 from actorgraph._journal.migrations import migrate_work, restore, upgrade
 from actorgraph._journal.nested import StoredRun
 from actorgraph._journal.records import SnapshotLine, load_line, reading
@@ -75,6 +76,7 @@ class Replay:
         self._schema = blueprint.schema if blueprint is not None and self._is_current else None
         self._rank = {node: i for i, node in enumerate(data["nodes"])} if blueprint is None else blueprint.rank
         self._how = Decoding(classes, False if self._is_current else blueprint is None or "named", plain)
+        self._loops = [(outer, nodes) for outer, nodes in data["loops"]] if "loops" in data else None
         self._children: dict[int, Replay] = {}
         self._last_entered: dict[str, Any] = {}
         # Edits wait until the state is needed, so that many appends to one list cost one copy.
@@ -111,7 +113,7 @@ class Replay:
         return write.update
 
     def finish(self) -> tuple[Ledger, bool]:
-        """The ledger under today's schemas, and whether any part of it was stored under another."""
+        """The ledger under today's schemas and loops, and whether any part was stored under others."""
         with reading("its outstanding work"):
             stale = self._finish()
             for id, child in self._children.items():
@@ -132,7 +134,20 @@ class Replay:
             migrate_work(ledger, self._version, self._blueprint.schema, self._how.classes)
         # A subgraph whose first step was refused has no turns either, and must not pass for one that has finished.
         ledger.children = {turn: child for turn, child in ledger.children.items() if child.last_epoch}
-        return any([not self._is_current, *(self._children[turn]._finish() for turn in ledger.children)])
+        has_other_loops = self._fit_laps()
+        return any(
+            [not self._is_current, has_other_loops, *(self._children[turn]._finish() for turn in ledger.children)]
+        )
+
+    def _fit_laps(self) -> bool:
+        """Returns whether the graph's loops are not known to be those that were stored."""
+        if self._blueprint is None or self._blueprint.plan is None or self._loops == self._blueprint.loops:
+            return False
+        try:
+            fit_laps(self._ledger, self._loops, self._blueprint.loops)
+        except MigrationError as error:
+            self._ledger.result = ((), Lost(error))  # The work can still be read, and discarded.
+        return True
 
     def apply(self, text: bytes, *, updates: bool = False) -> Step | None:
         """Apply an entry. Returns it if it is a commit of the outermost graph, with its `updates` if asked."""

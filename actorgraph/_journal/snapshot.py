@@ -16,7 +16,7 @@ from actorgraph._core.memos import Memo, Memos
 from actorgraph._core.order import Order, Origin
 from actorgraph._core.signals import Signal, TakenSignal
 from actorgraph._core.strands import Strand, shrink
-from actorgraph._core.work import Epoch, OpenQuorum, Turn
+from actorgraph._core.work import Epoch, MigratedTurn, OpenQuorum, Turn, with_name
 from actorgraph._journal.blueprint import Blueprint, Stamp
 from actorgraph._journal.branches import dump_commits, dump_reads, load_history, load_reads
 from actorgraph._journal.changes import Effect, UpdateReader, UpdateWriter, dump_effect, load_effect
@@ -107,6 +107,8 @@ class _Snapshot:
     last_turn: int
     last_epoch: int
     nodes: list[str]
+    loops: Json = None
+    names: Sequence[tuple[int, str]] = ()
     strands: Json
     epochs: list[_Epoch]
     turns: list[tuple[int, str, _Order, _Strand, tuple[Any, ...], int]]
@@ -208,6 +210,7 @@ def load_ledger(
         ledger.turns[id] = Turn(id, node, number, depth, laps, order, strand, inputs, born, ledger.epochs[number].fork)
         counts = ledger.epochs[number].counts
         counts[node, laps] = counts.get((node, laps), 0) + 1
+    ledger.turns.update((id, with_name(ledger.turns[id], name)) for id, name in stored.names)
     for path, runs in stored.gathered.items():
         ledger.gathered.orders[path] = [item for order, count in runs for item in [order] * count]
     for path, seq, node, is_edit in stored.recent:
@@ -243,6 +246,8 @@ def dump_ledger(
         first=first[0],
         first_repeats=first[1],
         nodes=list(ledger.rank),
+        loops=blueprint.loops,
+        names=[(turn.id, turn.name) for turn in ledger.turns.values() if isinstance(turn, MigratedTurn)],
         strands=encoders.strand_table,
         epochs=[_dump_epoch(epoch) for epoch in ledger.epochs.values()],
         turns=[(t.id, t.node, t.order, t.strand, t.inputs, t.born) for t in ledger.turns.values()],

@@ -17,6 +17,9 @@ from actorgraph._plan.digraph import Successors, components, reverse
 
 Laps = tuple[int, ...]
 
+LoopTable = list[tuple[int | None, list[str]]]
+"""For each loop: the index of the loop around it, which comes earlier, and its nodes that are in no inner loop."""
+
 
 class Loops:
     """The loops of one graph. `behind` has, for each node, a bit at the `index` of every node that leads to it."""
@@ -51,6 +54,20 @@ class Loops:
     def first_laps(self, node: str) -> Laps:
         """The laps of a turn that comes from outside the graph."""
         return (0,) * len(self._within[node])
+
+    def table(self) -> LoopTable:
+        """The same in every process."""
+        table: LoopTable = []
+        indexes: dict[int, int] = {}
+        for node in sorted(node for node, within in self._within.items() if within):
+            index = None
+            for loop in self._within[node]:
+                if loop not in indexes:
+                    indexes[loop] = len(table)
+                    table.append((index, []))
+                index = indexes[loop]
+            table[indexes[self._within[node][-1]]][1].append(node)
+        return table
 
     def follow(self, source: str, laps: Laps, target: str) -> Laps:
         """The laps after one hop."""

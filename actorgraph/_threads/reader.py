@@ -37,8 +37,8 @@ _PAGE = 256
 class Loaded:
     """A thread's ledger under today's schemas.
 
-    It is `stale` if any part was stored under another schema, and `past` if the thread has later commits. `sizes` are
-    the bytes of the snapshot and of the entries that it was rebuilt from.
+    It is `stale` if any part was stored under other schemas or loops, and `past` if the thread has later commits.
+    `sizes` are the bytes of the snapshot and of the entries that it was rebuilt from.
     """
 
     ledger: Ledger
