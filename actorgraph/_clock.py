@@ -18,7 +18,11 @@ _holds: trio.lowlevel.RunVar[dict[object, float] | None] = trio.lowlevel.RunVar(
 
 def hold_mock_clock(seconds: float = math.inf) -> AbstractContextManager[None]:
     """Keep a mock clock from jumping inside a `with` block, for at most `seconds` of real time."""
-    return _hold(seconds) if hasattr(trio.lowlevel.current_clock(), "autojump_threshold") else nullcontext()
+    return _hold(seconds) if is_mock_clock() else nullcontext()
+
+
+def is_mock_clock() -> bool:
+    return hasattr(trio.lowlevel.current_clock(), "autojump_threshold")
 
 
 @contextmanager

@@ -49,6 +49,10 @@ class Job:
         """For each step, 200 ASCII characters."""
         return [f"{step:0200}" for step in range(self.size)]
 
+    @cached_property
+    def tokens(self) -> list[str]:
+        return [f"word{index} " for index in range(self.size)]
+
     @property
     def threads(self) -> list[str]:
         """As many thread ids as make `size` steps in all."""
@@ -83,6 +87,9 @@ def _peak_memory() -> int:
 
 _EXPECTED: dict[str, Callable[[Job], Any]] = {
     "loop": lambda job: job.size,
+    "asyncio-loop": lambda job: job.size,
+    "tokens": lambda job: job.tokens,
+    "token-burst": lambda job: job.tokens,
     "stream": lambda job: list(range(1, job.size + 1)),
     "messages": lambda job: job.messages,
     "changes": lambda job: job.messages,

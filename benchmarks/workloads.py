@@ -74,6 +74,10 @@ _FANOUT: dict[str, float | None] = {LANGGRAPH: 10, PYDANTIC: None, BURR: 4}
 _TRIO = Entry(FLOOR, "import", 1)
 
 _LOOP = versus("loop", 2000, {LANGGRAPH: 10, _ALIKE: None, PYDANTIC: None, BURR: 1.2, FLOOR: None})
+_ASYNCIO_LOOP = versus("asyncio-loop", 2000, {LANGGRAPH: 2.5, _ALIKE: None})
+# In the first, the node lets its event loop run between tokens, as a model's client does. In the second it never waits.
+_TOKENS = versus("tokens", 5000, {LANGGRAPH: 1.5})
+_TOKEN_BURST = versus("token-burst", 5000, {LANGGRAPH: 1.5})
 _CONCURRENT = versus("concurrent", 1000, {LANGGRAPH: 6, PYDANTIC: None, BURR: 1.2})
 _MEMORY = (
     *versus("concurrent", 1000, {LANGGRAPH: 1, PYDANTIC: None, BURR: 1}, "peak"),
@@ -99,6 +103,9 @@ _IMPORT = (
 WORKLOADS = (
     Workload("loop", "Loop, 2,000 steps", _LOOP, "step"),
     Workload("stream", "The loop with a stream consumer", versus("stream", 2000, {LANGGRAPH: 8, BURR: 1.1}), "step"),
+    Workload("asyncio-loop", "A loop of asyncio nodes, from asyncio", _ASYNCIO_LOOP, "step"),
+    Workload("asyncio-tokens", "5,000 tokens under asyncio, one at a time", _TOKENS, "token"),
+    Workload("asyncio-burst", "5,000 tokens under asyncio, all at once", _TOKEN_BURST, "token"),
     Workload("messages-1500", "Appending 1,500 messages", versus("messages", 1500, _MESSAGES | {BURR: None}), "step"),
     Workload("messages-5000", "Appending 5,000 messages", versus("messages", 5000, _MESSAGES), "step"),
     Workload("fanout-2000", "Fan-out, 2,000 branches", versus("fanout", 2000, _FANOUT), "branch"),

@@ -29,6 +29,17 @@ class Actor:
         """Runs once for each `on_start` that returned, also after failure and cancellation, for up to 30 seconds."""
 
 
+async def started_actor(make: Callable[[], Any]) -> Actor:
+    actor = make()
+    if not isinstance(actor, Actor):
+        raise TypeError(
+            f"A node with no parameters must be a factory of Actors, but this one returned {actor!r}. "
+            "Return an Actor, or make the function take (state) or (state, ctx)."
+        )
+    await actor.on_start()
+    return actor
+
+
 class ActorInstance:
     """The lifecycle of one node's `Actor`."""
 
@@ -40,14 +51,7 @@ class ActorInstance:
 
     async def receive(self, state: Any, ctx: Context) -> Any:
         if self._actor is None:
-            actor = self._make()
-            if not isinstance(actor, Actor):
-                raise TypeError(
-                    f"A node with no parameters must be a factory of Actors, but this one returned {actor!r}. "
-                    "Return an Actor, or make the function take (state) or (state, ctx)."
-                )
-            await actor.on_start()
-            self._actor = actor
+            self._actor = await started_actor(self._make)
         return await self._actor.receive(state, ctx)
 
     async def stop(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import trio
 
 from actorgraph._actors.alarms import Deadline
+from actorgraph._actors.emit_queue import EmitQueue
 from actorgraph._actors.events import Change, Emitted
 from actorgraph._actors.interface import OuterTurn, TurnScope, Unrecorded
 from actorgraph._actors.location import Location
@@ -31,13 +32,14 @@ class TurnCalls:
     Each list in `emitted` belongs to an `on_cancel`, of this node or of a subgraph around it, and gets its events.
     """
 
-    __slots__ = ("_nested", "_scope", "ask", "attempt", "emitted", "rehearsing", "turn", "unrecorded")
+    __slots__ = ("_nested", "_queue", "_scope", "ask", "attempt", "emitted", "rehearsing", "turn", "unrecorded")
 
     def __init__(self, scope: TurnScope, turn: Turn, emitted: list[Emitted] | None, rehearsing: bool) -> None:
         self._scope, self.turn, self.rehearsing = scope, turn, rehearsing
         self.attempt = 1
         self._nested: NestedCalls | None = None
         self.ask: Ask | None = None
+        self._queue: EmitQueue | None = None
         self.unrecorded: Unrecorded = {} if scope.outer is None else scope.outer.unrecorded
         self.emitted: tuple[list[Emitted], ...] = () if scope.outer is None else scope.outer.emitted
         if emitted is not None:
@@ -64,8 +66,16 @@ class TurnCalls:
     async def emit(self, data: Any, kind: str) -> None:
         data = self.freeze(data, "data")
         await trio.lowlevel.checkpoint()
+        if self._queue is not None:
+            await self._queue.publish(self.attempt)
         if not self.rehearsing:
             await self._scope.emit(self.turn, self.attempt, kind, data, self.emitted)
+
+    def emit_queue(self) -> EmitQueue | None:
+        """Where asyncio code puts what it emits. There is one for the turn, so that all its events keep their order."""
+        if self._queue is None and not self.rehearsing:
+            self._queue = self._scope.emit_queue(self.turn, self.emitted)
+        return self._queue
 
     def recall(self, slot: str) -> Memo | None:
         memo = self._scope.ledger.memo(self.turn, slot)

@@ -17,10 +17,13 @@ from typing_extensions import TypeVar
 from actorgraph._actors import logs
 from actorgraph._actors.alarms import Deadline
 from actorgraph._actors.blocking import is_trio_thread, run_in_nursery
+from actorgraph._actors.current import asyncio_link, running_turn
 from actorgraph._actors.events import Change, S
+from actorgraph._actors.from_asyncio import async_calls_from_asyncio_too, from_asyncio_too
 from actorgraph._actors.location import Location
 from actorgraph._actors.questions import Interrupt, Rules, checked_signal_name
 from actorgraph._actors.report import Result
+from actorgraph._bridge.loops import TrioLoop, this_asyncio_loop
 from actorgraph._core.entries import built
 from actorgraph._core.memos import Memo
 from actorgraph._core.order import digest
@@ -29,6 +32,8 @@ from actorgraph._errors import BadCall, BadType, BadValue
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
+
+    from actorgraph._actors.link import Caller
 
 Deps = TypeVar("Deps", default=Any)
 Input = TypeVar("Input", default=Any)
@@ -86,18 +91,6 @@ class CurrentTurn(Protocol):
         """Return the answer that this very question has received, or end the turn by asking it."""
 
 
-class ContextSource(Protocol):
-    """A turn, as `current_context` finds it. Most turns never need a `Context`, so it is made on demand."""
-
-    is_running: bool
-
-    @property
-    def context(self) -> "Context": ...
-
-
-running_turn: ContextVar[ContextSource | None] = ContextVar("actorgraph.turn", default=None)
-
-
 def current_context() -> "Context":
     """The `Context` of the running turn, for helpers and tools that were not given it.
 
@@ -112,9 +105,11 @@ def current_context() -> "Context":
         )
     if not turn.is_running:
         raise BadCall("current_context() was called after its turn had ended. Make the node wait for what it starts.")
-    return turn.context
+    context: Context = turn.context
+    return context
 
 
+@async_calls_from_asyncio_too
 class Context(Generic[Deps, Input]):
     """The second argument of a node: its input, its run, and its ways to emit, ask and record side effects.
 
@@ -123,10 +118,11 @@ class Context(Generic[Deps, Input]):
     no such order, so they get a `RuntimeError` for sharing the name of an effect or a key.
     """
 
-    __slots__ = ("_callers", "_occurrences", "_token", "_turn")
+    __slots__ = ("_caller", "_callers", "_loop", "_occurrences", "_turn")
 
-    def __init__(self, turn: CurrentTurn, token: trio.lowlevel.TrioToken) -> None:
-        self._turn, self._token = turn, token
+    def __init__(self, turn: CurrentTurn, loop: TrioLoop) -> None:
+        self._turn, self._loop = turn, loop
+        self._caller: Caller | None = None
         self._occurrences: dict[tuple[object, ...], int] = {}
         self._callers: dict[tuple[object, ...], Any] = {}
 
@@ -204,8 +200,10 @@ class Context(Generic[Deps, Input]):
 
     def emit(self, data: Any, *, kind: str = "custom") -> Awaitable[None]:
         """Publish an `Emitted` event, such as a token. It is not stored. Waits while a `"block"` subscriber is full."""
-        _require_task("emit")
-        return self._turn.emit(data, kind)
+        link = asyncio_link.get()
+        if link is not None and link.serves(self._turn):
+            return link.emit(data, kind)  # type: ignore[no-any-return]
+        return self._turn.emit(data, kind) if trio.lowlevel.in_trio_task() else self._emit_from_outside(data, kind)
 
     def once(self, name: str, fn: Callable[..., Awaitable[T]], *args: Any) -> Awaitable[T]:
         """Await `fn(*args)` and record its result, frozen, so that a retry or a resume does not repeat it.
@@ -215,7 +213,7 @@ class Context(Generic[Deps, Input]):
         """
         _require_task("once")
         # Numbered at the call, so that `nursery.start_soon(ctx.once, ...)` does not depend on which task runs first.
-        return self._once(name, self._ordered_slot("once", name), fn, args)
+        return self._once(name, self._ordered_slot("once", name), fn, args, self._caller)
 
     def commit(self, update: Mapping[str, Any], *, name: str = "commit") -> Awaitable[Change]:
         """Commit to live fields now, in the middle of the turn. Returns the change, as this turn sees the state.
@@ -278,14 +276,29 @@ class Context(Generic[Deps, Input]):
         where = self._turn.location
         return digest(where.salt, where.thread_id, self._ordered_slot("key", name))
 
-    async def _once(self, name: str, slot: str, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    @from_asyncio_too
+    def _emit_from_outside(self, data: Any, kind: str) -> Awaitable[None]:
+        _require_task("emit")
+        return self._turn.emit(data, kind)
+
+    def _call_for(self, call: Callable[[], Awaitable[T]], caller: "Caller") -> Awaitable[T]:
+        """Make a call in the name of an asyncio task."""
+        self._caller = caller
+        try:
+            return call()
+        finally:
+            self._caller = None
+
+    async def _once(
+        self, name: str, slot: str, fn: Callable[..., Any], args: tuple[Any, ...], caller: "Caller | None" = None
+    ) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
         memo = self._turn.recall(slot)
         if memo is not None:
             await trio.lowlevel.cancel_shielded_checkpoint()
             return built(memo.value, fn)
         with _inside(self, slot):
-            value = fn(*args)
+            value = fn(*args) if caller is None else caller.call(fn, *args)
             if inspect.isawaitable(value):
                 value = await value
         return await self._turn.record(slot, name, value, fn)
@@ -307,12 +320,21 @@ class Context(Generic[Deps, Input]):
     def _ordered_slot(self, kind: str, name: str) -> str:
         """A slot that nothing but its number tells from the others of its name, as a payload does for a question."""
         slot = self._slot(kind, name)
-        if trio.lowlevel.in_trio_task():
-            key, task = (_effects.get().get(self), kind, name), trio.lowlevel.current_task()
+        if (task := self._calling_task()) is not None:
+            key = (_effects.get().get(self), kind, name)
             if _runs_beside(self._callers.get(key, task), task):
                 raise self._shared_name("tasks", name)
             self._callers[key] = task
         return slot
+
+    def _calling_task(self) -> "trio.lowlevel.Task | Caller | None":
+        if trio.lowlevel.in_trio_task():
+            return self._caller or trio.lowlevel.current_task()
+        if this_asyncio_loop() is None:
+            return None
+        from actorgraph._actors.link import current_caller
+
+        return current_caller(self._turn)
 
     def _require_one_thread(self, name: str) -> None:
         """The OS threads of a node's own pool have no order either."""
@@ -346,8 +368,11 @@ class BlockingContext:
         self._ctx = ctx
 
     def emit(self, data: Any, *, kind: str = "custom") -> None:
-        """As `Context.emit`."""
-        self._run(self._ctx._turn.emit, data, kind)
+        """As `Context.emit`. In a callback on an asyncio node's own loop, it never waits."""
+        if (link := self._link()) is None:
+            self._run(self._ctx._turn.emit, data, kind)
+        else:
+            link.emit_now(data, kind)
 
     def once(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
         """As `Context.once`. A plain `fn` runs in this thread."""
@@ -401,13 +426,19 @@ class BlockingContext:
             self._ctx._require_one_thread(name)
         return slot
 
+    def _link(self) -> Any:
+        link = asyncio_link.get()
+        return link if link is not None and link.serves(self._ctx._turn) else None
+
     def _run(self, fn: Callable[..., Awaitable[T]], *args: Any) -> T:
+        if self._link() is not None:
+            raise BadCall("ctx.sync would block the event loop. In an `async def` node, await ctx.once and so on.")
         if is_trio_thread():
             return trio.from_thread.run(fn, *args)
         nursery = self._ctx._turn.nursery
         if nursery is None:  # The turn runs only as far as its question, to judge an answer.
-            return trio.from_thread.run(fn, *args, trio_token=self._ctx._token)
-        return run_in_nursery(self._ctx._token, nursery, partial(fn, *args))
+            return trio.from_thread.run(fn, *args, trio_token=self._ctx._loop.token)
+        return run_in_nursery(self._ctx._loop.token, nursery, partial(fn, *args))
 
 
 def _program_of(child: Any) -> Any:
@@ -430,8 +461,12 @@ def _inside(ctx: Context, slot: str) -> Iterator[None]:
         _effects.reset(token)
 
 
-def _runs_beside(other: trio.lowlevel.Task, task: trio.lowlevel.Task) -> bool:
+def _runs_beside(other: object, task: "trio.lowlevel.Task | Caller") -> bool:
     """Whether `other` is still running, and is neither `task` nor a task that it descends from."""
+    if not isinstance(task, trio.lowlevel.Task):
+        return task.runs_beside(other)
+    if not isinstance(other, trio.lowlevel.Task):
+        return False
     while task is not other:
         if task.parent_nursery is None:
             return other.parent_nursery is not None and other in other.parent_nursery.child_tasks

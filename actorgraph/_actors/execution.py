@@ -68,6 +68,7 @@ class Execution:
         self._left = self._finished = False
         self._result: Result | None = None
         self._has_result: trio.Event | None = None
+        self._hold: trio.Event | None = None
 
     @property
     def state(self) -> Any:
@@ -114,6 +115,10 @@ class Execution:
         """Give the run signals, each a name and a value, that come before its first turn."""
         self._keeper.accept(self._signal_message(signals))
 
+    def hold_until(self, event: trio.Event) -> None:
+        """Store and publish nothing until the event is set."""
+        self._hold = event
+
     def discard(self) -> None:
         """Void the ledger's unfinished work."""
         self._keeper.accept(Discard())
@@ -155,7 +160,7 @@ class Execution:
                     try:
                         self._root.open(nursery)
                         self._keeper.start_watching()
-                        await trio.lowlevel.checkpoint_if_cancelled()
+                        await (trio.lowlevel.checkpoint_if_cancelled() if self._hold is None else self._hold.wait())
                         if self._journal is None:
                             await self._serve()
                         else:

@@ -38,6 +38,9 @@ class Subscriber(Protocol):
 
     def is_too_far_behind(self) -> bool: ...
 
+    async def is_read_from_asyncio(self) -> bool:
+        """If its reader is an asyncio task, give that loop some rounds, and tell whether it read in them."""
+
     def drop(self) -> None:
         """End it with `Lagged`."""
 
@@ -151,6 +154,10 @@ class Feed:
             self.publishers_wait = True
             await self._publishers.park()
 
+    def room(self) -> float:
+        """How many more events every blocking subscriber has room for, beyond what is reserved."""
+        return max(min([subscriber.space() for subscriber in self.blocking], default=math.inf) - self._reserved, 0)
+
     def release(self) -> None:
         self._reserved -= 1
         if self.publishers_wait:
@@ -164,8 +171,7 @@ class Feed:
     def admit_publishers(self) -> None:
         """Let as many waiting publishers go on as there is room for."""
         if self._publishers:
-            space = min([subscriber.space() for subscriber in self.blocking], default=math.inf)
-            self._reserved += len(self._publishers.unpark(count=max(space - self._reserved, 0)))
+            self._reserved += len(self._publishers.unpark(count=self.room()))
         self.publishers_wait = bool(self._publishers)
 
     # Giving way to subscribers with `overflow="error"`.
@@ -207,4 +213,7 @@ async def _catch_up(behind: list[Subscriber]) -> None:
         previous, reads = reads, sum(subscriber.reads for subscriber in behind)
         idle_rounds = idle_rounds + 1 if reads == previous else 0
     for subscriber in behind:
-        subscriber.drop()
+        while await subscriber.is_read_from_asyncio() and subscriber.is_too_far_behind():
+            pass
+        if subscriber.is_too_far_behind():
+            subscriber.drop()

@@ -3,16 +3,19 @@
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from typing import Any, Generic, Unpack
 
+import trio
+
 from actorgraph._actors.events import Change, Event, S
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.report import Result, Statistics
 from actorgraph._actors.subscription import Buffer, SubscribeOptions, Subscription, names
+from actorgraph._bridge.entry import Live, any_thread, without_waiting
 from actorgraph._errors import BadType, BadValue, suggest
 from actorgraph._state.schema import Schema
 
 
-class Keeper(Generic[S]):
-    """Live state with one writer. Any trio task may update and watch it."""
+class Keeper(Live, Generic[S]):
+    """Live state with one writer. Any task may update and watch it."""
 
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
@@ -65,6 +68,7 @@ class Run(Keeper[S]):
         """Counts of the turns, joins and subscribers at this moment."""
         return self._execution.statistics()
 
+    @without_waiting
     def cancel(self) -> None:
         """Cancel the running turns, and void all outstanding work and questions. Does not block."""
         self._execution.cancel()
@@ -104,24 +108,29 @@ class Run(Keeper[S]):
         """
         await (await self._ready()).answer(checked_answers(answers), expire=True, release=answers is None)
 
+    def _hold_until(self, event: trio.Event) -> None:
+        """For an asyncio caller, whose block runs in another OS thread and must have the time to subscribe."""
+        self._execution.hold_until(event)
+
 
 def ordered_state(run: Run[Any]) -> Any:
     """For the package's own use: see `Execution.ordered_state`."""
     return run._execution.ordered_state()
 
 
-class Stream(Generic[S]):
+class Stream(Live, Generic[S]):
     """Every change of a run, in order. Turns wait for a slow reader. Iteration raises the run's error."""
 
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
-        self._buffer = Buffer(execution.feed, False, overflow="block")
+        self._changes: Subscription[Change[S]] = Subscription(Buffer(execution.feed, False, overflow="block"))
 
     def __aiter__(self) -> AsyncIterator[Change[S]]:
-        return Subscription(self._buffer)
+        return self._changes
 
+    @any_thread
     def __anext__(self) -> Coroutine[Any, Any, Change[S]]:
-        return self._buffer.next()
+        return self._changes.__anext__()
 
     @property
     def result(self) -> Result[S]:

@@ -7,12 +7,14 @@ import attrs
 import trio
 
 from actorgraph._actors.blocking import ThreadPermit
+from actorgraph._actors.emit_queue import EmitQueue
 from actorgraph._actors.events import Emitted
 from actorgraph._actors.location import Location
 from actorgraph._actors.messages import FromTurn
 from actorgraph._actors.middleware import Middleware
 from actorgraph._actors.program import Node, Program
 from actorgraph._actors.report import Row
+from actorgraph._bridge.loops import TrioLoop
 from actorgraph._core.commands import Outcome
 from actorgraph._core.ledger import LedgerView
 from actorgraph._core.live import Found
@@ -59,7 +61,7 @@ class TurnScope(Protocol):
     state: Any
     seq: int
     shares_live: bool
-    token: trio.lowlevel.TrioToken
+    loop: TrioLoop
     outer: OuterTurn | None
 
     @property
@@ -99,6 +101,9 @@ class TurnScope(Protocol):
 
     async def emit(self, turn: Turn, attempt: int, kind: str, data: Any, copies: Iterable[list[Emitted]]) -> None:
         """Publish `Emitted`, and add it to each of `copies`. Waits while a `"block"` subscriber is full."""
+
+    def emit_queue(self, turn: Turn, copies: tuple[list[Emitted], ...]) -> EmitQueue:
+        """A way to publish `Emitted` in batches."""
 
     def thread_permit(self, node: Node) -> Awaitable[ThreadPermit]:
         """Wait until this node may use one more OS thread."""

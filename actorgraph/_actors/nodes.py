@@ -7,7 +7,7 @@ from typing import Protocol
 import trio
 
 from actorgraph._actors.actor import ActorInstance
-from actorgraph._actors.context import running_turn
+from actorgraph._actors.current import running_turn
 from actorgraph._actors.mailbox import Waiter
 from actorgraph._actors.program import ActorFactory, Node
 from actorgraph._core.work import Turn

@@ -16,7 +16,7 @@ from actorgraph._actors.program import Program
 from actorgraph._actors.report import Result
 from actorgraph._actors.settings import Settings
 from actorgraph._core.ledger import Ledger
-from actorgraph._errors import BadCall, BadType, BadValue, ValidationError, is_count, suggest
+from actorgraph._errors import BadType, BadValue, ValidationError, is_count, suggest
 from actorgraph._plan.plan import START
 from actorgraph._values.freeze import freeze
 
@@ -90,7 +90,6 @@ def checked_settings(
     options: Mapping[str, Any], names: frozenset[str], keep_alive: bool = False, replay: int = 0, *, open: bool = False
 ) -> Settings:
     """The settings of a run that may have the options in `names`."""
-    require_trio()
     if not is_count(replay, 0):
         raise BadValue(f"replay must be a whole number, 0 or more, not {replay!r}.")
     if not (options or keep_alive or replay or open):
@@ -104,11 +103,6 @@ def checked_settings(
         if name in RunOptions.__optional_keys__:
             given[name] = frozen_metadata(value) if name == "metadata" else value
     return Settings(**given, replay=replay, open=open, keep_alive=keep_alive)
-
-
-def require_trio() -> None:
-    if not trio.lowlevel.in_trio_task():
-        raise BadCall("actorgraph runs on trio. Use trio.run, or from asyncio go through actorgraph.aio.")
 
 
 def prepare_in_memory(program: Program, input: Any, settings: Settings) -> Execution:

@@ -9,6 +9,7 @@ import trio
 
 from actorgraph._actors import logs
 from actorgraph._actors.blocking import ThreadLimits, ThreadPermit
+from actorgraph._actors.emit_queue import EmitQueue
 from actorgraph._actors.events import Change, Emitted, RunStatus, TurnStarted, describe
 from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._actors.feed import Feed
@@ -23,6 +24,7 @@ from actorgraph._actors.program import Node, Program, Subgraph
 from actorgraph._actors.questions import Ask
 from actorgraph._actors.settings import Settings
 from actorgraph._actors.turn import RunningTurn
+from actorgraph._bridge.loops import this_trio_loop
 from actorgraph._core.core import Decision, StateReader
 from actorgraph._core.entries import Address
 from actorgraph._core.ledger import Ledger, LedgerView
@@ -74,7 +76,7 @@ class Scope:
         self._services, self._parent = services, parent
         self._mailbox, self._feed = services.mailbox, services.feed
         self._clock = trio.lowlevel.current_clock().current_time
-        self.token = trio.lowlevel.current_trio_token()
+        self.loop = this_trio_loop()
         self._pool = TaskPool()
         self._racing: dict[int, trio.CancelScope] = {}
         self._first_turns: Iterable[Turn] = ()
@@ -419,6 +421,9 @@ class Scope:
             events.append(event or Emitted(**self.location.event_fields(0, turn, attempt), kind=kind, data=data))
         if feed.overfull:
             await feed.let_readers_catch_up()
+
+    def emit_queue(self, turn: Turn, copies: tuple[list[Emitted], ...]) -> EmitQueue:
+        return EmitQueue(self._feed, self.location, turn, copies)
 
     def thread_permit(self, node: Node) -> Awaitable[ThreadPermit]:
         return self._services.thread_limits.acquire((*self.location.path, node.name), node.concurrency)

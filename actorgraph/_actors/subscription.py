@@ -7,7 +7,7 @@ run has held that many turns anyway, so memory stays in proportion too. One that
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import Any, Generic, Literal, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, TypeVar
 
 import attrs
 import trio
@@ -15,7 +15,11 @@ import trio
 from actorgraph._actors.events import Change, Event, Gap
 from actorgraph._actors.feed import Feed
 from actorgraph._actors.mailbox import Waiter
+from actorgraph._bridge.entry import Live, any_thread, bridged, reader_of
 from actorgraph._errors import BadType, BadValue, Lagged, suggest
+
+if TYPE_CHECKING:
+    from actorgraph._bridge.to_trio import Reader
 
 E = TypeVar("E", bound=Event)
 
@@ -38,7 +42,7 @@ class SubscribeOptions(TypedDict, total=False):
     since: int | None
 
 
-class Subscription(Generic[E]):
+class Subscription(Live, Generic[E]):
     """Use it as `async with` around `async for`.
 
     Iteration ends when the run is done, paused or cancelled, and raises the run's error if it failed. It holds no
@@ -53,22 +57,32 @@ class Subscription(Generic[E]):
         """The state before the first change that it gives."""
         return self._buffer.first_state
 
+    # From asyncio, neither entering nor leaving waits unless it would under trio, so the caller misses nothing.
+    @any_thread
     async def __aenter__(self) -> Self:
+        buffer = self._buffer
         try:
-            await self._buffer.enter()
+            if not trio.lowlevel.in_trio_task():
+                self._asyncio_reader()
+            await (buffer.enter() if buffer.enters_at_once() else self._enter())
         except BaseException:
             self.close()
             raise
         return self
 
+    @any_thread
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
     def __aiter__(self) -> Self:
         return self
 
+    @any_thread
     def __anext__(self) -> Coroutine[Any, Any, E]:
-        return self._buffer.next()
+        reader = self._buffer.asyncio_reader
+        if reader is None and trio.lowlevel.in_trio_task():
+            return self._buffer.next()
+        return (reader or self._asyncio_reader()).__anext__()
 
     def close(self) -> None:
         """Stop receiving, and drop what is buffered."""
@@ -76,6 +90,16 @@ class Subscription(Generic[E]):
         on_close, self._on_close = self._on_close, None
         if on_close is not None:
             on_close()
+
+    @bridged
+    async def _enter(self) -> None:
+        await self._buffer.enter()
+
+    def _asyncio_reader(self) -> "Reader[E]":
+        return self._buffer.read_through(lambda: reader_of(self, self._buffer.next))
+
+    def _take_ready(self) -> list[E]:
+        return self._buffer.take_ready()
 
 
 class Buffer:
@@ -111,6 +135,8 @@ class Buffer:
         self._merged: Change | None = None
         self._gap: Gap | None = None
         self._reader = Waiter()
+        self.asyncio_reader: Reader[Any] | None = None
+        self._unread_there = 0
         self._other_readers: trio.lowlevel.ParkingLot | None = None
         self.reads = self._burst = self._credit = 0
         self._behind_since: float | None = None
@@ -119,6 +145,10 @@ class Buffer:
         if since is not None:
             self._rewind(since)
         feed.add(self, blocks=overflow == "block", events=all_events)
+
+    def enters_at_once(self) -> bool:
+        """Whether `enter` only sets a flag, which any OS thread may do."""
+        return not self._demoted and self._fetch is None
 
     async def enter(self) -> None:
         self._entered = True
@@ -131,6 +161,8 @@ class Buffer:
         self._over = "closed"
         self._items.clear()
         self._past.clear()
+        if self.asyncio_reader is not None:
+            self.asyncio_reader.clear()
         self._merged = self._gap = self._fetch = None
         self._feed.remove(self)
         self.wake()
@@ -160,6 +192,27 @@ class Buffer:
             if self._feed.publishers_wait:
                 self._feed.admit_publishers()
         return item
+
+    def read_through(self, make: Callable[[], "Reader[Any]"]) -> "Reader[Any]":
+        """The one reader for asyncio tasks. It holds the events that have crossed to them and are still unread."""
+        if self.asyncio_reader is None:
+            self.asyncio_reader = make()
+        return self.asyncio_reader
+
+    def take_ready(self) -> list[Any]:
+        """What `next` would give without waiting, up to the buffer's size."""
+        source = self._past or self._items
+        if self._merged is not None or self._gap is not None:
+            return []
+        items = [source.popleft() for _ in range(min(len(source), self._size - 1))]
+        self.reads += len(items)
+        self._unread_there = len(items) + 1
+        if self._feed.publishers_wait:
+            self._feed.admit_publishers()
+        return items
+
+    async def is_read_from_asyncio(self) -> bool:
+        return self.asyncio_reader is not None and await self.asyncio_reader.is_reading()
 
     def _ending(self) -> Exception:
         if self._over == "lagged":
@@ -242,6 +295,8 @@ class Buffer:
 
     def _has_stalled(self) -> bool:
         """Whether it has been over its buffer for a while without reading."""
+        if self.asyncio_reader is not None and (unread := self.asyncio_reader.count_unread()) != self._unread_there:
+            self._unread_there, self._behind_since = unread, trio.current_time()
         return self._behind_since is not None and trio.current_time() - self._behind_since > _STALL_SECONDS
 
     def _keep_credit(self) -> None:

@@ -14,7 +14,8 @@ from actorgraph._actors import logs
 from actorgraph._actors.actor import ActorInstance
 from actorgraph._actors.blocking import ThreadPermit
 from actorgraph._actors.calls import TurnCalls
-from actorgraph._actors.context import Context, running_turn
+from actorgraph._actors.context import Context
+from actorgraph._actors.current import running_turn
 from actorgraph._actors.events import Emitted, describe
 from actorgraph._actors.interface import TurnScope
 from actorgraph._actors.messages import Ending, WaitingInside
@@ -22,10 +23,16 @@ from actorgraph._actors.outcomes import HandedBack, as_command, freeze_answer, i
 from actorgraph._actors.program import Function, Node, Subgraph, backoff
 from actorgraph._actors.questions import BREAKPOINT, Ask, Pause
 from actorgraph._actors.subgraph import SubgraphCall
+from actorgraph._bridge.loops import needs_asyncio
 from actorgraph._clock import hold_mock_clock
 from actorgraph._core.commands import Command, Outcome, Seen
 from actorgraph._core.work import Turn
 from actorgraph._errors import NodeError, RunError, ValidationError
+
+_ASYNCIO_HINT = (
+    '. That looks like asyncio code under trio. Give add_node loop="asyncio", or await it through '
+    "actorgraph.aio.to_asyncio."
+)
 
 # Any OS thread of a turn may be the first to ask for its context.
 _making_context = threading.Lock()
@@ -146,8 +153,12 @@ class RunningTurn:
     def context(self) -> Context:
         if self._context is None:
             with _making_context:
-                self._context = self._context or Context(self._begin_calls(), self._scope.token)
+                self._context = self._context or Context(self._begin_calls(), self._scope.loop)
         return self._context
+
+    @property
+    def calls(self) -> TurnCalls:
+        return self._begin_calls()
 
     def _begin_calls(self, *, rehearsing: bool = False) -> TurnCalls:
         if self._calls is None:
@@ -345,10 +356,9 @@ class RunningTurn:
             return error
         self.error, name = error, self.turn.node
         tries = f" on attempt {self.attempt}" if self.attempt > 1 else ""
-        failure = NodeError(f"{name!r} failed{tries}: {describe(error)}", node=name)
+        hint = _ASYNCIO_HINT if needs_asyncio(error) else ""
+        failure = NodeError(f"{name!r} failed{tries}: {describe(error)}{hint}", node=name)
         failure.__cause__ = error
-        if isinstance(error, RuntimeError) and _raised_by_asyncio(error):
-            failure.add_note("Nodes run on trio. Await asyncio code through actorgraph.aio.to_asyncio.")
         return failure
 
 
@@ -375,9 +385,3 @@ def _clear_frames(error: BaseException | None) -> None:
         cleared.add(id(error))
         traceback.clear_frames(error.__traceback__)
         error = error.__cause__ or error.__context__
-
-
-def _raised_by_asyncio(error: BaseException) -> bool:
-    """Whether the error passed through asyncio's own code, as when it finds no event loop of its own."""
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return any(frame.f_globals.get("__package__") == "asyncio" for frame in frames)

@@ -15,6 +15,7 @@ from actorgraph._actors.program import Program
 from actorgraph._actors.report import Result
 from actorgraph._actors.runner import REPLAY, Runner, RunOptions, checked_settings, driving, prepare_in_memory
 from actorgraph._actors.settings import Settings
+from actorgraph._bridge.entry import Bridged, bridged
 from actorgraph._errors import GraphError
 from actorgraph._plan import draw
 from actorgraph._plan.loops import Loops
@@ -28,11 +29,12 @@ if TYPE_CHECKING:
     from actorgraph._threads.thread import Thread
 
 
-class App(Runner[S]):
+class App(Bridged, Runner[S]):
     """A compiled graph. It is immutable, and serves any number of concurrent runs."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
+        self._home = None  # It belongs to no event loop.
 
     def __repr__(self) -> str:
         return f"<App {self.name!r} with {len(self._program.nodes)} nodes>"
@@ -111,9 +113,10 @@ def middleware_problems(middleware: Iterable[object]) -> list[str]:
     ]
 
 
+@bridged
 @asynccontextmanager
 async def open_keeper(initial: S, reducer: Callable[[Any, Any], Any] | None = None) -> AsyncIterator[Keeper[S]]:
-    """Shared live state for any trio tasks, with no graph.
+    """Shared live state for any tasks, with no graph.
 
     `initial` is an instance of a state class, or a mapping, for whose keys `reducer` serves. Leaving the block
     ends every subscription, and later updates raise `RunEnded`.

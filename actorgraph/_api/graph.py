@@ -9,7 +9,7 @@ from actorgraph._actors.middleware import Middleware
 from actorgraph._actors.program import ActorFactory, Node, Program, Subgraph
 from actorgraph._api.app import App, middleware_problems
 from actorgraph._api.callables import read_function
-from actorgraph._api.nodes import build_node
+from actorgraph._api.nodes import build_node, pointless_loop
 from actorgraph._api.options import Defaults, NodeOptions, is_names, sound_options
 from actorgraph._errors import GraphError, suggest
 from actorgraph._plan.check import make_plan
@@ -153,6 +153,11 @@ class Graph(Generic[S]):
         for node_name, (fn, given) in self._nodes.items():
             options = {**shared, **sound_options(f"Node {node_name!r}", given, problems, node=True)}
             options = {key: value for key, value in options.items() if value is not None}
+            if pointless_loop(fn, given):
+                problems.append(
+                    f'Node {node_name!r} is a subgraph, whose nodes choose their own loop. Give them loop="asyncio", '
+                    'or compile it with defaults={"loop": "asyncio"}.'
+                )
             node = build_node(node_name, fn, {**options, "asks_first": node_name in stops}, self._schema, problems)
             vertices[node_name] = self._vertex(node_name, options, node)
             if node is not None:

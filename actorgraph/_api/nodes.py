@@ -28,7 +28,18 @@ def build_node(name: str, fn: Any, options: Mapping[str, Any], schema: Schema, p
     if body is None:
         return None
     kept = ("retry", "timeout", "concurrency", "limiter", "abandon", "mailbox", "asks_first", "on_cancel")
-    return Node(name=name, body=body, on_error=on_error, **{key: options[key] for key in kept if key in options})
+    node = Node(name=name, body=body, on_error=on_error, **{key: options[key] for key in kept if key in options})
+    if options.get("loop") != "asyncio":
+        return node
+    from actorgraph._api.asyncio_nodes import on_asyncio_loop  # Only such a program pays for importing asyncio.
+
+    return on_asyncio_loop(node)
+
+
+def pointless_loop(fn: Any, given: Mapping[str, Any]) -> bool:
+    """Whether a subgraph was given a `loop`, which would apply only to handlers that it does not have."""
+    has_handlers = callable(given.get("on_error")) or callable(given.get("on_cancel"))
+    return isinstance(fn, App) and given.get("loop") == "asyncio" and not has_handlers
 
 
 def _code(fn: Any, options: Mapping[str, Any], found: list[str]) -> Function | ActorFactory | None:

@@ -24,6 +24,7 @@ class Defaults(TypedDict, total=False):
     limiter: trio.CapacityLimiter | None
     abandon: bool | None
     mailbox: int | None
+    loop: Literal["trio", "asyncio"] | None
 
 
 class NodeOptions(Defaults, total=False):
@@ -58,6 +59,10 @@ _DEFAULTS: _Rules = {
     "limiter": (lambda value: isinstance(value, trio.CapacityLimiter), "a trio.CapacityLimiter"),
     "abandon": _FLAG,
     "mailbox": _COUNT,
+    "loop": (
+        lambda value: isinstance(value, str) and value in ("trio", "asyncio"),
+        '"asyncio" or "trio" (the default)',
+    ),
 }
 _NODE: _Rules = {
     **_DEFAULTS,

@@ -11,6 +11,7 @@ from actorgraph._actors.events import Event, S
 from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._actors.runner import Resume, RunOptions, checked_settings
 from actorgraph._actors.subscription import SubscribeOptions, Subscription
+from actorgraph._bridge.entry import Live, bridged
 from actorgraph._errors import BadType, BadValue, RunEnded, is_count, is_number
 from actorgraph._host.admission import CompiledGraph, OnBusy, ThreadBusyHere, check_on_busy, owned_info, require_app
 from actorgraph._host.hosted import HostedRun, RunTask
@@ -24,7 +25,7 @@ from actorgraph._threads.takeover import Takeover
 from actorgraph._threads.thread import ResumeOptions, Thread, ThreadOptions, graph_thread_of, thread_settings
 
 
-class Host:
+class Host(Live):
     """Holds runs in the background. A run that fails harms no other, and its error waits in its `wait()`."""
 
     def __init__(self, nursery: trio.Nursery, store: Store, own_store: bool, max_runs: int, replay: int) -> None:
@@ -210,6 +211,7 @@ class Host:
         self._queues.close()
 
 
+@bridged
 @asynccontextmanager
 async def open_host(
     store: Store | None = None, *, max_runs: int = 10_000, drain: float = 60, replay: int = 256

@@ -11,6 +11,7 @@ from actorgraph._actors.events import S
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.handles import Run
 from actorgraph._actors.report import Result
+from actorgraph._bridge.entry import without_waiting
 from actorgraph._errors import BadCall, NodeError, RunEnded, ThreadBusy, ThreadNotFound
 from actorgraph._host.request import RunRequest, log_failure
 
@@ -151,6 +152,7 @@ class HostedRun(Run[S]):
         await self._task.started.wait()
         self._task.raise_error()
 
+    @without_waiting
     def cancel(self) -> None:
         """Cancel the run, or take it out of the queue. Does not block."""
         self._task.cancel()
@@ -168,6 +170,9 @@ class HostedRun(Run[S]):
         if self._execution.status == "stopped":
             raise RunEnded("The host closed before the run had ended. A stored thread is stopped, and can be resumed.")
         return result
+
+    def _hold_until(self, event: trio.Event) -> None:
+        """It belongs to its host, and to no caller's block."""
 
     async def _ready(self) -> Execution:
         if self.queued or self._task.error is not None:

@@ -6,6 +6,7 @@ from typing import Any, Generic, Self
 import trio
 
 from actorgraph._actors.events import Change, S
+from actorgraph._bridge.entry import Bridged
 from actorgraph._errors import Lagged, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._threads.lease import ThreadRef
@@ -14,7 +15,7 @@ from actorgraph._threads.reader import ChangeReader, View, read_unleased
 _POLL_SECONDS = 1.0
 
 
-class Follower(Generic[S]):
+class Follower(Bridged, Generic[S]):
     """A subscription to a stored thread, for `async with` around `async for`.
 
     It goes on across runs until the caller leaves, and waits for a thread that does not exist yet. It reads only as
@@ -50,6 +51,11 @@ class Follower(Generic[S]):
             if (position := await self._advance()) is not None and not self._ready:
                 await self._ref.backend.wait(self._ref.id, position, _POLL_SECONDS)
         return self._ready.popleft()
+
+    def _take_ready(self) -> deque[Change[S]]:
+        """For an asyncio reader, to which the rest of a page crosses at once."""
+        ready, self._ready = self._ready, deque()
+        return ready
 
     async def _advance(self) -> int | None:
         """Read a page. Returns the position to wait for, if there is no more to read."""

@@ -8,7 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
 from typing import Any, TypeVar, get_args, overload
 
-from actorgraph._actors.runner import frozen_metadata, require_trio
+from actorgraph._actors.runner import frozen_metadata
+from actorgraph._bridge.entry import Bridged, bridged
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadType, BadValue, ThreadNotFound, is_count, is_number
 from actorgraph._journal.blueprint import Blueprint
@@ -28,7 +29,7 @@ S = TypeVar("S")
 _SAVED = "\x1f"
 
 
-class Store:
+class Store(Bridged):
     """Threads and saved states over one backend. Every call raises `StoreError` if that fails."""
 
     def __init__(self, backend: Backend, lease: float, max_update_bytes: int) -> None:
@@ -138,6 +139,7 @@ def backend_of(store: Store) -> Backend:
     return store._backend
 
 
+@bridged
 @asynccontextmanager
 async def open_store(
     url: str | Backend, *, lease: float = 10, max_update_bytes: int = 64 * 2**20
@@ -146,7 +148,6 @@ async def open_store(
 
     A dead writer's hold on a thread lapses after `lease` seconds. Raises `StoreError` if the store cannot be opened.
     """
-    require_trio()
     if not is_number(lease, 0) or not 0 < lease < math.inf:
         raise BadValue(f"lease must be a number of seconds above 0, not {lease!r}.")
     if not is_count(max_update_bytes):

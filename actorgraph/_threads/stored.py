@@ -6,6 +6,7 @@ from typing import Any, Generic, Self
 import attrs
 
 from actorgraph._actors.events import Change, S
+from actorgraph._bridge.entry import Bridged
 from actorgraph._core.entries import Question, Wait
 from actorgraph._errors import BadType, BadValue, StoreError, is_count
 from actorgraph._journal.blueprint import Blueprint
@@ -81,7 +82,7 @@ def _check_page(since: object, limit: object) -> None:
         raise BadValue(f"since and limit must be whole numbers, 0 or more, not {since!r} and {limit!r}.")
 
 
-class StoredThread(Generic[S]):
+class StoredThread(Bridged, Generic[S]):
     """A thread in a store. With no graph, its states are plain read-only data.
 
     Every call raises `StoreError` if the store fails, and `ThreadNotFound` if there is no such thread. Those that

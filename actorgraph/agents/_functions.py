@@ -7,13 +7,14 @@ import sys
 import types
 import typing
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import attrs
 import trio
 
 import actorgraph as ag
 from actorgraph._api.callables import names_context
+from actorgraph._bridge.loops import needs_asyncio
 from actorgraph.agents._delegate import delegating_to
 from actorgraph.agents._state import AgentState
 from actorgraph.agents._tools import Invocation, Tool, ToolFault, ToolResult, by_name, list_problems
@@ -27,6 +28,7 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     timeout: float | None = None,
+    loop: Literal["trio", "asyncio"] | None = None,
 ) -> Tool:
     """Describe a function to a model, by its name, docstring and annotations. Raises `GraphError` if it cannot be.
 
@@ -35,12 +37,14 @@ def tool(
     that a `functools.partial` has bound. To update the state, return `Command(update=..., value=result)`.
 
     A `def` function runs in a worker thread, and cancellation waits for it, unless it has a `timeout`: then the thread
-    is left to finish alone.
+    is left to finish alone. With `loop="asyncio"`, an `async def` runs as an asyncio node does.
 
     An agent is a tool too, given a `description`. It takes a task in words, and runs with `ctx.run`: so its approvals
     reach the person, its tokens are among the run's events, and its usage is added to the caller's.
     """
     if isinstance(fn, ag.App):
+        if loop == "asyncio":
+            raise ag.GraphError('The tools of an agent choose their own loop. Give loop="asyncio" to those instead.')
         fn = delegating_to(fn, description)
     if not callable(fn):
         raise ag.GraphError(f"{fn!r} is not a tool. Give a function, or what tool() or mcp_tools() returns.")
@@ -48,6 +52,8 @@ def tool(
         raise ag.GraphError(f"{fn!r} yields, so it cannot be a tool. Return the result, and ctx.emit any progress.")
     if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
         raise ag.GraphError(f"A tool's timeout is a number of seconds above 0, not {timeout!r}.")
+    if loop not in (None, "trio", "asyncio"):
+        raise ag.GraphError(f'A tool\'s loop is "asyncio" or "trio" (the default), not {loop!r}.')
     inner = fn.func if isinstance(fn, functools.partial) else fn
     name = getattr(inner, "__name__", type(inner).__name__) if name is None else name
     try:
@@ -62,7 +68,7 @@ def tool(
 
         def invoke(state: Any, ctx: ag.Context) -> Awaitable[ToolResult]:
             hidden = dict.fromkeys(contexts, ctx) | dict.fromkeys(states, state)
-            return _invoke(functools.partial(fn, **values, **hidden), timeout)
+            return _invoke(functools.partial(fn, **values, **hidden), timeout, loop == "asyncio")
 
         return invoke
 
@@ -151,7 +157,7 @@ def _checked(model: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {field.removeprefix("field "): value for field, value in values}
 
 
-async def _invoke(call: "functools.partial[Any]", timeout: float | None) -> ToolResult:
+async def _invoke(call: "functools.partial[Any]", timeout: float | None, on_asyncio: bool) -> ToolResult:
     with trio.move_on_after(math.inf if timeout is None else timeout):
         if inspect.iscoroutinefunction(call):
             result = call()
@@ -159,8 +165,21 @@ async def _invoke(call: "functools.partial[Any]", timeout: float | None) -> Tool
             result = await trio.to_thread.run_sync(lambda: [call()], abandon_on_cancel=timeout is not None)
             # In a list, because trio refuses a coroutine from a thread, and a wrapper may return one.
             result = result[0]
-        return _result_of(await result if inspect.isawaitable(result) else result)
+        return _result_of(await _awaited(result, on_asyncio) if inspect.isawaitable(result) else result)
     raise ToolFault(f"The tool timed out after {timeout:g} seconds. It may have taken effect.")
+
+
+async def _awaited(call: Awaitable[Any], on_asyncio: bool) -> Any:
+    if on_asyncio:
+        from actorgraph._actors import link
+
+        return await link.on_asyncio(lambda: call)
+    try:
+        return await call
+    except Exception as error:
+        if needs_asyncio(error):
+            raise ToolFault(f'The tool is asyncio code, and needs tool(fn, loop="asyncio"): {error}') from error
+        raise
 
 
 def _result_of(returned: Any) -> ToolResult:

@@ -11,6 +11,7 @@ import trio
 from temporalio.service import TLSConfig
 
 import actorgraph as ag
+from actorgraph._bridge.entry import Live, bridged
 from actorgraph.distributed import _internals as internals
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._events import Events
@@ -37,7 +38,7 @@ _WORKER_WAIT_SECONDS = 5.0
 _DELETE_LEASE_SECONDS = 10.0
 
 
-class Client:
+class Client(Live):
     """As `ag.Host`, with the same errors, and `FleetError` if Temporal cannot be reached.
 
     A call stores a request and waits for a worker's reply. A stored request takes effect exactly once, even if the
@@ -172,7 +173,7 @@ class Client:
             run._not_cancelled = error
 
 
-class RemoteRun(Generic[S]):
+class RemoteRun(Live, Generic[S]):
     """A run on the fleet. `id` is that of its events in `Client.events`; `queued` is as of the last call."""
 
     def __init__(self, client: Client, app: ag.App[S], thread: ag.Thread[S], id: str, notes: Notes) -> None:
@@ -257,6 +258,7 @@ def _encode_answers(app: ag.App[Any], answers: Mapping[str, Any] | None) -> Any:
         raise ag.AnswerError(f"The answer cannot be sent, so the question is still open. {error}") from None
 
 
+@bridged
 @asynccontextmanager
 async def open_client(
     temporal: str,

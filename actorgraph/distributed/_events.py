@@ -8,13 +8,14 @@ import attrs
 import trio
 
 import actorgraph as ag
+from actorgraph._bridge.entry import Bridged
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._logs import Note, Notes, first_of
 
 _WAIT_SECONDS = 30.0
 
 
-class Events:
+class Events(Bridged):
     """Use it as `async with` around `async for`. It starts at `async with`, and ends when the client closes.
 
     It reads only as fast as the caller does, holds no nursery or cancel scope, and cancelling a wait loses nothing.

@@ -17,6 +17,7 @@ from temporalio.worker import Worker
 
 import actorgraph as ag
 from actorgraph import aio
+from actorgraph._bridge.entry import bridged
 from actorgraph._errors import BadType, BadValue
 from actorgraph.distributed._activity import WorkerContext, host_thread
 from actorgraph.distributed._internals import backend_of, first_error, require_shared, ungrouped, warn
@@ -26,6 +27,7 @@ from actorgraph.distributed._temporal import ACTIVITY, FleetError, TemporalQueue
 _BEATS_PER_TIMEOUT = 4
 
 
+@bridged
 async def run_worker(
     apps: Iterable[ag.App[Any]],
     *,

@@ -21,6 +21,7 @@ from hypercorn.trio.worker_context import WorkerContext
 
 import actorgraph as ag
 from actorgraph._actors.exception_groups import first_error
+from actorgraph._bridge.entry import bridged
 from actorgraph._errors import BadValue
 from actorgraph.server._app import DRAIN, MAX_BODY_BYTES, MAX_BODY_ITEMS, MAX_RUNS, Server, create_app
 from actorgraph.server._guard import Authorize, is_loopback
@@ -33,6 +34,7 @@ _PIECE_BYTES = 2**16
 _ACCEPTED_AT_ONCE = 128
 
 
+@bridged
 async def serve(
     apps: Apps,
     *,

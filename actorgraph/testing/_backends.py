@@ -10,6 +10,7 @@ import trio
 
 from actorgraph import StoreError, ThreadBusy
 from actorgraph._actors.exception_groups import first_error
+from actorgraph._bridge.entry import bridged
 from actorgraph.stores import Backend, Lease
 from actorgraph.stores._query import has_index
 from actorgraph.testing._indexes import INDEX_CHECKS
@@ -236,6 +237,7 @@ _CHECKS = (
 )
 
 
+@bridged
 async def check_backend(
     factory: Callable[[], AbstractAsyncContextManager[Backend] | Awaitable[Backend] | Backend],
 ) -> None:

@@ -12,6 +12,7 @@ import actorgraph as ag
 from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._actors.handles import ordered_state
 from actorgraph._actors.runner import program_of
+from actorgraph._bridge.entry import bridged
 from actorgraph._errors import BadType, BadValue
 from actorgraph._types.containers import LISTS
 from actorgraph._values.records import fields_of, is_record
@@ -88,6 +89,7 @@ class Exploration:
             yield "Replay one with explore(app, input, seeds=[seed])."
 
 
+@bridged
 async def explore(
     app: ag.App[Any],
     input: Any = None,

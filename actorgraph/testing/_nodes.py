@@ -1,13 +1,14 @@
 """One node, tried alone."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
 import actorgraph as ag
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.runner import checked_settings, driving, prepare_in_memory, program_of
+from actorgraph._bridge.entry import bridged
 from actorgraph._core.entries import Wait
 from actorgraph._errors import BadType
 
@@ -37,6 +38,7 @@ class _Capture(ag.Middleware):
         self.command = await call()
 
 
+@bridged
 async def run_node(
     fn: Callable[..., Any],
     state: Any,
@@ -48,12 +50,14 @@ async def run_node(
     time_up: Collection[str] = (),
     metadata: Mapping[str, Any] | None = None,
     schema: type | None = None,
+    loop: Literal["trio", "asyncio"] | None = None,
 ) -> NodeResult:
     """Run one turn of a function, or of an `Actor` class or factory from its start to its stop.
 
     `state` is an instance of a state class, or a mapping; give `schema` for a plain mapping to follow a `TypedDict`
     or a state class. `answers` are by question name, and each is used once. As in a run, the turn starts again after
-    each answer, so what it emitted before the question is emitted again. `signals` has, by name, the values that
+    each answer, so what it emitted before the question is emitted again.
+    `loop` is as for `add_node`. `signals` has, by name, the values that
     `ctx.receive` finds. The sleeps, receives and questions named in `time_up` reach their deadline at once; at any
     other, the turn stops.
 
@@ -63,7 +67,7 @@ async def run_node(
         raise BadType("run_node tries a function or an Actor. To try a subgraph, await its run().")
     name, capture = getattr(fn, "__name__", "node"), _Capture()
     declared: Any = schema or (None if isinstance(state, Mapping) else type(state))
-    graph = ag.Graph(declared).add_node(name, fn)
+    graph = ag.Graph(declared).add_node(name, fn, loop=loop)
     graph.add_conditional_edges(ag.START, lambda _: ag.Send(name, input), [name])
     settings = checked_settings({"deps": deps, "metadata": metadata}, frozenset({"deps", "metadata"}), open=True)
     program = program_of(graph.compile(middleware=[capture]))

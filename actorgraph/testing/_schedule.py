@@ -17,6 +17,7 @@ import trio
 from trio.lowlevel import Task
 
 import actorgraph as ag
+from actorgraph._actors.link import wait_for_asyncio
 
 # The node and its turn's number there, after those of the subgraph turns around it. A node's turns start in mailbox
 # order, so this does not depend on the order in which trio happens to run its tasks.
@@ -29,6 +30,7 @@ _IO_WAITS = ("wait_readable", "wait_writable", "wait_kevent", "wait_overlapped")
 _SELF_ENDING_WAITS = {
     trio.sleep_until.__code__,
     trio.to_thread.run_sync.__code__,
+    wait_for_asyncio.__code__,
     *(getattr(trio.lowlevel, name).__code__ for name in _IO_WAITS if hasattr(trio.lowlevel, name)),
 }
 

@@ -49,19 +49,21 @@ class Reads:
     log: Sequence[Any] = ag.field(reducer=ag.gather)
 
 
-def looping(schema: type, step: Callable[..., Any], steps: int, isolation: Isolation = None) -> ag.App[Any]:
+def looping(
+    schema: type, step: Callable[..., Any], steps: int, isolation: Isolation = None, **options: Any
+) -> ag.App[Any]:
     graph: ag.Graph[Any] = ag.Graph(schema, isolation=isolation)
-    graph.add_node("step", step)
+    graph.add_node("step", step, **options)
     graph.add_edge(ag.START, "step")
     graph.add_conditional_edges("step", lambda state: "step" if state.count < steps else ag.END, ["step", ag.END])
     return graph.compile()
 
 
-def counting(steps: int, isolation: Isolation = None) -> ag.App[Any]:
+def counting(steps: int, isolation: Isolation = None, **options: Any) -> ag.App[Any]:
     async def step(state: Counter) -> dict[str, int]:
         return {"count": state.count + 1}
 
-    return looping(Counter, step, steps, isolation)
+    return looping(Counter, step, steps, isolation, **options)
 
 
 def appending(schema: type, messages: Sequence[Any]) -> ag.App[Any]:
@@ -83,6 +85,38 @@ async def stream(job: Job) -> Any:
     with job.timed():
         async with app.stream({}, max_steps=job.size) as changes:
             return [change.after.count async for change in changes]
+
+
+def under_asyncio(fn: Callable[..., Any], **options: Any) -> Callable[[Job], Any]:
+    def run(job: Job) -> Any:
+        import asyncio  # Here, to keep it out of the memory that other tasks are charged with.
+
+        return asyncio.run(fn(job, **options))
+
+    return run
+
+
+async def asyncio_loop(job: Job) -> Any:
+    app = counting(job.size, "branch", loop="asyncio")
+    with job.timed():
+        result = await app.run({}, max_steps=job.size)
+    return result.state.count
+
+
+async def tokens(job: Job, waits: bool) -> Any:
+    import asyncio
+
+    async def speak(state: Counter, ctx: ag.Context) -> None:
+        for token in words:
+            if waits:
+                await asyncio.sleep(0)
+            await ctx.emit(token, kind="token")
+
+    graph = ag.Graph(Counter, isolation="branch").add_node("speak", speak, loop="asyncio")
+    app, words = graph.add_edge(ag.START, "speak").compile(), job.tokens
+    with job.timed():
+        async with app.start({}) as run, run.events() as events:
+            return [event.data async for event in events if isinstance(event, ag.Emitted)]
 
 
 async def messages(job: Job) -> Any:
@@ -206,6 +240,9 @@ _ISOLATED: list[Callable[..., Any]] = [loop, fanout, uneven, varying]
 TASKS: dict[str, Any] = {
     "loop": {"defaults": loop},
     "stream": {"defaults": stream},
+    "asyncio-loop": {"defaults": under_asyncio(asyncio_loop)},
+    "tokens": {"defaults": under_asyncio(tokens, waits=True)},
+    "token-burst": {"defaults": under_asyncio(tokens, waits=False)},
     "messages": {"defaults": messages},
     "changes": {"defaults": keep_changes},
     "fanout": {"defaults": fanout},

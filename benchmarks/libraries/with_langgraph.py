@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypedDict
 
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Command, Send
+from langgraph.types import Command, Send, StreamWriter
 
 from benchmarks.job import BRANCHES, CHAIN, THREAD_STEPS, Job
 from benchmarks.random_graphs import Chain, Delays, count_varying, edges, entry
@@ -93,6 +93,19 @@ async def stream(job: Job, asynchronous: bool, router: bool) -> Any:
         if asynchronous:
             return [part["step"]["count"] async for part in app.astream({"count": 0}, LIMIT, stream_mode="updates")]
         return [part["step"]["count"] for part in app.stream({"count": 0}, LIMIT, stream_mode="updates")]
+
+
+async def tokens(job: Job, waits: bool) -> Any:
+    async def speak(state: Counter, writer: StreamWriter) -> None:
+        for token in words:
+            if waits:
+                await asyncio.sleep(0)
+            writer(token)
+
+    graph: Any = StateGraph(Counter)
+    app, words = graph.add_node("speak", speak).add_edge(START, "speak").compile(), job.tokens
+    with job.timed():
+        return [token async for token in app.astream({"count": 0}, stream_mode="custom")]
 
 
 async def fanout(job: Job, asynchronous: bool) -> Any:
@@ -194,6 +207,13 @@ def loop_forms(fn: Callable[..., Any]) -> dict[str, Any]:
 TASKS = {
     "loop": loop_forms(loop),
     "loop/async router": {"written as ours is": partial(loop, asynchronous=True, router=True)},
+    "asyncio-loop": {
+        "async, Command": partial(loop, asynchronous=True, router=False),
+        "async, router": partial(loop, asynchronous=True, router=True),
+    },
+    "asyncio-loop/async router": {"written as ours is": partial(loop, asynchronous=True, router=True)},
+    "tokens": {"custom stream": partial(tokens, waits=True)},
+    "token-burst": {"custom stream": partial(tokens, waits=False)},
     "stream": loop_forms(stream),
     "messages": loop_forms(messages),
     "messages/async router": {"written as ours is": partial(messages, asynchronous=True, router=True)},

@@ -211,15 +211,9 @@ async def test_an_error_from_a_nodes_own_nursery_is_named_in_the_message():
         await ag.Graph().add_node("node", node).add_edge(ag.START, "node").compile().run({})
 
 
-def test_running_under_asyncio_points_to_the_bridge():
-    app = ag.Graph().add_edge(ag.START, ag.END).compile()
-    with pytest.raises(ag.Error, match=r"actorgraph\.aio"):
-        asyncio.run(app.run({}))
-
-
 async def test_awaiting_asyncio_in_a_node_points_to_the_bridge():
     async def node(state):
         await asyncio.sleep(1)
 
-    with pytest.raises(ag.NodeError, match="to_asyncio"):
+    with pytest.raises(ag.NodeError, match=r'loop="asyncio".*to_asyncio'):
         await ag.Graph().add_node("node", node).add_edge(ag.START, "node").compile().run({})

@@ -1,3 +1,4 @@
+import asyncio
 import functools
 import sys
 import threading
@@ -257,3 +258,16 @@ def test_an_async_generator_is_no_tool():
 
     with pytest.raises(ag.GraphError, match="yields"):
         agents.tool(count)
+
+
+async def test_an_asyncio_tool_runs_on_asyncio_and_one_that_lacks_the_option_names_it(provider):
+    async def look(seconds: float, ctx):
+        await asyncio.sleep(seconds)
+        return await ctx.once("look", asyncio.sleep, 0.001, ag.current_context().node)
+
+    tools = [agents.tool(look, loop="asyncio", timeout=1), agents.tool(look, name="bare")]
+    calls = [("look", {"seconds": 0.001}), ("look", {"seconds": 99}), ("bare", {"seconds": 1})]
+    found, late, bare = map(str, await outcomes(provider, tools, *calls))
+    assert found == "tool" and "timed out" in late and 'loop="asyncio"' in bare
+    with pytest.raises(ag.GraphError, match='"asyncio" or "trio"'):
+        agents.tool(look, loop="curio")

@@ -1,6 +1,8 @@
 import asyncio
 import functools
 
+import trio
+
 import actorgraph as ag
 
 
@@ -12,9 +14,9 @@ def on_asyncio(test):
     return wrapper
 
 
-def app_of(node):
+def app_of(node, **options):
     graph = ag.Graph()
-    graph.add_node("node", node)
+    graph.add_node("node", node, **options)
     graph.add_edge(ag.START, "node")
     return graph.compile(name="one")
 
@@ -32,3 +34,19 @@ def counter(laps):
 
 async def ask(state, ctx):
     return {"ok": await ctx.interrupt("ok", "Go on?", expect=bool)}
+
+
+class Sleeper:
+    """A node that waits for ever, and takes a while to clean up."""
+
+    def __init__(self):
+        self.loop, self.started, self.cleaned = asyncio.get_running_loop(), asyncio.Event(), False
+
+    async def node(self, state):
+        self.loop.call_soon_threadsafe(self.started.set)
+        try:
+            await trio.sleep_forever()
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.sleep(0.05)
+            self.cleaned = True

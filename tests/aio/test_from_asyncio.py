@@ -7,25 +7,9 @@ import trio
 
 import actorgraph as ag
 from actorgraph import aio
-from tests.aio.support import app_of, ask, counter, on_asyncio
+from tests.aio.support import Sleeper, app_of, ask, counter, on_asyncio
 
 tenant = contextvars.ContextVar("tenant")
-
-
-class Sleeper:
-    """A node that waits for ever, and takes a while to clean up."""
-
-    def __init__(self):
-        self.loop, self.started, self.cleaned = asyncio.get_running_loop(), asyncio.Event(), False
-
-    async def node(self, state):
-        self.loop.call_soon_threadsafe(self.started.set)
-        try:
-            await trio.sleep_forever()
-        finally:
-            with trio.CancelScope(shield=True):
-                await trio.sleep(0.05)
-            self.cleaned = True
 
 
 async def boom(state):
