@@ -51,9 +51,8 @@ class Announcer:
             return
         self._status, feed = status, self._feed
         if feed.wants_events:
-            feed.publish(
-                RunFinished(id=feed.last_id + 1, run_id=self._run.run_id, status=status, error=describe(error))
-            )
+            text = describe(error, self._run.redact)
+            feed.publish(RunFinished(id=feed.last_id + 1, run_id=self._run.run_id, status=status, error=text))
         if self._logged:
             log = logs.logger(self._run.log_bindings())
             (log.error if error else log.info)("run finished", status=status, turns=self.turns, **_type_of(error))
@@ -82,7 +81,8 @@ class Announcer:
                 where.event_fields(self._feed.last_id + 1, end.turn, end.attempts),
                 end.ended - end.started,
             )
-            self._feed.publish(TurnFinished(**fields, status=status, duration=duration, error=describe(error)))
+            text = describe(error, where.redact)
+            self._feed.publish(TurnFinished(**fields, status=status, duration=duration, error=text))
         if self._logged:
             log = logs.logger(where.log_bindings(end.turn.node))
             (log.warning if error else log.debug)(

@@ -146,8 +146,10 @@ class Gap(Event):
     count: int
 
 
-def describe(error: BaseException | None) -> str | None:
+def describe(error: BaseException | None, redact: Redact | None = None) -> str | None:
     """An error as one piece of text, fit to be stored and sent: it has no traceback, and no value that was refused."""
+    if error is not None and redact is not None:
+        return redact(describe(error) or "")
     if isinstance(error, BaseExceptionGroup):
         # A node's own nursery wraps even one error, and the group's message says nothing of it.
         more = len(error.exceptions) - 1

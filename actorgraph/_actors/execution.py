@@ -54,8 +54,8 @@ class Execution:
         self.schema = program.schema
         self.feed = Feed(ledger.state, ledger.seq, settings.replay, settings.parent_feed, settings.archive)
         self._mailbox: Mailbox[Message] = Mailbox()
-        thread, salt = (None, id) if journal is None else (journal.thread, journal.salt)
-        self.location = Location(id, thread, salt, settings.metadata, settings.deps, program.plan.name)
+        thread, salt, redact = (None, id, None) if journal is None else (journal.thread, journal.salt, journal.redact)
+        self.location = Location(id, thread, salt, settings.metadata, settings.deps, program.plan.name, redact)
         log = None if journal is None else journal.log
         core = Core(program.plan, program.schema, ledger, log=log, max_pending=settings.max_pending, now=now)
         self._core: StateReader = core

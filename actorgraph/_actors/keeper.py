@@ -174,7 +174,7 @@ class StateKeeper:
             case Read(address, turn):
                 return core.read(address, turn), core.of_turn(address, turn).ledger.seq
             case CommitLive(address, turn, slot, update):
-                decision = core.of_turn(address, turn).commit_live(turn, slot, update)
+                decision = core.of_turn(address, turn).commit_live(turn, slot, update, self._root.location.redact)
                 return decision, decision.refusal or core.recall_commit(address, turn, slot)
             case Receive(address, turn, slot, name, or_miss):
                 core.of_turn(address, turn)
@@ -465,7 +465,7 @@ class StateKeeper:
                 self.status = "failed"
             if journal is not None and not self.broken:
                 rest = self.waits.rest() if self.status == "paused" else Rest()
-                journal.set_status(self.status, describe(root.error), rest)
+                journal.set_status(self.status, describe(root.error, journal.redact), rest)
                 await self._save_shielded(journal)
         finally:
             try:

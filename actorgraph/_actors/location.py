@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from actorgraph._actors.events import Redact
 from actorgraph._core.entries import Address
 from actorgraph._core.order import digest
 from actorgraph._core.work import Turn
@@ -12,7 +13,7 @@ class Location(NamedTuple):
     """`path` has the nodes of the subgraph turns around the graph, outermost first, and `address` their ids.
 
     `key` stands for those turns too, but does not depend on timing as ids do. `salt` is the same in all runs of one
-    thread, and differs between threads.
+    thread, and differs between threads. `redact` is that of the thread's store.
     """
 
     run_id: str
@@ -21,6 +22,7 @@ class Location(NamedTuple):
     metadata: Mapping[str, Any]
     deps: Any
     graph: str
+    redact: Redact | None = None
     path: tuple[str, ...] = ()
     address: Address = ()
     key: str = ""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from actorgraph._actors.events import TurnStatus
+from actorgraph._actors.events import Redact, TurnStatus
 from actorgraph._actors.messages import AttemptFailed, TurnEnded
 from actorgraph._actors.program import Program
 from actorgraph._core.entries import Address, Entry
@@ -24,6 +24,7 @@ class Journal(Protocol):
 
     thread: str
     salt: str
+    redact: Redact | None
     deadline: float
 
     def log(self, *entries: tuple[Address, Entry]) -> None:

@@ -249,7 +249,7 @@ class RunningTurn:
                     if node.on_error == "fail":
                         raise
                     return await self._rescue(error)
-                failure = describe(error)
+                failure = describe(error, self._scope.location.redact)
                 self._scope.note_retry(self.turn, self.attempt, started, error, wait)
                 if logs.is_configured():
                     log = logs.logger(self._scope.location.log_bindings(node.name))

@@ -158,7 +158,9 @@ class Core(Applier):
                     successor.view = self.ledger.view_version(successor), after
         return decision
 
-    def commit_live(self, turn: Turn, slot: str, update: Mapping[str, Any]) -> Decision:
+    def commit_live(
+        self, turn: Turn, slot: str, update: Mapping[str, Any], redact: Callable[[str], str] | None
+    ) -> Decision:
         """Commit to live fields in the middle of a turn, and record the call, or its refusal, under `slot`."""
         reads, done = [], set[str]()
         for owner, around, names in live.owners(self, turn):
@@ -173,7 +175,8 @@ class Core(Applier):
             commits = live.commits_for(self, turn, without(update, done))
             self._log(*((ledger.address, read) for ledger, read in reads), *_steps(commits), ((), record))
         except ValidationError as error:
-            self.note(Recorded(outermost, slot, FrozenDict(refusal=redacted(error), path=error.path)))
+            refusal = redacted(error) if redact is None else redact(redacted(error))
+            self.note(Recorded(outermost, slot, FrozenDict(refusal=refusal, path=error.path)))
             return Decision(None, self.ledger.state, self.ledger.seq, [], refusal=error)
         for ledger, read in reads:
             ledger.note(read)

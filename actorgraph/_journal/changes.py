@@ -36,7 +36,7 @@ _STATE, _LAST_UPDATE = 0, 1
 def dump_effect(encoders: Encoders, effect: Iterable[Edit]) -> list[Any]:
     path, value, rows = encoders.state.encode_path, encoders.state.encode, []
     for op, at, old, new in effect:
-        if op == "replace" and (keep := _kept(old, new)):
+        if op == "replace" and (keep := kept_length(old, new)):
             tail = new[keep:]
             rows.append(["tail", path(at), value(encoders.texts.setdefault(tail, tail), at), keep])
         else:
@@ -55,7 +55,7 @@ def load_effect(decoders: Decoders, rows: Iterable[Sequence[Any]]) -> list[Edit]
 Effect = Annotated[Sequence[Edit], StoredAs(dump_effect, load_effect)]
 
 
-def _kept(old: Any, new: Any) -> int:
+def kept_length(old: Any, new: Any) -> int:
     """The length of the beginning that two strings have in common, or 0 if that is short."""
     if type(old) not in (str, bytes) or type(new) is not type(old) or len(old) < _WORTHWHILE:
         return 0
@@ -118,7 +118,7 @@ class UpdateWriter:
             return None
         effect, size = edits(type(value)(earlier) if converts else earlier, value, exact=True), _WORTHWHILE
         for op, path, old, new in effect:
-            if op == "replace" and (keep := _kept(old, new)):
+            if op == "replace" and (keep := kept_length(old, new)):
                 size += _EDIT + len(new) - keep
             elif op == "replace" and not path:
                 return None

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from actorgraph._journal.changes import kept_length
 from actorgraph._state.schema import Schema
 from actorgraph._values.compare import Edit, edits
 from actorgraph._values.freeze import ATOMS
@@ -58,6 +59,8 @@ def _short_edits(other: Any, value: Any, name: str) -> list[Edit] | None:
         return None
     if hasattr(value, "__ag_state__"):
         return edits(other, value, (name,), exact=True)
+    if type(value) in (str, bytes) and kept_length(other, value):
+        return [("replace", (name,), other, value)]
     if type(value) not in CONTAINERS or 2 * len(value) <= len(other):
         return None
     found = edits(other, value, (name,), exact=True)

@@ -153,7 +153,7 @@ class GraphThread:
         async with writing(self.ref) as writer:
             journal = await self.load(writer)
             if _resting_status(journal.summary) == "stopped":
-                journal.set_status("failed", describe(error))
+                journal.set_status("failed", describe(error, journal.redact))
                 await journal.save()
 
     async def _archive(self, since: int, until: int) -> list[Change]:

@@ -81,7 +81,7 @@ class ThreadJournal:
         sizes: tuple[int, int] = (0, 0),
         tally: Tally | None = None,
     ) -> None:
-        self.thread, self.salt = writer.ref.id, summary.salt
+        self.thread, self.salt, self.redact = writer.ref.id, summary.salt, writer.ref.redact
         self.ledger, self.summary = ledger, summary
         self.deadline = math.inf
         self._writer, self._blueprint, self._every = writer, blueprint, every

@@ -3,11 +3,12 @@
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
 from typing import Any, TypeVar, get_args, overload
 
+from actorgraph._actors.events import Redact
 from actorgraph._actors.runner import frozen_metadata
 from actorgraph._bridge.entry import Bridged, bridged
 from actorgraph._core.ledger import Ledger
@@ -19,6 +20,7 @@ from actorgraph._threads.journal import ThreadJournal
 from actorgraph._threads.lease import ThreadRef, writing
 from actorgraph._threads.listing import Search, find_logs
 from actorgraph._threads.reader import read_view
+from actorgraph._threads.redaction import checked_redact
 from actorgraph._threads.stored import StoredThread, ThreadInfo, check_thread_id
 from actorgraph.stores import Backend, open_backend
 from actorgraph.stores._query import Order
@@ -32,8 +34,9 @@ _SAVED = "\x1f"
 class Store(Bridged):
     """Threads and saved states over one backend. Every call raises `StoreError` if that fails."""
 
-    def __init__(self, backend: Backend, lease: float, max_update_bytes: int) -> None:
+    def __init__(self, backend: Backend, lease: float, max_update_bytes: int, redact: Redact | None) -> None:
         self._backend, self._lease, self._max_update_bytes = backend, lease, max_update_bytes
+        self._redact = redact
         self._last_saved = 0
 
     def thread(self, id: str) -> StoredThread[Mapping[str, Any]]:
@@ -114,7 +117,7 @@ class Store(Bridged):
         return sorted(info.id.removeprefix(_SAVED) for info in found)
 
     def _ref(self, thread: str) -> ThreadRef:
-        return ThreadRef(self._backend, thread, self._lease, self._max_update_bytes)
+        return ThreadRef(self._backend, thread, self._lease, self._max_update_bytes, self._redact)
 
 
 def _unix_time(name: str, time: float | datetime | None) -> float | None:
@@ -135,6 +138,10 @@ def lease_seconds(store: Store) -> float:
     return store._lease
 
 
+def redact_of(store: Store) -> Redact | None:
+    return store._redact
+
+
 def backend_of(store: Store) -> Backend:
     return store._backend
 
@@ -142,17 +149,23 @@ def backend_of(store: Store) -> Backend:
 @bridged
 @asynccontextmanager
 async def open_store(
-    url: str | Backend, *, lease: float = 10, max_update_bytes: int = 64 * 2**20
+    url: str | Backend,
+    *,
+    lease: float = 10,
+    max_update_bytes: int = 64 * 2**20,
+    redact: Callable[[str], str] | None = None,
 ) -> AsyncIterator[Store]:
     """Open `memory://`, `file:///dir`, `sqlite:///runs.db`, `redis://…`, `postgresql://…`, or a `Backend` of your own.
 
-    A dead writer's hold on a thread lapses after `lease` seconds. Raises `StoreError` if the store cannot be opened.
+    A dead writer's hold on a thread lapses after `lease` seconds. `redact` rewrites the text of an error before
+    it is stored or served. Raises `StoreError` if the store cannot be opened.
     """
     if not is_number(lease, 0) or not 0 < lease < math.inf:
         raise BadValue(f"lease must be a number of seconds above 0, not {lease!r}.")
     if not is_count(max_update_bytes):
         raise BadValue(f"max_update_bytes must be a whole number of at least 1, not {max_update_bytes!r}.")
+    redact = checked_redact(redact)
     async with AsyncExitStack() as stack:
         own: Any = url
         backend = own if hasattr(own, "acquire") else await stack.enter_async_context(open_backend(own))
-        yield Store(backend, lease, max_update_bytes)
+        yield Store(backend, lease, max_update_bytes, redact)

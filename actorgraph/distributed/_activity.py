@@ -3,7 +3,7 @@
 The worker keeps one lease across all of the thread's runs, so no other process can write between a check and an action.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import attrs
@@ -30,6 +30,7 @@ class WorkerContext:
     lease: float
     max_update_bytes: int
     draining: trio.Event
+    redact: Callable[[str], str] | None
 
 
 class _SharedLeaseBackend:
@@ -57,7 +58,7 @@ async def host_thread(context: WorkerContext, thread: str) -> None:
     if await _is_served(Notes(context.backend, thread), inbox):
         return
     while True:
-        notes = NoteWriter(context.backend, thread)
+        notes = NoteWriter(context.backend, thread, context.redact)
         lease = await acquire_lease(context.backend, thread, context.lease)
         try:
             await notes.open()
@@ -96,7 +97,7 @@ async def _serve(context: WorkerContext, thread: str, lease: Lease, inbox: Inbox
     leased = cast(Backend, _SharedLeaseBackend(context.backend, lease))
     with ungrouped():
         async with (
-            ag.open_store(leased, max_update_bytes=context.max_update_bytes) as store,
+            ag.open_store(leased, max_update_bytes=context.max_update_bytes, redact=context.redact) as store,
             ag.open_host(store, replay=0) as host,
             trio.open_nursery() as nursery,
         ):

@@ -1,6 +1,6 @@
 """All that this package takes from below the public API: a host's checks, the codec, and a store's backend."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import actorgraph as ag
@@ -56,6 +56,10 @@ def has_expired_question(snapshot: ag.Snapshot[Any] | None) -> bool:
 
 def backend_of(store: ag.Store) -> Backend:
     return store._backend
+
+
+def redact_of(store: ag.Store) -> Callable[[str], str] | None:
+    return store._redact
 
 
 def update_limit(store: ag.Store) -> int:

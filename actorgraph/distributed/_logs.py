@@ -27,6 +27,7 @@ import trio
 
 import actorgraph as ag
 from actorgraph.distributed._internals import ungrouped
+from actorgraph.distributed._wire import redact_error
 from actorgraph.stores import Backend, Lease
 
 Note = dict[str, Any]
@@ -195,7 +196,11 @@ class Notes(_Log):
 
 
 class NoteWriter(Notes):
-    """Collects notes, and writes them in one record with the cursor as it then is."""
+    """Collects notes, and writes them in one record with the cursor as it then is. Errors go through `redact`."""
+
+    def __init__(self, backend: Backend, thread: str, redact: Callable[[str], str] | None = None) -> None:
+        super().__init__(backend, thread)
+        self._redact = redact
 
     async def open(self) -> None:
         self._lease = await acquire_lease(self._backend, self._key, _NOTES_LEASE_SECONDS)
@@ -209,6 +214,8 @@ class NoteWriter(Notes):
         self._failures_written = self.cursor.failures
 
     def add(self, type: str, **details: Any) -> None:
+        if "error" in details and self._redact is not None:
+            details["error"] = redact_error(details["error"], self._redact)
         self._unsent.append({"type": type, **details})
 
     def reply(self, request: Request, at: int, type: str, **details: Any) -> None:

@@ -1,6 +1,6 @@
 """Options, questions and errors as JSON, between a client and a worker."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -68,7 +68,17 @@ def dump_failure(error: ag.RunError) -> dict[str, Any]:
 def stored_error(text: str | None) -> dict[str, Any]:
     """All that a failed thread keeps of its error is one line of text."""
     name, _, message = (text or "").partition(": ")
-    return {"classes": [name if _class_named(name) else "RunError"], "message": message, "details": {}}
+    if not _class_named(name):  # `redact` may have rewritten all of it.
+        name, message = "RunError", text or ""
+    return {"classes": [name], "message": message, "details": {}}
+
+
+def redact_error(dumped: Mapping[str, Any], redact: Callable[[str], str]) -> dict[str, Any]:
+    """The details that repeat what the text says are left out, or rewritten too."""
+    details = {name: value for name, value in dumped["details"].items() if name != "value"}
+    if "problems" in details:
+        details["problems"] = list(map(redact, details["problems"]))
+    return {**dumped, "message": redact(dumped["message"]), "details": details}
 
 
 def load_error(data: Mapping[str, Any]) -> Exception:

@@ -20,7 +20,7 @@ from actorgraph import aio
 from actorgraph._bridge.entry import bridged
 from actorgraph._errors import BadType, BadValue
 from actorgraph.distributed._activity import WorkerContext, host_thread
-from actorgraph.distributed._internals import backend_of, first_error, require_shared, ungrouped, warn
+from actorgraph.distributed._internals import backend_of, first_error, redact_of, require_shared, ungrouped, warn
 from actorgraph.distributed._processor import Handover
 from actorgraph.distributed._temporal import ACTIVITY, FleetError, TemporalQueue, ThreadWorkflow, heartbeats
 
@@ -43,6 +43,7 @@ async def run_worker(
     lease: float | None = None,
     drain: float = 20,
     max_update_bytes: int = 64 * 2**20,
+    redact: Callable[[str], str] | None = None,
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Host up to `max_runs` threads at once, until SIGTERM, SIGINT or cancellation.
@@ -60,9 +61,10 @@ async def run_worker(
 
     async def serve(task_status: trio.TaskStatus[None]) -> None:
         with trio.CancelScope() as scope:
-            async with ag.open_store(store, max_update_bytes=max_update_bytes) as opened:
+            async with ag.open_store(store, max_update_bytes=max_update_bytes, redact=redact) as opened:
                 await task_queue.connect(tls, api_key)
-                context = WorkerContext(named, backend_of(opened), deps, lease, max_update_bytes, stop)
+                backend = backend_of(opened)
+                context = WorkerContext(named, backend, deps, lease, max_update_bytes, stop, redact_of(opened))
                 scope.shield = True
                 await _RunningWorker(context, heartbeat).work(task_queue, max_runs, drain, task_status)
         nursery.cancel_scope.cancel()

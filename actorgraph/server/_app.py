@@ -101,13 +101,13 @@ class Server:
         elif not trio.lowlevel.in_trio_task():
             await Refusal(500, "needs_trio", _NEEDS_TRIO).reply()(scope, receive, send)
         else:
-            exchange = Exchange(receive, send)
+            exchange, host = Exchange(receive, send), self._service.host
             try:
                 response = await self._handle(Request(scope, exchange.receive))
             except ClientDisconnect:
                 return
             except Exception as error:
-                response = refusal_for(error).reply()
+                response = refusal_for(error, None if host is None else host.store).reply()
             await response(scope, exchange.receive, exchange.send)
 
     async def _handle(self, request: Request) -> ASGIApp:

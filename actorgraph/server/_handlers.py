@@ -14,6 +14,7 @@ import actorgraph as ag
 from actorgraph._actors.events import describe
 from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._state.compile import schema_for
+from actorgraph._threads.store import redact_of
 from actorgraph._values.json_view import to_json
 from actorgraph.server._guard import Action, Guard
 from actorgraph.server._hosts import RunHandle, RunHost
@@ -202,7 +203,7 @@ async def _accepted(call: Call, run: RunHandle) -> Response:
     with ungrouped():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_cancel_on_disconnect, call.request, nursery.cancel_scope)
-            outcome = await _outcome(run)
+            outcome = await _outcome(run, call.host.store)
             nursery.cancel_scope.cancel()
     if outcome is None:
         raise ClientDisconnect
@@ -215,11 +216,11 @@ async def _cancel_on_disconnect(request: Request, scope: trio.CancelScope) -> No
     scope.cancel()
 
 
-async def _outcome(run: RunHandle) -> dict[str, Any]:
+async def _outcome(run: RunHandle, store: ag.Store) -> dict[str, Any]:
     try:
         result = await run.wait()
     except ag.RunError as error:
-        failure = describe(error)
+        failure = describe(error, redact_of(store))
         return {"status": "failed", "state": to_json(error.state), "value": None, "interrupts": [], "error": failure}
     return {
         "status": result.status,
@@ -246,7 +247,7 @@ async def events(call: Call) -> ASGIApp:
                 try:
                     await nursery.start(stream.run)
                 except Exception as error:
-                    response = refusal_for(error).reply()
+                    response = refusal_for(error, call.host.store).reply()
                 await response(scope, receive, send)
                 nursery.cancel_scope.cancel()
         finally:

@@ -7,6 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 import actorgraph as ag
+from actorgraph._threads.store import redact_of
 from actorgraph._values.json_view import to_json
 
 # The first that fits is taken.
@@ -38,26 +39,27 @@ class Refusal(Exception):
         return reply(self.body, self.status, self.headers)
 
 
-def refusal_for(error: Exception) -> Refusal:
+def refusal_for(error: Exception, store: ag.Store | None) -> Refusal:
     """What the client is told of an error. One that nobody expected is logged, and its text withheld."""
     if isinstance(error, Refusal):
         return error
     # Requests are checked first, so misuse of a call is a fault of this process, which no retry will mend.
     for kind, status, code in _STATUSES:
         if isinstance(error, kind) and not isinstance(error, (ValueError, TypeError, RuntimeError)):
-            return _explained(error, status, code)
+            redact = store and redact_of(store)
+            return _explained(error, status, code, redact(str(error)) if redact else str(error))
     import logging
 
     logging.getLogger("actorgraph.server").error("A request failed.", exc_info=error)
     return Refusal(500, "internal", "The server failed to handle this request. Its log has the cause.")
 
 
-def _explained(error: ag.Error, status: int, code: str) -> Refusal:
+def _explained(error: ag.Error, status: int, code: str, message: str) -> Refusal:
     if isinstance(error, ag.ThreadBusy):
-        return Refusal(status, code, str(error), headers={"Retry-After": str(max(1, round(error.retry_after)))})
+        return Refusal(status, code, message, headers={"Retry-After": str(max(1, round(error.retry_after)))})
     if isinstance(error, ag.ValidationError):
-        return Refusal(status, code, str(error), path=to_json(error.path))
-    return Refusal(status, code, str(error))
+        return Refusal(status, code, message, path=to_json(error.path))
+    return Refusal(status, code, message)
 
 
 def dumps(data: Any) -> bytes:

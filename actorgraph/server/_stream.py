@@ -144,7 +144,7 @@ class Stream:
         except Exception as error:
             if self._starting is not None:
                 raise first_error(error) from None
-            self.end({"type": "error", **refusal_for(first_error(error)).body})
+            self.end({"type": "error", **refusal_for(first_error(error), self._host.store).body})
         finally:
             self.ended.set()
         self._started()

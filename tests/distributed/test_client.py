@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from datetime import date
@@ -314,3 +315,15 @@ async def test_a_local_store_is_refused(kind, tmp_path):
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['temporalio'] = None; import actorgraph.distributed"
     assert "actorgraph[temporal]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+async def test_a_worker_redacts_failures_and_refusals_before_it_stores_them(fleet, nursery):
+    await nursery.start(partial(fleet.work, redact=lambda text: re.sub("no such thing|'big'", "[hidden]", text)))
+    async with fleet.client() as client:
+        with pytest.raises(ag.NodeError, match="hidden"):
+            await run(client, counting, {"fail": True})
+        [question] = (await (await client.start(asking, thread="q")).wait()).interrupts
+        with pytest.raises(ag.AnswerError, match=r"\[hidden\] does not answer"):
+            await client.answer(asking, "q", question.id, "big")
+        assert "hidden" in (await client.store.thread("t").info()).error
+    assert "no such thing" not in await fleet.stored()

@@ -131,3 +131,18 @@ async def test_a_resume_delivers_expired_to_a_run_that_the_host_keeps_alive():
         (question,) = (await (await host.start(app, {}, thread="t", keep_alive=True)).wait()).interrupts
         assert (await client.post(f"{T}/answers", json={"id": question.id, "value": 1})).status_code == 422
         assert (await client.post(f"{T}/resume?wait")).json()["state"] == {"late": True}
+
+
+async def test_replies_have_the_text_that_the_stores_redact_gives():
+    async with (
+        ag.open_store("memory://", redact=lambda text: text.replace("down", "[hidden]")) as store,
+        serving(store=store) as client,
+    ):
+        replies = [
+            await client.post(f"{T}/runs?wait=true", json={"input": {"left": "down"}}),
+            await client.post(f"{T}/runs?wait=true", json={"input": {"mode": "fail"}}),
+            await client.get(T),
+            await client.get("/graphs/work/threads"),
+        ]
+    assert [reply.status_code for reply in replies] == [422, 200, 200, 200]
+    assert all("[hidden]" in reply.text and "down" not in reply.text for reply in replies)

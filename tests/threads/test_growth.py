@@ -235,3 +235,12 @@ async def test_random_rewrites_read_back_whole(seed, store, either_way):
     thread = (inner if seed % 2 else build({"sub": inner}, ">sub", Doc)).thread("t", store)
     live = await streamed(thread, {"n": 0, "big": {"a": [piece(0)], "b": piece(1)}})
     assert repr(seen(await thread.history())) == repr(seen(live))
+
+
+async def test_parallel_subgraphs_do_not_store_again_a_string_that_they_inherit(store, backend):
+    graph = ag.Graph(Doc, isolation="branch").add_node("sub", chain(Doc, add=lambda state: {"added": "more"}))
+    graph.add_node("quick", lambda state: {"added": "first"}).add_edge(ag.START, "quick")
+    graph.add_conditional_edges(ag.START, lambda state: [ag.Send("sub")] * 20, ["sub"])
+    thread = graph.compile().thread("t", store)
+    result = await thread.run({"added": BIG})
+    assert backend.bytes_written < 1.2 * len(BIG) and (await thread.load()).state == result.state
