@@ -5,15 +5,14 @@ from typing import Any, Literal, Protocol, get_args
 
 from actorgraph._actors.events import S
 from actorgraph._actors.program import Program
-from actorgraph._actors.runner import Runner, program_of
-from actorgraph._errors import BadType, BadValue, GraphError, ThreadBusy, ThreadNotFound, ThreadUnfinished
+from actorgraph._actors.runner import Resume, Runner, program_of
+from actorgraph._errors import BadType, BadValue, GraphError, RunEnded, ThreadBusy, ThreadNotFound, ThreadUnfinished
+from actorgraph._threads.keys import key_digest
 from actorgraph._threads.store import Store
 from actorgraph._threads.stored import StoredThread, ThreadInfo
 from actorgraph._threads.thread import Thread
 
 OnBusy = Literal["reject", "queue", "cancel"]
-
-MOST_QUEUED = 1000
 
 _REMEDY = 'Wait for it, or pass on_busy="queue" or "cancel".'
 
@@ -76,11 +75,18 @@ def busy(thread: str | None, *, is_input: bool = False) -> ThreadBusy:
 
 
 def paused(thread: str) -> ThreadBusy:
-    return _Paused(f"The thread {thread!r} waits for an answer. {_REMEDY}", retry_after=1.0)
+    return _Paused(f"The thread {thread!r} waits for an answer, a time or a signal. {_REMEDY}", retry_after=1.0)
 
 
-def queue_full() -> ThreadBusy:
-    return ThreadBusy(f"{MOST_QUEUED} runs are queued on this thread. Try again later.", retry_after=1.0)
+def checked_key(key: object, thread: str | None, input: object) -> str | None:
+    """The digest of a start's key."""
+    if key is not None and (thread is None or isinstance(input, Resume)):
+        raise BadValue("A key belongs to new input on a named thread. Give thread= and no Resume, or drop the key.")
+    return key_digest(key)
+
+
+def key_of_a_signal() -> RunEnded:
+    return RunEnded("This key first came with a signal, so it has started no run. Use wait(app, thread) instead.")
 
 
 def deleted_while_queued(thread: str | None) -> ThreadNotFound:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Any, Unpack
 
 import trio
@@ -12,15 +13,29 @@ from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._actors.runner import Resume, RunOptions, checked_settings
 from actorgraph._actors.subscription import SubscribeOptions, Subscription
 from actorgraph._bridge.entry import Live, bridged
-from actorgraph._errors import BadType, BadValue, RunEnded, is_count, is_number
-from actorgraph._host.admission import CompiledGraph, OnBusy, ThreadBusyHere, check_on_busy, owned_info, require_app
+from actorgraph._errors import BadType, BadValue, MigrationError, RunEnded, ThreadBusy, is_count, is_number
+from actorgraph._host.admission import (
+    CompiledGraph,
+    OnBusy,
+    ThreadBusyHere,
+    check_on_busy,
+    checked_key,
+    lasting,
+    owned_info,
+    require_app,
+)
+from actorgraph._host.earlier import EarlierRun
 from actorgraph._host.hosted import HostedRun, RunTask
-from actorgraph._host.queues import POLL_SECONDS, ThreadQueue, ThreadQueues
+from actorgraph._host.queues import ThreadQueue, ThreadQueues
 from actorgraph._host.recovery import RecoverOptions, Recovery
-from actorgraph._host.request import RunRequest
+from actorgraph._host.request import RunRequest, adopted_request, log_failure
+from actorgraph._host.waking import Waker
 from actorgraph._state.incoming import detach
+from actorgraph._threads.graph_thread import GraphThread
+from actorgraph._threads.inbox import Inbox
+from actorgraph._threads.keys import KeySeen, SeenKey
 from actorgraph._threads.store import Store, open_store
-from actorgraph._threads.stored import Snapshot, check_thread_id
+from actorgraph._threads.stored import Snapshot, ThreadInfo, check_thread_id
 from actorgraph._threads.takeover import Takeover
 from actorgraph._threads.thread import ResumeOptions, Thread, ThreadOptions, graph_thread_of, thread_settings
 
@@ -31,10 +46,11 @@ class Host(Live):
     def __init__(self, nursery: trio.Nursery, store: Store, own_store: bool, max_runs: int, replay: int) -> None:
         self.store = store
         self._nursery, self._own_store, self._replay = nursery, own_store, replay
-        self._queues = ThreadQueues(max_runs, replay)
+        self._queues = ThreadQueues(nursery, max_runs, replay)
         self._tasks: dict[RunTask, ThreadQueue] = {}
         self._recoveries: dict[str, Recovery] = {}
-        self._closing = False
+        self._wakers: dict[str, Waker] = {}
+        self._closing, self._wakes = False, True
 
     async def start(
         self,
@@ -43,16 +59,19 @@ class Host(Live):
         *,
         thread: str | None = None,
         on_busy: OnBusy = "reject",
+        key: str | None = None,
         keep_alive: bool = False,
         **options: Unpack[ThreadOptions],
     ) -> HostedRun[S]:
         """Start a run, and return once its input is stored. Waits while `max_runs` are running.
 
-        If the thread is running or paused, `on_busy` decides. `"reject"` raises `ThreadBusy`. `"queue"` returns at
-        once with a queued run, whose input is held in memory only. `"cancel"` voids what the thread has in hand and
+        If the thread is running or paused, `on_busy` decides. `"reject"` raises `ThreadBusy`. `"queue"` returns
+        a queued run once its input is in the thread's inbox. `"cancel"` voids what the thread has in hand and
         what is queued; a run in another process cannot be cancelled, and is `ThreadBusy`. Otherwise it raises as
         `Thread.run` does before it begins, and `GraphError` if the thread belongs to a graph of another name.
-        Cancelling the call withdraws a run that has not begun.
+        Cancelling the call withdraws a run that has not begun, unless it has a `key`.
+
+        With a `key` that the thread has seen before, in any process, it starts nothing and returns the first run.
 
         A `Resume` goes to the thread's run in this host if that has paused or has an expired question, and returns it.
         """
@@ -60,6 +79,7 @@ class Host(Live):
         program = require_app(app)
         check_on_busy(on_busy)
         self._require_open()
+        key = checked_key(key, thread, input)
         if thread is None and not self._own_store:
             thread = os.urandom(16).hex()
         if thread is None:
@@ -72,26 +92,112 @@ class Host(Live):
                 return run
         if isinstance(input, Mapping):
             input = detach(program.schema, input)
-        return await self._launch(thread, RunRequest(program, target, input, settings, options, on_busy))
+        may_store = on_busy == "queue" and not isinstance(input, Resume) and (key is not None or not self._own_store)
+        request = RunRequest(program, target, input, settings, options, on_busy, key, may_store)
+        if target is not None and key is not None:
+            return await self._launch_once(app, target, key, request)
+        return await self._launch(app, thread, request)
 
-    async def _launch(self, thread: str | None, request: RunRequest) -> HostedRun[Any]:
+    async def _launch(self, app: CompiledGraph[Any], thread: str | None, request: RunRequest) -> HostedRun[Any]:
         """Give the run a task of its own, and wait until it is queued, started or refused."""
-        task = RunTask(thread)
-        self._tasks[task] = self._queues.acquire(thread)
-        self._nursery.start_soon(self._serve, task, request, name="actorgraph hosted run")
+        task = self._spawn(app, RunTask(thread), request)
         try:
             await task.accepted.wait()
         except BaseException:
-            task.withdraw()
+            if request.key is None:  # The key may be stored, and then the caller's retry would start nothing.
+                task.withdraw()
             raise
         task.raise_error()
         return task.handle
 
-    async def _serve(self, task: RunTask, request: RunRequest) -> None:
+    async def _launch_once(
+        self, app: CompiledGraph[S], thread: GraphThread, key: str, request: RunRequest
+    ) -> HostedRun[S]:
+        """As `_launch`, but return the run that the key has started, if it has."""
+        with self._queues.using(thread.ref.id) as queue:
+            while (seen := await request.inbox.find_key(key)) is None:
+                if (twin := queue.find(key=key)) is not None:
+                    await twin.accepted.wait()
+                    continue
+                self._require_open()
+                try:
+                    return await self._launch(app, thread.ref.id, request)
+                except (KeySeen, ThreadBusy):  # Another process may have been given the key at the same moment.
+                    if await request.inbox.find_key(key) is None:
+                        raise
+            return await self._run_of_key(app, thread, seen, request)
+
+    async def _run_of_key(
+        self, app: CompiledGraph[S], thread: GraphThread, seen: SeenKey, retry: RunRequest
+    ) -> HostedRun[S]:
+        await owned_info(app.name, app.thread(thread.ref.id, self.store))
+        await self._adopt_for(app, retry)
+        with self._queues.using(thread.ref.id) as queue:
+            if (task := queue.find(id=seen.run)) is not None:
+                await task.accepted.wait()
+                return task.handle
+        await (earlier := EarlierRun[S](thread, seen)).look()
+        return earlier
+
+    def _spawn(self, app: CompiledGraph[Any], task: RunTask, request: RunRequest) -> RunTask:
+        queue = self._tasks[task] = self._queues.acquire(task.handle.thread_id)
+        queue.add(task, request)
+        if self._closing:
+            task.leave()
+        self._nursery.start_soon(self._serve, app, task, request, name="actorgraph hosted run")
+        return task
+
+    async def _serve(self, app: CompiledGraph[Any], task: RunTask, request: RunRequest) -> None:
+        queue = self._tasks[task]
         try:
-            await self._tasks[task].serve(task, request)
+            await queue.serve(task, partial(self._adopt_for, app))
+            if queue.thread is not None and task.execution is not None and request.summary is not None:
+                self._waker(app).run_ended(app, queue.thread, request.summary, lasting(request.options))
         finally:
-            self._queues.release(self._tasks.pop(task).thread)
+            del self._tasks[task]
+            await queue.release_claims()
+            self._queues.release(queue.thread)
+
+    async def _adopt(self, app: CompiledGraph[S], thread: str, defaults: Mapping[str, Any]) -> list[HostedRun[S]]:
+        """Queue a run for each input in the thread's inbox whose host has died or closed."""
+        target, runs = graph_thread_of(app.thread(thread, self.store)), []
+        with self._queues.using(thread) as queue:
+            async with queue.adopting(Inbox(target.ref)) as messages:
+                for listed, message in messages:
+                    try:
+                        request = adopted_request(target, listed, message, defaults)
+                    except MigrationError as error:
+                        log_failure("queued input not recovered", app.name, thread, error)
+                        break
+                    runs.append(self._spawn(app, RunTask(thread, message["run"]), request).handle)
+        return runs
+
+    async def _adopt_for(self, app: CompiledGraph[Any], behind: RunRequest) -> None:
+        """Adopt the input that holds a request up. It gets the `deps` given to `recover`, or else the request's."""
+        recovery = self._recoveries.get(app.name)
+        defaults = recovery.options if recovery else {"deps": behind.options.get("deps")}
+        await self._adopt(app, behind.inbox.ref.id, defaults)
+
+    def _waker(self, app: CompiledGraph[Any]) -> Waker:
+        if app.name not in self._wakers:
+            self._wakers[app.name] = Waker(app, self.store, self._nursery, self.start)
+            if self._closing or not self._wakes:
+                self._wakers[app.name].stop()
+        return self._wakers[app.name]
+
+    async def signal(
+        self, app: CompiledGraph[Any], thread: str, name: str, value: Any = None, key: str | None = None
+    ) -> None:
+        """Store a message for `ctx.receive(name)` in a thread of any status, whichever process has it.
+
+        A thread that waits for the name goes on. With a `key` that the thread has seen before, this does nothing.
+        Raises `ThreadNotFound`, `ValidationError` for a value that cannot be stored, and `ThreadBusy` if the thread's
+        inbox is full.
+        """
+        stored = self._thread(app, thread)
+        await owned_info(app.name, stored)
+        await stored.signal(name, value, key=key)
+        self._waker(app).check_soon(thread)
 
     def get(self, thread: str) -> HostedRun[Any] | None:
         """The run that is going on in this host on a thread, if any."""
@@ -126,27 +232,39 @@ class Host(Live):
         with self._queues.using(thread) as queue:
             await owned_info(app.name, stored)
             await queue.cancel(stored)
+        self._waker(app).forget(thread)
 
     async def delete(self, thread: str) -> None:
-        """Delete a thread, with its queued input and the events kept for `since=`. One that does not exist is no error.
+        """Delete a thread, with its inbox and the events kept for `since=`. One that does not exist is no error.
 
         Raises `ThreadBusy`, and drops nothing, while any process is running it.
         """
         stored = self.store.thread(thread)
         with self._queues.using(thread) as queue:
             await queue.delete(stored)
+        for waker in self._wakers.values():
+            waker.forget(thread)
 
     async def wait(self, app: CompiledGraph[S], thread: str) -> Snapshot[S]:
-        """Wait until no process is running the thread, and load it. Raises `ThreadNotFound`."""
-        stored = self._thread(app, thread)
+        """Wait until no process is running the thread, and this host is not about to, and load it.
+
+        Raises `ThreadNotFound`.
+        """
+        stored, waker = self._thread(app, thread), self._waker(app)
         while True:
-            while (holder := self._queues.holder(thread)) is not None:
+            if (holder := self._queues.holder(thread)) is not None:
                 await holder.ended.wait()
-            if (await stored.info()).status != "running":
-                if (snapshot := await stored.load()).status != "running":
-                    return snapshot
-            elif self.get(thread) is None:
-                await trio.sleep(POLL_SECONDS)
+            elif checks := waker.pending_checks(thread):
+                await checks[0].wait()
+            elif self._is_about_to_run(thread, await stored.info()):
+                with self._queues.using(thread) as queue:
+                    await queue.wait_for_a_change()
+            elif not self._is_about_to_run(thread, snapshot := await stored.load()):
+                return snapshot
+
+    def _is_about_to_run(self, thread: str, info: ThreadInfo) -> bool:
+        is_free = info.status in ("done", "cancelled")
+        return info.status == "running" or (is_free and self._queues.has_waiting(thread))
 
     def events(self, thread: str, **options: Unpack[SubscribeOptions]) -> Subscription[Event]:
         """The events of a thread's runs in this host, from now or after the event id `since`, until the host closes.
@@ -159,21 +277,23 @@ class Host(Live):
         return self._queues.subscribe(check_thread_id(thread), options)
 
     async def recover(self, app: CompiledGraph[S], **options: Unpack[RecoverOptions]) -> list[HostedRun[S]]:
-        """Resume the stopped threads of this graph, and return their runs.
+        """Resume this graph's threads that are stopped or due, queue the input that others left, and return the runs.
 
-        Until the host closes it goes on looking, twice per lease, for threads whose writer has died. One that does
+        Until the host closes it goes on looking, twice per lease for threads whose writer has died. One that does
         not fit the graph is logged and left alone, and one that was taken over five times with no commit is failed.
         A fork waits until somebody resumes it. Waits while `max_runs` are running; cancelling the call leaves the
         remaining threads to those later looks.
         """
         require_app(app)
-        recovery = Recovery(app, options, self.store, self.start)
+        recovery = Recovery(app, options, self.store, self.start, self._adopt)
         if not self._closing:
             if app.name in self._recoveries:
                 self._recoveries[app.name].stop()
             self._recoveries[app.name] = recovery
             self._nursery.start_soon(recovery.keep_looking, name="actorgraph recovery")
-        return await recovery.sweep()
+        waker = self._waker(app)
+        waker.wake_all(app, options)
+        return [] if self._closing else [*await recovery.sweep(), *await waker.look()]
 
     async def _resume_live_run(self, app: CompiledGraph[S], thread: str, resume: Resume) -> HostedRun[S] | None:
         """Give a resume to the thread's run in this host, if it waits for one. Returns None if a new run is needed."""
@@ -196,19 +316,31 @@ class Host(Live):
 
     async def _drain(self, seconds: float) -> None:
         """Start no more runs, and give those in hand this long to end."""
-        self._closing = True
+        deadline, wakers = trio.current_time() + seconds, list(self._wakers.values())
         for recovery in self._recoveries.values():
             recovery.stop()
+        for waker in wakers:
+            waker.stop()
+        if checks := [done for waker in wakers for done in waker.pending_checks()]:
+            with trio.move_on_at(deadline):  # A thread that has just been signalled is in hand too.
+                for done in checks:
+                    await done.wait()
+        self._closing = True
         for task, queue in self._tasks.items():
             task.leave()
             queue.notify()
-        with trio.move_on_after(seconds):
+        with trio.move_on_at(deadline):
             while self._tasks:
                 await next(iter(self._tasks)).ended.wait()
 
     def _close(self) -> None:
         self._closing = True
         self._queues.close()
+
+
+def leave_waking_to_others(host: Host) -> None:
+    """For the host inside a fleet's worker, whose threads Temporal wakes."""
+    host._wakes = False
 
 
 @bridged

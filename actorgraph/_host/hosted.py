@@ -13,10 +13,16 @@ from actorgraph._actors.handles import Run
 from actorgraph._actors.report import Result
 from actorgraph._bridge.entry import without_waiting
 from actorgraph._errors import BadCall, NodeError, RunEnded, ThreadBusy, ThreadNotFound
-from actorgraph._host.request import RunRequest, log_failure
+from actorgraph._host.request import LeftTheQueue, RunRequest, log_failure
+
+POLL_SECONDS = 0.5
 
 _NOT_THE_RUNS = (trio.Cancelled, KeyboardInterrupt, GeneratorExit)
 _WITHDRAWN = "The run was withdrawn before it began, by a cancel or as the host closed. Its input was not stored."
+_LEFT_IN_INBOX = (
+    "The host closed while this run was queued. Its input was not stored in the thread's state, but waits in its "
+    "inbox, and runs once a host recovers the graph. Do not repeat it."
+)
 
 
 class RunTask:
@@ -29,8 +35,8 @@ class RunTask:
     `error` is why it never started, or what broke it off. A run that merely fails keeps its error in `execution`.
     """
 
-    def __init__(self, thread: str | None) -> None:
-        self.id = os.urandom(16).hex()
+    def __init__(self, thread: str | None, id: str | None = None) -> None:
+        self.id = id or os.urandom(16).hex()
         self.handle = HostedRun[Any](self, thread)
         self.execution: Execution | None = None
         self.error: Exception | None = None
@@ -38,7 +44,7 @@ class RunTask:
         self.leaving = self._cancelled = False
         self._waiting = trio.CancelScope()
 
-    async def run(self, request: RunRequest, admit: Callable[[], Awaitable[Execution]]) -> None:
+    async def run(self, request: RunRequest, admit: Callable[[], Awaitable[Execution | None]]) -> None:
         """Wait for `admit` to prepare the run, and drive it. Whatever goes wrong is left for those who wait for it."""
         try:
             with self._waiting:
@@ -47,9 +53,11 @@ class RunTask:
                 await self._drive(self.execution, request)
         except Exception as error:
             self.error = error
-            if self.accepted.is_set():
+            if self.accepted.is_set() and not isinstance(error, LeftTheQueue):
                 log_failure("run dropped", request.program.plan.name, self.handle.thread_id, error)
         finally:
+            if request.listed is not None and not (self.execution or self.is_withdrawn):
+                self.error = self.error or RunEnded(_LEFT_IN_INBOX)
             self.mark_ended()
 
     async def _drive(self, execution: Execution, request: RunRequest) -> None:
@@ -86,6 +94,10 @@ class RunTask:
     def raise_error(self) -> None:
         if self.error is not None:
             raise self.error
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return self._waiting.cancel_called
 
     def withdraw(self) -> None:
         """Stop waiting for the thread. A run that has it already goes on."""

@@ -1,4 +1,4 @@
-"""A host's watch for the threads of one graph whose writer has died."""
+"""A host's watch for the threads of one graph whose writer has died, and for queued input whose host has."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -20,8 +20,10 @@ from actorgraph._errors import (
 from actorgraph._host.admission import CompiledGraph
 from actorgraph._host.hosted import HostedRun
 from actorgraph._host.request import log_failure
+from actorgraph._threads.inbox import QUEUE
 from actorgraph._threads.journal import Every
-from actorgraph._threads.store import Store, lease_seconds
+from actorgraph._threads.listing import find_flagged
+from actorgraph._threads.store import Store, backend_of, lease_seconds
 from actorgraph._threads.takeover import Takeover
 from actorgraph._threads.thread import thread_settings
 
@@ -38,7 +40,7 @@ class RecoverOptions(TypedDict, total=False):
 
 @attrs.define(eq=False)
 class Recovery:
-    """Resumes a graph's stopped threads through the host's `start`.
+    """Resumes a graph's stopped threads through the host's `start`, and has it `adopt` the input that waits for any.
 
     One that does not fit the graph is tried again only if it has run since, as its `updated` time shows.
     """
@@ -47,6 +49,7 @@ class Recovery:
     options: Mapping[str, Any]
     store: Store
     start: Callable[..., Awaitable[HostedRun[Any]]]
+    adopt: Callable[[CompiledGraph[Any], str, Mapping[str, Any]], Awaitable[list[HostedRun[Any]]]]
     _unfit: dict[str, float] = attrs.field(init=False, factory=dict)
     _scope: trio.CancelScope = attrs.field(init=False, factory=trio.CancelScope)
 
@@ -68,6 +71,15 @@ class Recovery:
         self._scope.cancel()
 
     async def sweep(self) -> list[HostedRun[Any]]:
+        runs = await self._resume_stopped()
+        for thread in await find_flagged(backend_of(self.store), QUEUE, self.app.name):
+            try:
+                runs += await self.adopt(self.app, thread, self.options)
+            except StoreError as error:
+                log_failure("queued input not recovered", self.app.name, thread, error)
+        return runs
+
+    async def _resume_stopped(self) -> list[HostedRun[Any]]:
         """Resume the threads that are stopped now, except forks that have not run yet."""
         runs = []
         for info in await self.store.threads(status="stopped", graph=self.app.name):

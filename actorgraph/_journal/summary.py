@@ -23,7 +23,8 @@ class Summary:
     `floor`. `salt` makes its question ids, idempotency keys and checksums its own. `takeovers` counts how often its
     writer died and another took over, since a turn last committed. `new_fork` marks a fork that has not run yet.
     `due` is the Unix time when a host should resume the thread, and `awaits` names the signals that should. The
-    thread has taken in its inbox up to the position `inbox_read`.
+    thread has taken in its inbox's signals up to the position `inbox_read`, and holds `unread` of them. It has taken
+    its queued input up to the position `queue_read`, the last as the commit `queued_seq`.
     """
 
     graph: str
@@ -40,6 +41,9 @@ class Summary:
     due: float | None = None
     awaits: tuple[str, ...] = ()
     inbox_read: int = 0
+    unread: int = 0
+    queue_read: int = 0
+    queued_seq: int = 0
 
 
 def new_summary(graph: str, status: ThreadStatus, metadata: Mapping[str, Any]) -> Summary:

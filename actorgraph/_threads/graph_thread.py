@@ -3,7 +3,7 @@
 Each of these takes the thread's lease, loads its ledger into a `ThreadJournal`, and gives both to an `Execution`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import attrs
@@ -20,10 +20,11 @@ from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.converter import Lost
 from actorgraph._journal.migrations import require_known, require_resumable
 from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of, new_summary
+from actorgraph._threads.inbox import Inbox
 from actorgraph._threads.journal import Every, ThreadJournal, checked_policy
 from actorgraph._threads.lease import LeasedWriter, ThreadRef, take_lease, writing
 from actorgraph._threads.reader import read_history, view_of
-from actorgraph._threads.takeover import Takeover, count_takeovers, require_recoverable, takeover_failure
+from actorgraph._threads.takeover import Takeover, Wake, count_takeovers, require_recoverable, takeover_failure
 
 
 @attrs.frozen
@@ -35,31 +36,54 @@ class GraphThread:
     blueprint: Blueprint
     save: Every | None
 
-    async def prepare(self, input: Any, settings: Settings, options: Mapping[str, Any]) -> Execution:
-        """Take the lease and make the run. The caller must then drive it, which stores the input and releases it."""
+    async def prepare(
+        self,
+        input: Any,
+        settings: Settings,
+        options: Mapping[str, Any],
+        confirm: Callable[[ThreadJournal], Awaitable[None]] | None = None,
+    ) -> Execution:
+        """Take the lease and make the run. The caller must then drive it, which stores the input and releases it.
+
+        `confirm` is awaited last, when only it can still refuse the run.
+        """
         save = checked_policy(options.get("save", self.save))
         if isinstance(input, Resume) and options.get("discard"):
             raise BadValue("discard=True voids the work that Resume goes on with. Give new input, or drop discard.")
         settings, writer = attrs.evolve(settings, archive=self._archive), await take_lease(self.ref)
         try:
             if writer.summary is None and not isinstance(input, Resume):
-                return self._create(writer, input, settings, save)
-            # Loading, and judging answers, may take longer than the lease.
-            async with writer.renewing():
-                discard = self._check_status(view_of(writer).summary, input, options)
-                journal = await self.load(writer, save, discard=discard, resuming=isinstance(input, Resume))
-                if options.get("metadata") is None:
-                    settings = attrs.evolve(settings, metadata=metadata_of(journal.summary, plain=False))
-                else:
-                    journal.set_metadata(settings.metadata)
-                if isinstance(input, Resume):
-                    return await self._resume(journal, input, settings)
-                return self._take_input(journal, input, settings)
+                execution, journal = self._create(writer, input, settings, save)
+            else:
+                # Loading, and judging answers, may take longer than the lease.
+                async with writer.renewing():
+                    execution, journal = await self._continue(writer, input, settings, save, options)
+            if confirm is not None:
+                await confirm(journal)
+            return execution
         except BaseException:
             await writer.release()
             raise
 
-    def _create(self, writer: LeasedWriter, input: Any, settings: Settings, save: Every | None) -> Execution:
+    async def _continue(
+        self, writer: LeasedWriter, input: Any, settings: Settings, save: Every | None, options: Mapping[str, Any]
+    ) -> tuple[Execution, ThreadJournal]:
+        summary = view_of(writer).summary
+        if isinstance(input, Wake) and not await Inbox(self.ref).should_wake(summary):
+            raise ThreadUnfinished(f"The thread {self.ref.id!r} has been woken already.")
+        discard = self._check_status(summary, input, options)
+        journal = await self.load(writer, save, discard=discard, resuming=isinstance(input, Resume))
+        if options.get("metadata") is None:
+            settings = attrs.evolve(settings, metadata=metadata_of(journal.summary, plain=False))
+        else:
+            journal.set_metadata(settings.metadata)
+        if isinstance(input, Resume):
+            return await self._resume(journal, input, settings), journal
+        return self._take_input(journal, input, settings), journal
+
+    def _create(
+        self, writer: LeasedWriter, input: Any, settings: Settings, save: Every | None
+    ) -> tuple[Execution, ThreadJournal]:
         ledger = first_ledger(self.program, input)
         summary = new_summary(self.program.plan.name, "running", settings.metadata)
         journal = ThreadJournal(writer, self.blueprint, ledger, summary, save)
@@ -68,7 +92,7 @@ class GraphThread:
         with refusing_input():
             journal.start_from_snapshot(resets=False)
         journal.log_run(execution.id)
-        return execution
+        return execution, journal
 
     def _check_status(self, summary: Summary, input: Any, options: Mapping[str, Any]) -> bool:
         """Raise if the thread's status rules out this input. Returns whether unfinished work must be voided for it."""

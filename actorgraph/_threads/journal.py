@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -29,6 +30,7 @@ from actorgraph._journal.turns import MICROSECONDS, Line, Tally, broken_notes, r
 from actorgraph._plan.plan import START
 from actorgraph._threads.blueprints import blueprint_of
 from actorgraph._threads.bulk import in_thread_if_big
+from actorgraph._threads.inbox import Inbox
 from actorgraph._threads.lease import LeasedWriter
 from actorgraph._threads.recorder import TurnRecorder, timestamp
 
@@ -38,6 +40,7 @@ _SNAPSHOT_RATIO = 2
 _SNAPSHOT_AFTER_BYTES = 32 * 2**10
 _MOST_UNSAVED_BYTES = 8 * 2**20
 _NOTHING_WAKES = Rest()
+_TIDY_SECONDS = 1.0
 
 
 @attrs.frozen(kw_only=True)
@@ -90,6 +93,7 @@ class ThreadJournal:
         self._last_entered: LastEntered = WeakKeyDictionary()
         self._first: SnapshotLine | None = None
         self._commits = self._unsaved_bytes = 0
+        self._read_at_start = summary.inbox_read, summary.queue_read
         self._urgent = False
         self._snapshot_error: StoreError | None = None
         self._recorder, self._tally = TurnRecorder(writer.ref.redact), tally or Tally()
@@ -102,7 +106,9 @@ class ThreadJournal:
     def log(self, *entries: tuple[Address, Entry]) -> None:
         """Raises `ValidationError`, keeping nothing, if an entry cannot be stored."""
         at = timestamp()
-        for (address, entry), line in [(each, self._encode(*each, at)) for each in entries]:
+        # Signals from the inbox have passed their sender's limit on size, and it is too late to refuse them.
+        limited = not entries or type(entries[-1][1]) is not InboxRead
+        for (address, entry), line in [(each, self._encode(*each, at, limited)) for each in entries]:
             if isinstance(entry, Step) and entry.write is not None:
                 entry.write.time = at / MICROSECONDS
                 if entry.turn:
@@ -140,7 +146,7 @@ class ThreadJournal:
         self._urgent |= self._unsaved_bytes > _MOST_UNSAVED_BYTES
         self._start_countdown()
 
-    def _encode(self, address: Address, entry: Entry, at: int) -> bytes:
+    def _encode(self, address: Address, entry: Entry, at: int, limited: bool = True) -> bytes:
         data = dump_any_entry(self.ledger, self._blueprint, address, entry, self._last_entered)
         if not isinstance(entry, (Fired, Voided, Entered)):  # These happen at the time of the line next to them.
             data["at"] = at
@@ -151,7 +157,7 @@ class ThreadJournal:
                 write = attrs.evolve(entry.write, effect=(), reorders=False)
                 self._encode(address, attrs.evolve(entry, write=write), at)
         # These hold no value, and follow from a decision that can no longer be refused.
-        elif not isinstance(entry, (Fired, Voided, Cleared, QuorumOpened)):
+        elif limited and not isinstance(entry, (Fired, Voided, Cleared, QuorumOpened)):
             self._require_within_limit(line)
         return line
 
@@ -177,10 +183,14 @@ class ThreadJournal:
             self.deadline = trio.current_time() + self._every.seconds
 
     async def read_signals(self, after: int) -> tuple[Sequence[tuple[str, Any]], int]:
-        return (), after
+        return await Inbox(self._writer.ref).read_signals(after, self._blueprint.classes)
 
     async def wait_for_signals(self, after: int) -> None:
-        await trio.sleep_forever()
+        await Inbox(self._writer.ref).wait_for_signals(after)
+
+    def take_queued(self, position: int) -> None:
+        """The input that the next save stores is that at this position of the inbox's queue."""
+        self.summary = attrs.evolve(self.summary, queue_read=position + 1, queued_seq=self.ledger.seq)
 
     def form_of(self, program: Program) -> Blueprint:
         return blueprint_of(program)
@@ -202,7 +212,16 @@ class ThreadJournal:
         await self._writer.hold_lease(on_lost)
 
     async def release(self) -> None:
+        """Give up the thread, and drop from its inbox what this run has taken. If that fails, a host does it later."""
         await self._writer.release()
+        inbox_read, queue_read = self._read_at_start
+        if (self.summary.inbox_read, self.summary.queue_read) != self._read_at_start:
+            with trio.move_on_after(_TIDY_SECONDS) as scope, suppress(StoreError):
+                scope.shield = True
+                if self.summary.inbox_read != inbox_read:
+                    await Inbox(self._writer.ref).tidy_signals()
+                if self.summary.queue_read != queue_read:
+                    await Inbox(self._writer.ref).tidy_queue()
 
     def start_from_snapshot(self, *, resets: bool) -> None:
         """Begin the next save with a snapshot of the ledger as it is now, in place of the unsaved entries.
@@ -237,7 +256,9 @@ class ThreadJournal:
 
     async def save(self) -> None:
         """Write what is unsaved. Nothing may move the ledger meanwhile."""
-        lines, first = self._lines, self._first
+        lines, first, signals = self._lines, self._first, self.ledger.memos.signals
+        if (signals.unread or self.summary.unread) and (unread := signals.count_unread()) != self.summary.unread:
+            self.summary = attrs.evolve(self.summary, unread=unread)
         if not (lines or first or self.summary is not self._writer.summary):
             return
         if first is not None:

@@ -5,7 +5,7 @@ lease lapses and another process may take it, and from then on the store refuses
 """
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import attrs
 import trio
@@ -15,6 +15,7 @@ from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._errors import StoreError
 from actorgraph._journal.records import SnapshotLine, StoredLine, damaged, implies_summary, pack_group
 from actorgraph._journal.summary import Summary, pack_summary, unpack_summary
+from actorgraph._threads.side_log import release_lease
 from actorgraph.stores import Backend, Head, Lease
 
 
@@ -117,7 +118,7 @@ class LeasedWriter:
 
     async def release(self) -> None:
         self._released.set()
-        await _release(self.ref, self._lease)
+        await release_lease(self.ref.backend, self.ref.id, self._lease)
 
 
 async def take_lease(ref: ThreadRef) -> LeasedWriter:
@@ -128,7 +129,7 @@ async def take_lease(ref: ThreadRef) -> LeasedWriter:
             return LeasedWriter(ref, lease, 0, None)
         return LeasedWriter(ref, lease, head.end, await ref.summary_in(head))
     except BaseException:
-        await _release(ref, lease)
+        await release_lease(ref.backend, ref.id, lease)
         raise
 
 
@@ -141,19 +142,3 @@ async def writing(ref: ThreadRef) -> AsyncIterator[LeasedWriter]:
             yield writer
     finally:
         await writer.release()
-
-
-async def delete_thread(ref: ThreadRef) -> None:
-    """Delete a thread without reading it, since it may be damaged. The lease goes with it."""
-    lease = await ref.backend.acquire(ref.id, ref.lease_seconds)
-    try:
-        await ref.backend.delete(ref.id, lease)
-    except BaseException:
-        await _release(ref, lease)
-        raise
-
-
-async def _release(ref: ThreadRef, lease: Lease) -> None:
-    """Never fails, since a lease that cannot be released lapses."""
-    with trio.CancelScope(shield=True), suppress(StoreError):
-        await ref.backend.release(ref.id, lease)

@@ -89,6 +89,12 @@ async def find_logs(
     return list(found.values()) if in_order else sorted(found.values(), key=search.sort_key)[:limit]
 
 
+async def find_flagged(backend: Backend, prefix: str, graph: str) -> list[str]:
+    """The threads of a graph whose `MessageLog` with this prefix is flagged."""
+    found = await find_logs(backend, Search(kind=kind_of(prefix), status="paused", graph=graph))
+    return [info.metadata["thread"] for info in found]
+
+
 async def _indexed_pages(
     backend: Backend, search: Search, start: SortKey | None, limit: int | None
 ) -> AsyncGenerator[list[Head], None]:

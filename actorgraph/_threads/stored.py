@@ -7,6 +7,7 @@ import attrs
 
 from actorgraph._actors.events import Change, S
 from actorgraph._bridge.entry import Bridged
+from actorgraph._codec.classes import Classes
 from actorgraph._core.entries import Question, Wait
 from actorgraph._errors import BadType, BadValue, StoreError, is_count
 from actorgraph._journal.blueprint import Blueprint
@@ -15,7 +16,8 @@ from actorgraph._journal.records import reading
 from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of
 from actorgraph._threads.follower import Follower
 from actorgraph._threads.forks import fork_of
-from actorgraph._threads.lease import LeasedWriter, ThreadRef, delete_thread, writing
+from actorgraph._threads.inbox import Inbox, delete_thread
+from actorgraph._threads.lease import LeasedWriter, ThreadRef, writing
 from actorgraph._threads.reader import View, read_history, read_unleased, read_view, view_of
 from actorgraph._threads.subgraphs import SubgraphSnapshot, next_nodes, read_all_changes, unfinished
 from actorgraph._threads.turns import TurnRecord, read_turns
@@ -172,6 +174,14 @@ class StoredThread(Bridged, Generic[S]):
             await writer.copy(lines, summary)
         return self._at(target)
 
+    async def signal(self, name: str, value: Any = None, *, key: str | None = None) -> None:
+        """Store a message for `ctx.receive(name)`, as `Host.signal` does, even while a run holds the thread.
+
+        It runs nothing. If the thread waits for the name, a host or a fleet wakes it, or else a resume.
+        """
+        classes = Classes(()) if self._blueprint is None else self._blueprint.classes
+        await Inbox(self._ref).signal(name, value, key, classes, None)
+
     async def prune(self, *, keep: int) -> None:
         """Forget all but the last `keep` changes. The state and the outstanding work stay whole.
 
@@ -188,7 +198,7 @@ class StoredThread(Bridged, Generic[S]):
             await writer.trim(attrs.evolve(view.summary, floor=floor, base=base))
 
     async def delete(self) -> None:
-        """Remove the thread, even a damaged one. One that does not exist is no error."""
+        """Remove the thread and its inbox, even if damaged. One that does not exist is no error."""
         await delete_thread(self._ref)
 
     def _at(self, ref: ThreadRef) -> Self:

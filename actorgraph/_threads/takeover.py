@@ -21,6 +21,11 @@ class Takeover(Resume):
     """In place of input: go on with a stopped thread's work, but release no breakpoint and retry no failure."""
 
 
+@attrs.frozen
+class Wake(Takeover):
+    """In place of input: go on with a paused thread if it is due, or waits for a signal that has come."""
+
+
 def require_recoverable(thread: str, summary: Summary) -> None:
     """The thread may have changed after recovery found it stopped, and before it took the lease."""
     if summary.status == "failed" or summary.new_fork:

@@ -15,18 +15,8 @@ from actorgraph._bridge.entry import Live, bridged
 from actorgraph.distributed import _internals as internals
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._events import Events
-from actorgraph.distributed._internals import admission
-from actorgraph.distributed._logs import (
-    Inbox,
-    Note,
-    Notes,
-    NoteWriter,
-    Request,
-    acquire_lease,
-    dump,
-    first_of,
-    release_lease,
-)
+from actorgraph.distributed._internals import SeenKey, acquire_lease, admission, release_lease
+from actorgraph.distributed._logs import Note, Notes, NoteWriter, Request, Requests, first_of
 from actorgraph.distributed._temporal import FleetError, TemporalQueue
 from actorgraph.stores import Lease
 
@@ -57,19 +47,23 @@ class Client(Live):
         *,
         thread: str | None = None,
         on_busy: admission.OnBusy = "reject",
+        key: str | None = None,
         **options: Any,
     ) -> "RemoteRun[S]":
         """Start a run from input or `ag.Resume`, and return once a worker has stored or queued it.
 
-        Waits while every worker is full. Queued input is stored. `options` are those of `Thread.run`, except `deps`.
+        Waits while every worker is full. `key` is as on a host, and `options` are those of `Thread.run`, except `deps`.
         """
         admission.check_on_busy(on_busy)
+        key = admission.checked_key(key, thread, input)
         thread = os.urandom(16).hex() if thread is None else thread
-        request = _request(app, "input", on_busy=on_busy, options=wire.dump_options(app, options))
+        request = _request(app, "input", on_busy=on_busy, key=key, options=wire.dump_options(app, options))
         if isinstance(input, ag.Resume):
             request = attrs.evolve(request, kind="resume", body=_encode_answers(app, input.answers))
         else:
             request = attrs.evolve(request, body=internals.encode_input(app, input))
+        if request.key is not None:
+            return await self._send_once(app, thread, request, request.key)
         with suppress(ag.ThreadNotFound):
             stored, is_input = self.store.thread(thread), request.kind == "input"
             info = await stored.info()
@@ -77,6 +71,14 @@ class Client(Live):
             if is_busy and (is_input or not internals.has_expired_question(await stored.load())):
                 raise admission.busy(thread, is_input=is_input)
         return await self._send(app, thread, request)
+
+    async def signal(self, app: ag.App[Any], thread: str, name: str, value: Any = None, key: str | None = None) -> None:
+        """As `Host.signal`. It returns once the signal is stored, and waits for no worker."""
+        admission.require_app(app)
+        self._require_open()
+        await admission.owned_info(app.name, self.store.thread(thread))
+        wake = partial(self._temporal.wake, thread)
+        await internals.inbox_of(self.store, thread).signal(name, value, key, internals.classes_of(app), wake)
 
     async def answer(self, app: ag.App[S], thread: str, id: str, value: Any, **options: Any) -> "RemoteRun[S]":
         """Answer a question of a running or paused thread, and return the run that goes on with it."""
@@ -95,7 +97,7 @@ class Client(Live):
         abandoned = False
         while True:
             cursor = notes.cursor
-            if abandoned or not (cursor.run or cursor.intent):
+            if abandoned or not (cursor.run or cursor.intent or await self._is_about_to_wake(thread)):
                 snapshot = await stored.load()
                 waits = snapshot.status in ("paused", "stopped")  # and so does its queue
                 if snapshot.status != "running" and (abandoned or waits or not cursor.queue):
@@ -103,12 +105,16 @@ class Client(Live):
             abandoned = not await self._wait_for_notes(thread, notes)
             notes.unread.clear()
 
+    async def _is_about_to_wake(self, thread: str) -> bool:
+        inbox = internals.inbox_of(self.store, thread)
+        return (summary := await inbox.thread_summary()) is not None and await inbox.should_wake(summary)
+
     def events(self, thread: str) -> Events:
         """Changes (with plain states), questions, and the start and finish of runs. Other events stay on the worker."""
         return Events(self.store.thread(thread), Notes(self._backend, thread), self._closed)
 
     async def delete(self, thread: str) -> None:
-        """Delete a thread, its queued input, and the results and errors kept beside it. Needs no worker.
+        """Delete a thread, its inbox and queued input, and the results and errors kept beside it. Needs no worker.
 
         One that does not exist is no error. Raises `ThreadBusy`, and drops nothing, while it runs.
         """
@@ -116,9 +122,9 @@ class Client(Live):
         try:
             notes = NoteWriter(self._backend, thread)
             await notes.erase(wire.dump_error(admission.deleted_while_queued(thread)))
-            await Inbox(self._backend, thread).close(notes.cursor)
+            await Requests(self._backend, thread).close(notes.cursor)
             # Last, so that a delete that breaks off leaves a thread to delete again.
-            await self._backend.delete(thread, lease)
+            await internals.inbox_of(self.store, thread).delete_with_thread(lease)
         finally:
             await release_lease(self._backend, thread, lease)
 
@@ -132,17 +138,14 @@ class Client(Live):
         raise admission.busy(thread.id)
 
     async def _send(self, app: ag.App[S], thread: str, request: Request) -> "RemoteRun[S]":
-        stored, record = app.thread(thread, self.store), dump(attrs.asdict(request, recurse=False))
+        stored, record = app.thread(thread, self.store), request.dump()
         if len(record) > (limit := internals.update_limit(self.store)):
-            raise ag.ValidationError(
-                f"This takes {len(record):,} bytes to store, and the limit is {limit:,}. Keep large data elsewhere "
-                "and send a reference, or raise max_update_bytes."
-            )
+            raise internals.too_big(len(record), limit)
         self._require_open()
         await self._temporal.require_workers(_WORKER_WAIT_SECONDS)
         notes = Notes(self._backend, thread)
         notes.position = await notes.end()
-        await Inbox(self._backend, thread).post(record, partial(self._temporal.wake, thread))
+        await Requests(self._backend, thread).post(record, partial(self._temporal.wake, thread))
         run = RemoteRun(self, app, stored, request.id, notes)
         if not await run._read_until(lambda: run._replied):
             raise FleetError(
@@ -150,6 +153,27 @@ class Client(Live):
                 "use another store, or it was terminated. The request is stored, and is served with the thread's next."
             )
         run._raise_refusal()
+        return run
+
+    async def _send_once(self, app: ag.App[S], thread: str, request: Request, key: str) -> "RemoteRun[S]":
+        """As `_send`, but return the run that the key has started, if it has. The worker decides which came first."""
+        while (seen := await internals.inbox_of(self.store, thread).find_key(key)) is None:
+            if not (run := await self._send(app, thread, request))._is_repeat:
+                return run
+            request = attrs.evolve(request, id=os.urandom(16).hex())
+        await admission.owned_info(app.name, self.store.thread(thread))
+        return await self._run_of_key(app, thread, seen)
+
+    async def _run_of_key(self, app: ag.App[S], thread: str, seen: SeenKey) -> "RemoteRun[S]":
+        run = RemoteRun(self, app, app.thread(thread, self.store), seen.run or "", Notes(self._backend, thread))
+        if seen.run is None:
+            run._apply_note({"type": "refused", "request": "", "error": wire.dump_error(admission.key_of_a_signal())})
+            return run
+        run._notes.position = seen.position
+        with suppress(ag.Lagged):  # Its notes are gone, which only matters to one who waits for it.
+            await run._read_until(lambda: run._replied)
+        if not run._was_queued:
+            run._raise_refusal()
         return run
 
     async def _wait_for_notes(self, thread: str, notes: Notes) -> bool:
@@ -179,7 +203,7 @@ class RemoteRun(Live, Generic[S]):
     def __init__(self, client: Client, app: ag.App[S], thread: ag.Thread[S], id: str, notes: Notes) -> None:
         self.id, self.thread_id, self.queued = id, thread.id, True
         self._client, self._app, self._thread, self._notes = client, app, thread, notes
-        self._replied = False
+        self._replied = self._was_queued = self._is_repeat = False
         self._refusal: Note | None = None
         self._end: Note | None = None
         self._not_cancelled: ag.Error | None = None
@@ -218,7 +242,8 @@ class RemoteRun(Live, Generic[S]):
             raise error
         interrupts = tuple(wire.load_question(self._app, question) for question in end["questions"])
         value = internals.decode(self._app, end.get("value"))
-        return ag.Result(state=state, status=end["status"], value=value, interrupts=interrupts, report=report)
+        status, due = end["status"], end.get("due")
+        return ag.Result(state=state, status=status, value=value, interrupts=interrupts, report=report, due=due)
 
     async def _read_until(self, reached: Callable[[], bool]) -> bool:
         while not reached():
@@ -235,6 +260,7 @@ class RemoteRun(Live, Generic[S]):
     def _apply_note(self, note: Note) -> None:
         if note.get("request") == self.id and self.queued:
             self._replied, self.queued = True, note["type"] == "queued"
+            self._was_queued, self._is_repeat = self._was_queued or self.queued, note["type"] == "repeat"
             self._refusal = note if note["type"] == "refused" else None
             self.id = note.get("run", self.id)  # an answer joins the run that is going on
         elif note["type"] == "finished" and note["run"] == self.id:

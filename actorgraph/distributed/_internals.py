@@ -1,26 +1,56 @@
-"""All that this package takes from below the public API: a host's checks, the codec, and a store's backend."""
+"""All that this package takes from below the public API: a host's checks, the inbox, the codec and the backend."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import actorgraph as ag
+from actorgraph._actors.alarms import now
 from actorgraph._actors.exception_groups import first_error, ungrouped
 from actorgraph._actors.handles import checked_answers
 from actorgraph._actors.logs import is_configured, logger
 from actorgraph._actors.questions import has_expired
-from actorgraph._actors.runner import LIMITS, program_of, refusing_input
+from actorgraph._actors.runner import program_of
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Decoder, Encoder
-from actorgraph._host import admission
-from actorgraph._state.incoming import detach
+from actorgraph._host import admission, stored_input
+from actorgraph._host.host import leave_waking_to_others
+from actorgraph._threads.inbox import MOST_QUEUED, SIGNALS, Inbox, queue_full, too_big
+from actorgraph._threads.keys import SeenKey
+from actorgraph._threads.lease import ThreadRef
+from actorgraph._threads.listing import find_flagged
+from actorgraph._threads.side_log import SideLog, acquire_lease, digest, release_lease
+from actorgraph._threads.store import backend_of, ref_in
 from actorgraph._threads.takeover import Takeover
 from actorgraph._threads.thread import thread_settings
 from actorgraph._values.freeze import freeze
 from actorgraph._values.json_view import to_json
-from actorgraph.stores import Backend
 from actorgraph.stores._open import is_local
 
-__all__ = ["LIMITS", "Takeover", "admission", "checked_answers", "first_error", "freeze", "to_json", "ungrouped"]
+__all__ = [
+    "MOST_QUEUED",
+    "SIGNALS",
+    "Inbox",
+    "SeenKey",
+    "SideLog",
+    "Takeover",
+    "ThreadRef",
+    "acquire_lease",
+    "admission",
+    "backend_of",
+    "checked_answers",
+    "digest",
+    "find_flagged",
+    "first_error",
+    "freeze",
+    "leave_waking_to_others",
+    "now",
+    "queue_full",
+    "release_lease",
+    "stored_input",
+    "to_json",
+    "too_big",
+    "ungrouped",
+]
 
 
 def encode(app: ag.App[Any], value: Any, name: str) -> Any:
@@ -29,8 +59,11 @@ def encode(app: ag.App[Any], value: Any, name: str) -> Any:
 
 
 def encode_input(app: ag.App[Any], input: Any) -> Any:
-    with refusing_input():
-        return encode(app, detach(program_of(app).schema, input) if isinstance(input, dict) else input, "input")
+    return stored_input.dump_input(program_of(app).schema, classes_of(app), input)
+
+
+def classes_of(app: ag.App[Any]) -> Classes:
+    return app._blueprint.classes
 
 
 def decode(app: ag.App[Any] | None, data: Any) -> Any:
@@ -54,8 +87,8 @@ def has_expired_question(snapshot: ag.Snapshot[Any] | None) -> bool:
     return snapshot is not None and any(map(has_expired, snapshot.interrupts))
 
 
-def backend_of(store: ag.Store) -> Backend:
-    return store._backend
+def inbox_of(store: ag.Store, thread: str) -> Inbox:
+    return Inbox(ref_in(store, thread))
 
 
 def redact_of(store: ag.Store) -> Callable[[str], str] | None:

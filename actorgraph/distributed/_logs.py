@@ -1,12 +1,12 @@
 """The two logs that stand beside each thread in the store, so that Temporal carries nothing but a thread's id.
 
-Clients append requests to the **inbox**. The worker that holds the thread appends **notes**: what became of each
+Clients append **requests** to one. The worker that holds the thread appends **notes** to the other: what became of each
 request and run, together with its cursor, from which any other worker can go on. Neither log has a summary, so
-`Store.threads` lists neither.
+`Store.threads` lists neither. Signals and keys go to the thread's inbox, as on a host.
 
 Three rules make a request take effect exactly once:
 
-1. A client wakes the workflow and then appends, both under the inbox's lease, and a worker takes that lease before
+1. A client wakes the workflow and then appends, both under the lock of that log, and a worker takes that lock before
    it leaves. So a stored request is served even if its client dies.
 2. A worker takes the thread's lease, then that of the notes, and only then reads the cursor. So one that was frozen
    can write to neither.
@@ -14,25 +14,21 @@ Three rules make a request take effect exactly once:
    the thread with it, to tell whether the request took effect.
 """
 
-import hashlib
 import json
-import random
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 import attrs
 import trio
 
 import actorgraph as ag
-from actorgraph.distributed._internals import ungrouped
+from actorgraph.distributed._internals import SideLog, acquire_lease, ungrouped
 from actorgraph.distributed._wire import redact_error
-from actorgraph.stores import Backend, Lease
+from actorgraph.stores import Backend
 
 Note = dict[str, Any]
 
-_INBOX_LEASE_SECONDS = 5.0
 # The lease on the notes only fences, so it may lapse at once.
 _NOTES_LEASE_SECONDS = 0.005
 _NOTES_KEPT = 4096
@@ -42,7 +38,10 @@ _PAGE = 64
 
 @attrs.frozen(kw_only=True)
 class Request:
-    """What a client asks for. `body` is the encoded input or answers, or for `withdraw` the id of a run."""
+    """What a client asks for. `body` is the encoded input or answers, or for `withdraw` the id of a run.
+
+    `key` is the digest of the caller's.
+    """
 
     id: str
     kind: Literal["input", "resume", "answer", "cancel", "withdraw"]
@@ -50,6 +49,11 @@ class Request:
     body: Any = None
     on_busy: str = "reject"
     options: dict[str, Any] = attrs.field(factory=dict)
+    key: str | None = None
+
+    def dump(self) -> bytes:
+        # With no key, it is a request that workers from before keys can read too.
+        return dump(attrs.asdict(self, recurse=False, filter=lambda field, value: field.name != "key" or bool(value)))
 
 
 @attrs.define(kw_only=True)
@@ -79,26 +83,6 @@ def _load(record: bytes) -> Any:
     return json.loads(record.decode("utf-8", "surrogatepass"))
 
 
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:40]
-
-
-async def acquire_lease(backend: Backend, key: str, seconds: float) -> Lease:
-    """Wait for a lease."""
-    pause = 0.004
-    while True:
-        with suppress(ag.ThreadBusy):
-            return await backend.acquire(key, seconds)
-        await trio.sleep(pause * random.uniform(0.5, 1))
-        pause = min(2 * pause, 0.2)
-
-
-async def release_lease(backend: Backend, key: str, lease: Lease) -> None:
-    """Never fails: a lease that cannot be released lapses."""
-    with trio.CancelScope(shield=True), suppress(ag.StoreError):
-        await backend.release(key, lease)
-
-
 async def first_of(*waits: Callable[[], Awaitable[object]]) -> None:
     """Wait until one returns, and cancel the others. Of several errors, one comes out."""
     errors: list[Exception] = []
@@ -118,58 +102,34 @@ async def first_of(*waits: Callable[[], Awaitable[object]]) -> None:
         raise errors[0]
 
 
-class _Log:
-    _name: str
-
+class Requests(SideLog):
     def __init__(self, backend: Backend, thread: str) -> None:
-        # No thread id may hold a control character, so a log never meets a thread.
-        self._backend, self._key = backend, f"\x1e{self._name}:{digest(thread)}"
-
-    async def end(self) -> int:
-        head = await self._backend.head(self._key)
-        return 0 if head is None else head.end
-
-    async def wait(self, position: int, seconds: float) -> None:
-        await self._backend.wait(self._key, position, seconds)
-
-
-class Inbox(_Log):
-    _name = "inbox"
+        super().__init__(backend, "\x1einbox", thread)
 
     async def post(self, record: bytes, wake: Callable[[], Awaitable[None]]) -> None:
-        async with self._locked() as lease:
+        async with self.locked() as lease:
             await wake()
-            await self._backend.append(self._key, lease, await self.end(), record, None)
+            await self.backend.append(self.id, lease, await self.end(), record, None)
 
     async def read(self, position: int) -> Request | None:
-        records = await self._backend.read(self._key, position, 1)
+        records = await self.backend.read(self.id, position, 1)
         return Request(**_load(records[0])) if records else None
 
     async def close(self, cursor: Cursor) -> bool:
         """Whether every request has its reply. If so, those that are done with are dropped."""
-        async with self._locked() as lease:
+        async with self.locked() as lease:
             if await self.end() > cursor.seen:
                 return False
             if cursor.seen:
-                await self._backend.trim(self._key, lease, min([cursor.seen, *(at for at, _ in cursor.queue)]))
+                await self.backend.trim(self.id, lease, min([cursor.seen, *(at for at, _ in cursor.queue)]))
             return True
 
-    @asynccontextmanager
-    async def _locked(self) -> AsyncIterator[Lease]:
-        lease = await acquire_lease(self._backend, self._key, _INBOX_LEASE_SECONDS)
-        try:
-            yield lease
-        finally:
-            await release_lease(self._backend, self._key, lease)
 
-
-class Notes(_Log):
+class Notes(SideLog):
     """Reads the notes from `position` on. `cursor` is that of the last record read."""
 
-    _name = "notes"
-
     def __init__(self, backend: Backend, thread: str) -> None:
-        super().__init__(backend, thread)
+        super().__init__(backend, "\x1enotes", thread)
         self.position, self.cursor = 0, Cursor()
         self.unread: deque[Note] = deque()
 
@@ -183,9 +143,9 @@ class Notes(_Log):
     async def read(self) -> bool:
         """Add the next notes to `unread`, and say whether there was any record."""
         try:
-            records = await self._backend.read(self._key, self.position, _PAGE)
+            records = await self.backend.read(self.id, self.position, _PAGE)
         except ag.StoreError:
-            if (head := await self._backend.head(self._key)) is None or head.first <= self.position:
+            if (head := await self.backend.head(self.id)) is None or head.first <= self.position:
                 raise
             raise ag.Lagged("The thread was deleted, or has had too many runs since. Load it instead.") from None
         for record in map(_load, records):
@@ -203,7 +163,7 @@ class NoteWriter(Notes):
         self._redact = redact
 
     async def open(self) -> None:
-        self._lease = await acquire_lease(self._backend, self._key, _NOTES_LEASE_SECONDS)
+        self._lease = await acquire_lease(self.backend, self.id, _NOTES_LEASE_SECONDS)
         await self.rewind()
 
     async def rewind(self) -> None:
@@ -229,11 +189,11 @@ class NoteWriter(Notes):
         if not (self._unsent or force or self.cursor.failures != self._failures_written):
             return
         record = dump({"cursor": attrs.asdict(self.cursor, recurse=False), "notes": self._unsent})
-        await self._backend.append(self._key, self._lease, self.position, record, None)
+        await self.backend.append(self.id, self._lease, self.position, record, None)
         self._unsent, self._failures_written = [], self.cursor.failures
         self.position += 1
         if self.position > _NOTES_KEPT and self.position % _TRIM_EVERY == 0:
-            await self._backend.trim(self._key, self._lease, self.position - _NOTES_KEPT)
+            await self.backend.trim(self.id, self._lease, self.position - _NOTES_KEPT)
 
     async def erase(self, refusal: dict[str, Any]) -> None:
         """Refuse what is queued, and keep only the cursor, with none of the user's data."""
@@ -246,4 +206,4 @@ class NoteWriter(Notes):
         cursor.queue = []
         if self.position:
             await self.flush(force=True)
-            await self._backend.trim(self._key, self._lease, self.position - 1)
+            await self.backend.trim(self.id, self._lease, self.position - 1)

@@ -1,5 +1,6 @@
 """Applies a thread's requests in order, hosts its runs, and notes what becomes of them. `_logs` has the rules."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -9,8 +10,20 @@ import trio
 
 import actorgraph as ag
 from actorgraph.distributed import _wire as wire
-from actorgraph.distributed._internals import Takeover, admission, decode, encode, has_expired_question, try_input
-from actorgraph.distributed._logs import Inbox, NoteWriter, Request, first_of
+from actorgraph.distributed._internals import (
+    MOST_QUEUED,
+    Inbox,
+    SeenKey,
+    Takeover,
+    admission,
+    decode,
+    encode,
+    has_expired_question,
+    inbox_of,
+    queue_full,
+    try_input,
+)
+from actorgraph.distributed._logs import NoteWriter, Request, Requests, first_of
 
 _EVENT_BUFFER = 100_000
 _WAIT_SECONDS = 30.0
@@ -33,6 +46,14 @@ class _Unreadable(Exception):
     """The thread could not be loaded. Nothing was written yet, so the request can safely be refused."""
 
 
+async def forget_key(inbox: Inbox, request: Request) -> None:
+    """The request is refused, so the caller may send its key again."""
+    if request.key is not None:
+        async with inbox.keys.locked() as lease:
+            if (seen := await inbox.find_key_under(lease, request.key)) is not None and seen.run == request.id:
+                await inbox.keys.add(lease, SeenKey(request.key, forgotten=True))
+
+
 class RequestProcessor:
     """Serves one thread, for as long as this worker holds it.
 
@@ -41,10 +62,17 @@ class RequestProcessor:
     """
 
     def __init__(
-        self, apps: Mapping[str, ag.App[Any]], deps: Any, host: ag.Host, thread: str, inbox: Inbox, notes: NoteWriter
+        self,
+        apps: Mapping[str, ag.App[Any]],
+        deps: Any,
+        host: ag.Host,
+        thread: str,
+        requests: Requests,
+        notes: NoteWriter,
     ) -> None:
         self._apps, self._deps, self._host, self._thread = apps, deps, host, thread
-        self._inbox, self._notes, self._cursor = inbox, notes, notes.cursor
+        self._requests, self._notes, self._cursor = requests, notes, notes.cursor
+        self._inbox = inbox_of(host.store, thread)
         self._live: ag.HostedRun[Any] | None = None
         self._ended: ag.HostedRun[Any] | None = None
         self._questions: list[tuple[ag.Question, int]] = []
@@ -56,12 +84,13 @@ class RequestProcessor:
         events = self._host.events(self._thread, overflow="latest", buffer=_EVENT_BUFFER)
         nursery.start_soon(self._collect_questions, events)
         await self._take_over()
+        await self._wake_if_due()
         while True:
             self._changed = trio.Event()
             self._note_questions()
             if self._live is not None and self._live is self._ended:
                 await self._finish_live()
-            request = await self._inbox.read(cursor.seen)
+            request = await self._requests.read(cursor.seen)
             queued = None if request or cursor.run else await self._next_queued()
             if not (request or queued or cursor.run):
                 return
@@ -75,7 +104,7 @@ class RequestProcessor:
             elif self._live is None:
                 await self._resume()
             else:
-                await first_of(self._changed.wait, partial(self._inbox.wait, cursor.seen, _WAIT_SECONDS))
+                await first_of(self._changed.wait, partial(self._requests.wait, cursor.seen, _WAIT_SECONDS))
 
     # Going on from where another worker stopped.
 
@@ -85,7 +114,7 @@ class RequestProcessor:
             return
         now = await self._load()
         if (intent := cursor.intent) is not None:
-            request, cursor.intent = await self._inbox.read(intent["at"]), None
+            request, cursor.intent = await self._requests.read(intent["at"]), None
             assert request is not None
             if await self._took_effect(request, intent, now):
                 self._accept(request, intent["at"], intent["seq"])
@@ -97,7 +126,8 @@ class RequestProcessor:
         elif now.status == "failed":
             self._finish("failed", now.seq, error=wire.stored_error(now.error))
         elif now.status == "paused":
-            self._finish("paused", now.seq, questions=(await self._typed(self._current_app()).load()).interrupts)
+            questions = (await self._typed(self._current_app()).load()).interrupts
+            self._finish("paused", now.seq, questions=questions, due=now.due)
         elif now.status in ("done", "cancelled"):
             await self._resume()  # which runs nothing, and gives the result as it stands
             await self._finish_live()
@@ -112,6 +142,16 @@ class RequestProcessor:
         if answered := set(decode(None, request.body) or ()):
             return answered <= before - after
         return now.updated != intent["updated"] or before != after
+
+    async def _wake_if_due(self) -> None:
+        """Begin a run that nobody asked for, if the thread is due or has its signal. Requests go first."""
+        cursor = self._cursor
+        if cursor.run is not None or await self._requests.end() > cursor.seen:
+            return
+        summary = await self._inbox.thread_summary()
+        if summary is not None and await self._inbox.should_wake(summary) and (now := await self._load()) is not None:
+            cursor.run, cursor.graph = os.urandom(16).hex(), summary.graph
+            self._notes.add("started", run=cursor.run, seq=now.seq)
 
     async def _resume(self) -> None:
         app = self._current_app()
@@ -128,7 +168,7 @@ class RequestProcessor:
     async def _next_queued(self) -> Request | None:
         if not self._cursor.queue:
             return None
-        request = await self._inbox.read(self._cursor.queue[0][0])
+        request = await self._requests.read(self._cursor.queue[0][0])
         assert request is not None
         now = await self._load()
         # The fleet gave up on its run. Under this worker's lease, a stopped thread shows as running.
@@ -147,6 +187,8 @@ class RequestProcessor:
             # After such an error nobody knows what was stored. The next attempt finds out.
             if isinstance(error, (ag.StoreError, Handover)) and not isinstance(error, ag.MigrationError):
                 raise
+            if at == self._cursor.seen:
+                await forget_key(self._inbox, request)
             cause = error.__cause__ if isinstance(error, _Unreadable) else None
             self._notes.reply(
                 request, at, "refused", error=wire.dump_error(cause if isinstance(cause, Exception) else error)
@@ -169,8 +211,19 @@ class RequestProcessor:
             self._notes.reply(request, at, "done")
         elif request.kind == "answer" or at != self._cursor.seen:
             await self._launch(app, request, at, now)
+        elif await self._is_repeat(request):
+            self._notes.reply(request, at, "repeat")
         else:
             await self._admit(app, request, at, now)
+
+    async def _is_repeat(self, request: Request) -> bool:
+        """Whether another request came with its key. If not, the key is now this one's, unless it is refused."""
+        if request.key is None:
+            return False
+        async with self._inbox.keys.locked() as lease:
+            if (seen := await self._inbox.find_key_under(lease, request.key)) is None:
+                await self._inbox.keys.add(lease, seen := SeenKey(request.key, request.id, self._notes.position))
+        return seen.run != request.id
 
     async def _admit(self, app: ag.App[Any], request: Request, at: int, now: ag.Snapshot[Any] | None) -> None:
         cursor, is_input = self._cursor, request.kind == "input"
@@ -183,12 +236,12 @@ class RequestProcessor:
         if is_input and now is not None:
             # Refuse bad input now, before it waits in a queue or cancels another run.
             try_input(app, (await self._typed(app).load()).state, decode(app, request.body))
-        if request.on_busy == "queue" and len(cursor.queue) < admission.MOST_QUEUED:
+        if request.on_busy == "queue" and len(cursor.queue) < MOST_QUEUED:
             self._notes.reply(request, at, "queued")
             # A Resume goes first, since the queued input may be waiting for it to end a pause.
             return cursor.queue.insert(len(cursor.queue) if is_input else 0, [at, request.id])
         if request.on_busy == "queue":
-            raise admission.queue_full()
+            raise queue_full()
         if not is_input:
             raise admission.busy(self._thread)
         await self._cancel(app, request)
@@ -278,7 +331,7 @@ class RequestProcessor:
             self._finish("failed", run.statistics().seq, error=wire.dump_failure(error))
         else:
             value = encode(self._current_app(), result.value, "value")
-            self._finish(result.status, run.statistics().seq, value=value, questions=result.interrupts)
+            self._finish(result.status, run.statistics().seq, value=value, questions=result.interrupts, due=result.due)
 
     def _finish(self, status: str, seq: int, questions: tuple[ag.Question, ...] = (), **details: Any) -> None:
         cursor = self._cursor

@@ -1,7 +1,11 @@
-"""The Temporal side: one workflow per thread, which runs one activity for as long as the thread has work."""
+"""The Temporal side: one workflow per thread, which runs one activity for as long as the thread has work.
+
+The activity returns the seconds until the thread is due, if it has a timer, and the workflow then sleeps for as long.
+"""
 
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -17,7 +21,7 @@ from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 import actorgraph as ag
 from actorgraph import aio
 from actorgraph._errors import BadValue
-from actorgraph.distributed._logs import digest
+from actorgraph.distributed._internals import digest
 
 T = TypeVar("T")
 
@@ -26,6 +30,8 @@ _CALL_SECONDS = 10.0
 # A workflow task takes milliseconds. This is how long one that went to a dead worker holds its thread up.
 _TASK_TIMEOUT = timedelta(seconds=3)
 _SHORT_HISTORY = 200
+# Temporal limits a timer's length. A thread that is woken too early only sleeps again.
+_LONGEST_TIMER = 365 * 86_400.0
 _RETRY = RetryPolicy(timedelta(seconds=0.1), backoff_coefficient=1.5, maximum_interval=timedelta(seconds=5))
 
 heartbeats: dict[str, float] = {}
@@ -50,9 +56,12 @@ class ThreadWorkflow:
         # A loop, since Temporal holds back a workflow that continues as new within its first second.
         while self._woken:
             self._woken = False
-            await self._host(thread)
+            if (seconds := await self._host(thread)) is not None and not self._woken:
+                with suppress(TimeoutError):
+                    await workflow.wait_condition(lambda: self._woken, timeout=min(max(seconds, 0.01), _LONGEST_TIMER))
+                self._woken = True
 
-    async def _host(self, thread: str) -> None:
+    async def _host(self, thread: str) -> float | None:
         hosting = workflow.start_activity(
             ACTIVITY,
             thread,
@@ -64,9 +73,10 @@ class ThreadWorkflow:
         length = workflow.info().get_current_history_length()
         # Another worker must replay the history, so it is kept short. If a long run gets so many requests that it
         # fills even so, the run is handed over as after a drain.
-        if not hosting.done() or (self._woken and length > _SHORT_HISTORY):
+        if not hosting.done() or (length > _SHORT_HISTORY and (self._woken or await hosting is not None)):
             workflow.continue_as_new(thread)
-        await hosting
+        seconds: float | None = await hosting
+        return seconds
 
 
 class TemporalQueue:
@@ -109,7 +119,7 @@ class TemporalQueue:
         )
 
     async def wake(self, thread: str) -> None:
-        """Make sure that an activity will look at the thread's inbox after this moment."""
+        """Make sure that an activity will look at the thread after this moment."""
         await self.call(
             self.client.start_workflow,
             ThreadWorkflow.run,

@@ -8,7 +8,7 @@ import attrs
 
 import actorgraph as ag
 from actorgraph._errors import BadType, redacted
-from actorgraph.distributed._internals import LIMITS, check_options, decode, encode, freeze, to_json
+from actorgraph.distributed._internals import check_options, classes_of, decode, encode, freeze, stored_input, to_json
 
 _BUILT_IN = {"TypeError": TypeError, "ValueError": ValueError}
 _DETAILS = ("node", "within", "path", "value", "field", "nodes", "problems", "retry_after")
@@ -16,20 +16,15 @@ _DETAILS = ("node", "within", "path", "value", "field", "nodes", "problems", "re
 
 def dump_options(app: ag.App[Any], options: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
-    for name in sorted(given.keys() - {*LIMITS, "metadata", "discard", "save"}):
+    for name in sorted(given.keys() - set(stored_input.STORED_OPTIONS)):
         remedy = " Give it to run_worker." if name == "deps" else ""
         raise BadType(f"A run on a fleet has no option {name!r}.{remedy}")
     check_options(given)
-    if "save" in given:
-        given["save"] = attrs.asdict(given["save"])
-    return {name: encode(app, value, name) for name, value in given.items()}
+    return stored_input.dump_options(classes_of(app), given)
 
 
 def load_options(app: ag.App[Any], data: Mapping[str, Any]) -> dict[str, Any]:
-    options = {name: decode(app, value) for name, value in data.items()}
-    if "save" in options:
-        options["save"] = ag.Every(**options["save"])
-    return options
+    return stored_input.load_options(classes_of(app), data)
 
 
 def dump_question(app: ag.App[Any], question: ag.Question) -> dict[str, Any]:

@@ -19,7 +19,7 @@ import actorgraph as ag
 from actorgraph import aio
 from actorgraph._bridge.entry import bridged
 from actorgraph._errors import BadType, BadValue
-from actorgraph.distributed._activity import WorkerContext, host_thread
+from actorgraph.distributed._activity import WorkerContext, host_thread, wake_signalled
 from actorgraph.distributed._internals import backend_of, first_error, redact_of, require_shared, ungrouped, warn
 from actorgraph.distributed._processor import Handover
 from actorgraph.distributed._temporal import ACTIVITY, FleetError, TemporalQueue, ThreadWorkflow, heartbeats
@@ -98,6 +98,7 @@ class _RunningWorker:
                     signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
                     nursery.start_soon(self._handle_signals, signals)
                 nursery.start_soon(self._shut_down_when_told, worker)
+                nursery.start_soon(wake_signalled, self._context, task_queue.wake)
                 try:
                     await aio.to_asyncio(self._run, worker, task_status.started)
                 except RuntimeError as error:
@@ -143,10 +144,10 @@ class _RunningWorker:
         await aio.to_asyncio(worker.shutdown)
 
     @activity.defn(name=ACTIVITY)
-    async def _activity(self, thread: str) -> None:
+    async def _activity(self, thread: str) -> float | None:
         beating = asyncio.ensure_future(self._send_heartbeats())
         try:
-            await aio.call(self._host, thread)
+            return await aio.call(self._host, thread)
         except asyncio.CancelledError:
             if not activity.is_worker_shutdown():
                 raise
@@ -168,7 +169,7 @@ class _RunningWorker:
             activity.heartbeat()
             await asyncio.sleep(self._heartbeat / _BEATS_PER_TIMEOUT)
 
-    async def _host(self, thread: str) -> None:
+    async def _host(self, thread: str) -> float | None:
         if not self._stop_now:
             with trio.CancelScope() as scope:
                 self._hosting.add(scope)

@@ -80,6 +80,7 @@ def info_json(graph: str, info: ag.ThreadInfo) -> dict[str, Any]:
         "metadata": to_json(info.metadata),
         "error": info.error,
         "updated": info.updated,
+        "due": info.due,
     }
 
 

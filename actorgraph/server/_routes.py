@@ -54,7 +54,7 @@ STATUS = {"type": "string", "enum": ["running", "done", "paused", "cancelled", "
 _TEXT, _WHOLE, _OBJECT = {"type": "string"}, {"type": "integer"}, {"type": "object"}
 _ERROR, _QUESTIONS = _optional("string"), _list(_ref("Question"))
 _INFO: dict[str, Json] = {"id": _TEXT, "graph": _TEXT, "status": STATUS, "metadata": _OBJECT, "error": _ERROR}
-_INFO["updated"] = {"type": "number"}
+_INFO |= {"updated": {"type": "number"}, "due": _optional("number")}
 _SCHEMAS = {
     "Error": _record(error=_TEXT, message=_TEXT),
     "Health": _record(status=_TEXT),

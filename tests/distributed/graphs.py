@@ -10,6 +10,7 @@ import attrs
 import trio
 
 import actorgraph as ag
+from tests.host.desk import DESK as desk
 
 
 @attrs.frozen
@@ -118,4 +119,4 @@ branches = (
     ag.Graph(Shift, isolation="branch").add_node("held", held).add_sequence([("quick", quick), ("follow", follow)])
 )
 branching = branches.add_edge(ag.START, "held").add_edge(ag.START, "quick").compile(name="branching")
-SERVED = [counting, asking, gated, deadly, expiring, branching]
+SERVED = [counting, asking, gated, deadly, expiring, branching, desk]

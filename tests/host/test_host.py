@@ -33,18 +33,6 @@ def chat(name="chat", **options):
 APP = chat()
 
 
-@pytest.fixture
-async def store():
-    async with ag.open_store("memory://") as store:
-        yield store
-
-
-@pytest.fixture
-async def host(store):
-    async with ag.open_host(store) as host:
-        yield host
-
-
 async def test_a_run_outlives_the_task_that_started_it(host, autojump_clock):
     async with trio.open_nursery() as nursery:
         run = await host.start(APP, {"log": ["hi"]}, thread="t")
