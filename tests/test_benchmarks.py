@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import chart, growth, isolation, report
+from benchmarks import chart, growth, isolation, report, waking
 from benchmarks.job import WrongResult, sample
 from benchmarks.libraries import with_actorgraph, with_floor
 from benchmarks.runner import Failed, Samples, measure
@@ -95,6 +95,11 @@ def test_medians_are_judged_against_targets_and_written_between_the_marks():
 
 def test_the_growth_jobs_give_a_figure():
     assert growth.upsert(3, rows=20, commits=5) >= 0 and growth.compile_chain(10) >= 0
+
+
+async def test_the_waking_benchmark_gives_its_figures(sqlite_url):
+    results = await waking.measure(sqlite_url, finished=20, sleeping=5, idle=0.1, wakes=1)
+    assert {name: len(figures) for name, figures in results.items()} == {"idle": 1, "timer": 1, "signal": 1}
 
 
 def test_a_growth_sample_times_the_tree_that_it_is_given(tmp_path):

@@ -14,8 +14,10 @@ from actorgraph._threads.graph_thread import GraphThread
 from actorgraph._threads.inbox import Inbox
 from actorgraph._threads.keys import SeenKey
 from actorgraph._threads.reader import View, read_history, read_unleased, read_view
+from actorgraph._threads.stored import info_of
 
 _PAGE = 256
+_UNDER_WAY = ("running", "stopped")
 
 
 class EarlierRun(HostedRun[S]):
@@ -56,15 +58,21 @@ class EarlierRun(HostedRun[S]):
             raise RunEnded("The run that this key started was withdrawn or dropped before it began, or is long past.")
 
     async def wait(self) -> Result[S]:
-        """The result has an empty `report`, and an error only its text. It includes what resumes have added since."""
+        """The result has an empty `report`, and an error only its text. It includes what resumes have added since.
+
+        Raises `RunEnded` if the thread stays stopped for a lease, which is time enough for a recovery.
+        """
         await self.started()
-        seq = self._seq or 0
-        while True:
-            is_running = (view := await read_view(self._thread.ref)).summary.status == "running" and view.leased
+        seq, stopped_for = self._seq or 0, 0.0
+        while stopped_for <= self._thread.ref.lease_seconds:
+            view = await read_view(self._thread.ref)
+            status = info_of(view.ref.id, view.summary, view.leased).status
             seq, is_over = await self._read_on(view, seq)
-            if (is_over or not is_running) and (result := await self._result(seq, is_over)) is not None:
+            if (is_over or status not in _UNDER_WAY) and (result := await self._result(seq, is_over)) is not None:
                 return result
+            stopped_for = stopped_for + POLL_SECONDS if status == "stopped" else 0.0
             await trio.sleep(POLL_SECONDS)
+        raise RunEnded("The run that this key started has stopped. Recover the graph, or resume the thread.")
 
     async def _read_on(self, view: View, seq: int) -> tuple[int, bool]:
         """The run's last commit so far, given an earlier one, and whether later input follows it."""
@@ -88,14 +96,12 @@ class EarlierRun(HostedRun[S]):
         status: Any = summary.status
         if is_over:
             status = "cancelled" if ledger.turns else "done"
-        elif seq != ledger.seq or (status == "running" and view.leased):
+        elif seq != ledger.seq or status in _UNDER_WAY:
             return None
         elif status == "failed":
             error = RunError(summary.error or "The run failed.")
             error.state, error.report = ledger.state, report
             raise error
-        elif status in ("running", "stopped"):
-            raise RunEnded("The run that this key started has stopped. Recover the graph, or resume the thread.")
         asked, due = (ledger.questions(), summary.due) if status == "paused" else ((), None)
         return Result(state=ledger.state, status=status, value=ledger.value, interrupts=asked, report=report, due=due)
 

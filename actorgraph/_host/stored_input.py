@@ -20,10 +20,13 @@ STORED_OPTIONS = (*LIMITS, "metadata", "discard", "save")
 def dump_input(schema: Schema, classes: Classes, input: Any) -> Any:
     """Raises `ValidationError` for what a thread could not store."""
     with refusing_input():
-        with suppress(ValidationError):
+        try:
             return Encoder(classes).encode(detach(schema, input) if isinstance(input, Mapping) else input, ("input",))
-        # It may become storable in the declared types, as when a pydantic model converts what it is given.
-        return Encoder(classes).encode(schema.structure(input), ("input",))
+        except ValidationError:
+            # It may become storable in the declared types, as when a pydantic model converts what it is given.
+            with suppress(ValidationError):
+                return Encoder(classes).encode(schema.structure(input), ("input",))
+            raise
 
 
 def dump_options(classes: Classes, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -134,10 +134,12 @@ async def wake_signalled(context: WorkerContext, wake: Callable[[str], Awaitable
     while True:
         await trio.sleep(context.lease / 2)
         for graph in context.apps:
-            with suppress(ag.StoreError):
+            try:
                 for thread in await find_flagged(context.backend, SIGNALS, graph):
-                    with suppress(ag.StoreError):
+                    with suppress(ag.StoreError):  # so that a damaged thread does not hide the others
                         await check(context.inbox(thread))
+            except Exception as error:  # As in an activity, a fault must not end the worker and all its runs.
+                warn("signals not looked for", graph=graph, error=type(error).__name__)
 
 
 async def _is_served(notes: Notes, requests: Requests) -> bool:

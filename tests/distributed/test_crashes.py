@@ -11,6 +11,7 @@ import actorgraph as ag
 from actorgraph.distributed import open_client
 from actorgraph.stores import open_backend
 from tests.distributed.graphs import Job, asking, counting, gated
+from tests.host.desk import DESK
 
 MOST_WRITES = 9
 
@@ -67,7 +68,18 @@ async def failures(client, fleet, thread):
     assert times == 1 or (times == 2 and thread in ("3-before", "3-after", "4-before"))
 
 
-@pytest.mark.parametrize("story", [inputs_and_answers, breakpoints, failures])
+async def timers_signals_and_keys(client, fleet, thread):
+    for _ in range(2):
+        await client.start(DESK, {"log": ["a"], "sleep": 0.2, "wanted": 1}, thread=thread, key="first")
+        queued = await client.start(DESK, {"log": ["b"], "wanted": 0}, thread=thread, on_busy="queue", key="second")
+        await client.signal(DESK, thread, "customer", "hello", key="third")
+    await queued.wait()
+    while (now := await client.wait(DESK, thread)).status != "done":
+        await trio.sleep(0.2)
+    assert now.state.log == ["a", "hello", "handled", "b", "handled"]
+
+
+@pytest.mark.parametrize("story", [inputs_and_answers, breakpoints, failures, timers_signals_and_keys])
 async def test_each_request_takes_effect_exactly_once(story, fleet):
     threads = {f"{count}-{when}" for count in range(1, MOST_WRITES + 1) for when in ("before", "after")}
     async with open_backend(fleet.url) as backend, trio.open_nursery() as workers:

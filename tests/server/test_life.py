@@ -3,6 +3,7 @@ import importlib
 import signal
 import subprocess
 import sys
+import time
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from starlette.routing import Mount
 
 import actorgraph as ag
 from actorgraph.server import create_app, serve
+from tests.host.desk import DESK, until
 from tests.server.support import APP, T, client_for, hosting, run, serving, stalled, watching, work
 
 ROOT = Path(__file__).parents[2]
@@ -85,6 +87,19 @@ async def test_the_app_alone_opens_recovers_and_drains_by_its_lifespan(sqlite_ur
         assert (await client.get("/healthz")).json() == {"status": "ok"}
     async with ag.open_store(sqlite_url) as store:
         assert (await store.thread("t").load()).state["log"] == ["2", "1"]
+
+
+async def test_a_server_wakes_the_threads_and_runs_the_input_that_the_one_before_it_left(sqlite_url):
+    path = "/graphs/desk/threads/t"
+    async with serving([DESK], store=sqlite_url) as client:
+        await run(client, path, sleep=0.3, wanted=1, timeout=10**6)
+        body = {"input": {"log": ["next"], "sleep": 0, "wanted": 0}, "on_busy": "queue"}
+        assert (await client.post(f"{path}/runs", json=body)).json()["queued"]
+    async with serving([DESK], store=sqlite_url, deps="later") as client, ag.open_store(sqlite_url) as store:
+        while ((await client.get(path)).json()["due"] or 0) < time.time() + 10**5:
+            await trio.sleep(0.05)
+        await store.thread("t").signal("customer", "hello")
+        assert await until(store, 4) == ["hello", "handled by later", "next", "handled by later"]
 
 
 @pytest.mark.parametrize("example", ["mount_starlette", "mount_quart"])

@@ -1,6 +1,6 @@
 """What a thread's inbox stores: signals, queued input and keys."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date
 from itertools import count
@@ -379,6 +379,17 @@ async def test_a_repeated_key_tells_of_a_first_run_that_is_queued_paused_failed_
             await failing.wait()
         with pytest.raises(ag.RunEnded, match="withdrawn"):
             await (await post(other, "withdrawn")).wait()
+
+
+@pytest.mark.parametrize("recovers", [True, False])
+async def test_a_repeated_key_follows_its_run_through_a_takeover(backend, host, recovers, autojump_clock):
+    async with killed_host(backend) as first:
+        await first.start(DESK, {"work": 5}, thread="t", key="event")
+    if recovers:
+        await host.recover(DESK)
+    run = await host.start(DESK, {"work": 5}, thread="t", key="event")
+    with nullcontext() if recovers else pytest.raises(ag.RunEnded, match="has stopped"):
+        assert (await run.wait()).state.log == ["handled"]
 
 
 async def test_a_start_that_is_refused_does_not_use_its_key_up(host, store, autojump_clock):
