@@ -131,11 +131,16 @@ class RunRequest:
         if self.thread is None:
             return prepare_in_memory(self.program, self.input, settings)
         options = {**self.options, "discard": True} if self.replaces else self.options
-        return await self.thread.prepare(self.input, settings, options, partial(self._take_turn, settings.id or ""))
+        return await self.thread.prepare(self.input, settings, options, partial(self._confirm, settings.id or ""))
+
+    async def _confirm(self, run: str, journal: ThreadJournal) -> None:
+        self._journal = journal
+        if self.replaces or self.may_store or self.key is not None:
+            async with journal.renewing():  # A process that died may still hold the inbox's lock.
+                await self._take_turn(run, journal)
 
     async def _take_turn(self, run: str, journal: ThreadJournal) -> None:
         """The thread is leased, and has accepted the input but not stored it yet. Settle that with the stored queue."""
-        self._journal = journal
         if self.replaces:
             if self.key is not None and (seen := await self.inbox.find_key(self.key)):
                 raise KeySeen(seen)

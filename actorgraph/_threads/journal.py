@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -207,6 +207,10 @@ class ThreadJournal:
                 f"ctx.run({run.name!r}) cannot go on with the graph that it was given. {error}"
             ) from None
         return ledger, migrated
+
+    def renewing(self) -> AbstractAsyncContextManager[None]:
+        """Keep the lease during a block that comes before the run is driven."""
+        return self._writer.renewing()
 
     async def hold_lease(self, on_lost: Callable[[StoreError], None]) -> None:
         await self._writer.hold_lease(on_lost)
