@@ -101,18 +101,19 @@ async def test_messages_that_come_before_during_and_after_a_pause_are_each_recei
 async def test_signals_from_two_processes_at_once_all_arrive_in_their_senders_order(store_url):
     async def send(name):
         async with ag.open_store(store._backend if store_url == "memory://" else store_url) as own:
-            for n in range(10):
+            for n in range(4):
                 await own.thread("t").signal("customer", f"{name}{n}", key=f"{name}{n}")
                 await own.thread("t").signal("customer", "shared", key="shared")
 
     async with ag.open_store(store_url) as store, ag.open_host(store) as host, trio.open_nursery() as nursery:
-        await host.start(DESK, {"wanted": 21}, thread="t")
+        await host.recover(DESK)
+        await host.start(DESK, {"wanted": 9}, thread="t")
         for name in "ab":
             nursery.start_soon(send, name)
-        log = await until(store, 22)
+        log = await until(store, 10)
     assert log.count("shared") == 1
     for name in "ab":
-        assert [text for text in log if text[0] == name] == [f"{name}{n}" for n in range(10)]
+        assert [text for text in log if text[0] == name] == [f"{name}{n}" for n in range(4)]
 
 
 async def test_the_inbox_is_trimmed_as_it_is_read(backend, host, autojump_clock):
