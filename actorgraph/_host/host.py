@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any, Unpack
 
@@ -50,6 +51,7 @@ class Host(Live):
         self._tasks: dict[RunTask, ThreadQueue] = {}
         self._recoveries: dict[str, Recovery] = {}
         self._wakers: dict[str, Waker] = {}
+        self._spawn_in_context = partial(copy_context().run, nursery.start_soon, name="actorgraph waker")
         self._closing, self._wakes = False, True
 
     async def start(
@@ -180,7 +182,7 @@ class Host(Live):
 
     def _waker(self, app: CompiledGraph[Any]) -> Waker:
         if app.name not in self._wakers:
-            self._wakers[app.name] = Waker(app, self.store, self._nursery, self.start)
+            self._wakers[app.name] = Waker(app, self.store, self._spawn_in_context, self.start)
             if self._closing or not self._wakes:
                 self._wakers[app.name].stop()
         return self._wakers[app.name]

@@ -31,16 +31,19 @@ _PAUSE_RATIO = 10
 
 
 class Waker:
-    """Wakes threads through the host's `start`: those whose runs paused in this host, or after `wake_all` any."""
+    """Wakes threads through the host's `start`: those whose runs paused in this host, or after `wake_all` any.
+
+    `spawn` starts its tasks. They must not get the context variables of whichever caller first needed them.
+    """
 
     def __init__(
         self,
         app: CompiledGraph[Any],
         store: Store,
-        nursery: trio.Nursery,
+        spawn: Callable[..., None],
         start: Callable[..., Awaitable[HostedRun[Any]]],
     ) -> None:
-        self._app, self._store, self._nursery, self._start = app, store, nursery, start
+        self._app, self._store, self._spawn, self._start = app, store, spawn, start
         self._recovery_options: Mapping[str, Any] | None = None
         self._paused_here: dict[str, tuple[CompiledGraph[Any], Mapping[str, Any]]] = {}
         # For a thread that could not be woken: its `updated` time, and when to try again if that stays the same.
@@ -84,7 +87,7 @@ class Waker:
 
         if self._is_mine(thread) and not self._looking.cancel_called:
             self._checks.setdefault(thread, set()).add(done := trio.Event())
-            self._nursery.start_soon(check, done, name="actorgraph wake")
+            self._spawn(check, done)
 
     def pending_checks(self, thread: str | None = None) -> list[trio.Event]:
         """An event for the end of each `check_soon` that is under way, for one thread or for all."""
@@ -101,7 +104,7 @@ class Waker:
         self._next_look = self._pause.deadline = min(self._next_look, deadline)
         if not (self._is_looking or self._looking.cancel_called):
             self._is_looking = True
-            self._nursery.start_soon(self._keep_looking, name="actorgraph waker")
+            self._spawn(self._keep_looking)
 
     async def _keep_looking(self) -> None:
         with self._looking:

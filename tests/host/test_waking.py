@@ -1,5 +1,7 @@
 """A host wakes the threads that are due, or that wait for a signal which has come."""
 
+from contextvars import ContextVar
+
 import pytest
 import trio
 
@@ -53,6 +55,20 @@ async def test_a_host_wakes_nothing_that_it_neither_started_nor_recovers(host, s
     await host.signal(DESK, "s", "customer", "hello")
     await trio.sleep(60)
     assert [info.id for info in await store.threads(status="paused")] == ["s", "t"]
+
+
+async def test_a_woken_run_does_not_see_the_context_variables_of_another_threads_caller(host, store, autojump_clock):
+    tenant = ContextVar("tenant", default="none")
+
+    async def nap(state, ctx):
+        await ctx.sleep("nap", 5)
+        return {"log": [tenant.get()]}
+
+    for thread in "tu":
+        tenant.set(thread)
+        await (await host.start(single(nap), {}, thread=thread)).wait()
+    await trio.sleep(10)
+    assert await log_of(store, "u") == ["none"]
 
 
 async def test_a_host_with_no_store_wakes_its_runs(autojump_clock):
