@@ -11,7 +11,7 @@ import trio
 
 import actorgraph as ag
 from actorgraph._cli.errors import CommandError
-from actorgraph._cli.inputs import parse
+from actorgraph._cli.inputs import read_value
 from actorgraph._cli.render import BREAKPOINT, question_lines
 from actorgraph._cli.screen import Screen
 from actorgraph._cli.text import lines_of
@@ -55,12 +55,7 @@ def value_of(text: str, question: ag.Question) -> Any:
     wants_text = kinds - {"None"} == {"str"}
     if wants_text and not word.startswith('"') and not (word == "null" and "None" in kinds):
         return text
-    try:
-        return parse(text, f"The answer to {question.name!r}")
-    except CommandError:
-        if word.startswith(("{", "[")):
-            raise
-        return text
+    return read_value(text, f"The answer to {question.name!r}")
 
 
 def _takes_yes_or_no(question: ag.Question) -> bool:

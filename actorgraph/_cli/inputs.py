@@ -43,6 +43,16 @@ def read_object(given: str | None, option: str) -> dict[str, Any] | None:
     return value
 
 
+def read_value(given: str, source: str) -> Any:
+    """JSON where the text is JSON, and otherwise the text. A broken object or list is refused."""
+    try:
+        return parse(given, source)
+    except CommandError:
+        if given.lstrip().startswith(("{", "[")):
+            raise
+        return given
+
+
 def read_duration(given: str | None, option: str) -> float | None:
     """The seconds of a number with a unit."""
     if given is None:

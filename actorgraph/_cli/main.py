@@ -12,9 +12,9 @@ import click
 import trio
 
 import actorgraph as ag
-from actorgraph._cli import checking, copying, deleting, reading, running, serving
+from actorgraph._cli import checking, copying, deleting, reading, running, serving, signalling
 from actorgraph._cli.errors import DONE, FAILED, INTERRUPTED, PIPE_CLOSED, USAGE, CommandError, user_traceback
-from actorgraph._cli.inputs import read_duration, read_object
+from actorgraph._cli.inputs import read_duration, read_object, read_value
 from actorgraph._cli.screen import Screen
 from actorgraph._cli.store_urls import DEFAULT_STORE, STORE_VARIABLE, default_store
 from actorgraph._cli.targets import load_app, load_apps
@@ -174,6 +174,22 @@ def show(screen: Screen, named: str | None, thread: str | None, url: str, **opti
 def history(screen: Screen, named: str | None, thread: str | None, url: str, **options: Any) -> int:
     """Print a thread's changes, oldest first."""
     return _in_trio(partial(reading.history, **options), screen, url, _one_thread(named, thread))
+
+
+@command.command()
+@click.argument("thread")
+@click.argument("name")
+@click.argument("value", required=False)
+@click.option("--key", metavar="KEY", help="Do nothing if the thread has seen this key, so that a retry is safe.")
+@_store
+@_with_screen
+def signal(screen: Screen, thread: str, name: str, value: str | None, key: str | None, url: str) -> int:
+    """Store a message for ctx.receive(NAME) in a thread.
+
+    VALUE is JSON or text, and null if it is left out. The thread may be running in another process.
+    """
+    given = None if value is None else read_value(value, "VALUE")
+    return _in_trio(signalling.signal, screen, url, thread, name, given, key)
 
 
 @command.command()

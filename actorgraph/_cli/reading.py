@@ -6,6 +6,7 @@ from typing import Any
 import actorgraph as ag
 from actorgraph._cli.render import STATUS_STYLES, change_lines, compact, local_time, question_lines, value_lines
 from actorgraph._cli.screen import Screen
+from actorgraph._cli.signalling import awaited_signals
 from actorgraph._cli.store_urls import open_store
 from actorgraph._cli.text import Line, pad, widest
 from actorgraph._cli.turns import last_turns, turn_lines
@@ -48,9 +49,10 @@ def _table(found: list[ag.ThreadInfo]) -> list[Line]:
 async def show(screen: Screen, url: str, id: str, at: int | None, turns: int, as_json: bool) -> None:
     async with open_store(url, create=False) as store:
         snapshot = await store.thread(id).load(at)
+        awaits = await awaited_signals(store.thread(id)) if at is None else ()
         last = await last_turns(store.thread(id), snapshot.seq, turns)
     if as_json:
-        screen.show_json({**to_json(snapshot), "turns": [turn.to_json() for turn in last]})
+        screen.show_json({**to_json(snapshot), "awaits": list(awaits), "turns": [turn.to_json() for turn in last]})
         return
     facts = {
         "thread": (snapshot.id, "bold"),
@@ -59,6 +61,7 @@ async def show(screen: Screen, url: str, id: str, at: int | None, turns: int, as
         "seq": (str(snapshot.seq), ""),
         "updated": (local_time(snapshot.updated), ""),
         "due": ("" if snapshot.due is None else local_time(snapshot.due), ""),
+        "awaits": (", ".join(awaits), ""),
         "next": (", ".join(node if n == 1 else f"{node} ({n:,})" for node, n in Counter(snapshot.next).items()), ""),
         "metadata": (compact(snapshot.metadata) if snapshot.metadata else "", ""),
         "error": (snapshot.error or "", "red"),

@@ -13,8 +13,9 @@ import actorgraph as ag
 from actorgraph._cli import answers, store_urls
 from actorgraph._cli.errors import DONE, FAILED, PAUSED, PIPE_CLOSED, CommandError, user_traceback
 from actorgraph._cli.progress import Progress
-from actorgraph._cli.render import BREAKPOINT, STATUS_STYLES, question_lines, value_lines
+from actorgraph._cli.render import BREAKPOINT, STATUS_STYLES, local_time, question_lines, value_lines
 from actorgraph._cli.screen import Screen
+from actorgraph._cli.signalling import awaited_signals
 from actorgraph._cli.text import Line, lines_of, paint
 from actorgraph._values.json_view import to_json
 
@@ -67,6 +68,8 @@ class Outcome:
     value: Any = None
     interrupts: Sequence[ag.Question] = ()
     error: BaseException | None = None
+    due: float | None = None
+    awaits: Sequence[str] = ()
 
 
 def _show_outcome(screen: Screen, arguments: RunArguments, outcome: Outcome, tally: str) -> None:
@@ -88,7 +91,11 @@ def _show_outcome(screen: Screen, arguments: RunArguments, outcome: Outcome, tal
 def _outcome_lines(outcome: Outcome, full: bool) -> list[Line]:
     if outcome.status == "done":
         return value_lines(outcome.state if outcome.value is None else outcome.value, full=full)
-    return [line for question in outcome.interrupts for line in question_lines(question)]
+    lines = [line for question in outcome.interrupts for line in question_lines(question)]
+    lines += [[("? ", "yellow"), "waits for the signal ", (name, "bold yellow")] for name in outcome.awaits]
+    if outcome.due is not None:
+        lines.append([("? ", "yellow"), f"a timer is due at {local_time(outcome.due)}"])
+    return lines
 
 
 def _as_json(arguments: RunArguments, outcome: Outcome, unfinished: bool) -> dict[str, Any]:
@@ -100,6 +107,8 @@ def _as_json(arguments: RunArguments, outcome: Outcome, unfinished: bool) -> dic
         "state": to_json(outcome.state),
         "value": to_json(outcome.value),
         "interrupts": to_json(list(outcome.interrupts)),
+        "due": outcome.due,
+        "awaits": list(outcome.awaits),
         "error": error and {"type": type(error).__name__, "message": str(error), "node": getattr(error, "node", None)},
         "resume": arguments.resume_command() if unfinished else None,
     }
@@ -194,8 +203,14 @@ class _Driver:
                     self._run = run
                     self._events = await subscription.enter_async_context(run.events(overflow="block"))
                     result = await self._run_with_prompts(run, self._events)
+                is_paused_thread = result.status == "paused" and isinstance(runner, ag.Thread)
                 return Outcome(
-                    status=result.status, state=result.state, value=result.value, interrupts=result.interrupts
+                    status=result.status,
+                    state=result.state,
+                    value=result.value,
+                    interrupts=result.interrupts,
+                    due=result.due,
+                    awaits=await awaited_signals(runner) if is_paused_thread else (),
                 )
         except (ag.Error, SystemExit, KeyboardInterrupt, BaseExceptionGroup) as error:
             if self._run is not None:
