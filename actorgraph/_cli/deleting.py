@@ -16,8 +16,13 @@ from actorgraph._cli.screen import Screen
 from actorgraph._cli.store_urls import open_store
 from actorgraph._cli.tally import Tally, for_each
 from actorgraph._cli.text import count
+from actorgraph._threads.inbox import Inbox
+from actorgraph._threads.lease import ThreadRef
+from actorgraph._threads.side_log import SideLog, release_lease
+from actorgraph._threads.store import ref_in
 
 _MOST_SHOWN = 20
+_FLEET_NOTES = "\x1enotes"
 
 
 @attrs.frozen(kw_only=True)
@@ -91,11 +96,27 @@ async def _is_confirmed(screen: Screen, found: Sequence[ag.ThreadInfo]) -> bool:
 
 
 async def _delete_if_unchanged(store: ag.Store, listed: ag.ThreadInfo) -> bool:
-    with suppress(ag.ThreadNotFound):
-        if (await _describe(store, listed.id)).updated != listed.updated:
-            return False
-    await store.thread(listed.id).delete()
-    return True
+    """The thread is looked at under its lease, so that no run comes between that and the delete."""
+    ref = ref_in(store, listed.id)
+    lease = await ref.backend.acquire(ref.id, ref.lease_seconds)
+    try:
+        with suppress(ag.ThreadNotFound):
+            if (await _describe(store, ref.id)).updated != listed.updated:
+                return False
+        if (await SideLog(ref.backend, _FLEET_NOTES, ref.id).head()).end:
+            await _erase_fleet_logs(ref)
+        await Inbox(ref).delete_with_thread(lease)
+        return True
+    finally:
+        await release_lease(ref.backend, ref.id, lease)
+
+
+async def _erase_fleet_logs(ref: ThreadRef) -> None:
+    try:
+        from actorgraph.distributed._client import erase_logs
+    except ImportError as error:
+        raise ag.StoreError(f"A fleet keeps results beside it, which must go too. {error}") from None
+    await erase_logs(ref.backend, ref.id)
 
 
 async def _delete_all(screen: Screen, store: ag.Store, found: Sequence[ag.ThreadInfo], as_json: bool) -> Counter[str]:

@@ -15,6 +15,7 @@ import trio
 from actorgraph._errors import StoreError, ThreadBusy
 from actorgraph._journal.records import unpack_record
 from actorgraph._journal.summary import new_summary, pack_summary, unpack_summary
+from actorgraph._threads.side_log import acquire_lease, digest, release_lease
 from actorgraph.stores import Backend, Head, Lease
 
 _PAGE = 256
@@ -58,9 +59,7 @@ async def find_groups(source: Backend, target: Backend) -> list[Group]:
     side_logs: dict[str, list[str]] = {}  # by the digest of their thread, with which their ids end
     for id in sorted(filter(_is_side_log, {*ids, *await _all_ids(target)})):
         side_logs.setdefault(id[-40:], []).append(id)
-    groups = [
-        Group(id, side_logs.pop(hashlib.sha256(id.encode()).hexdigest()[:40], ())) for id in ids if not _is_side_log(id)
-    ]
+    groups = [Group(id, side_logs.pop(digest(id), ())) for id in ids if not _is_side_log(id)]
     in_source = set(ids)
     return groups + [Group(None, logs) for logs in side_logs.values() if not in_source.isdisjoint(logs)]
 
@@ -108,10 +107,10 @@ class Copier:
         main = None if group.main is None else heads[group.main]
         if main is None and (group.main is not None or not any(heads.values())):
             return Copied("gone")
-        digests = {id: await _digest(self._source_pages(head, head.first)) for id, head in heads.items() if head}
+        hashes = {id: await _hash(self._source_pages(head, head.first)) for id, head in heads.items() if head}
         now = main and await self.source.head(main.thread)
         is_running = bool(now and now.leased_for)
-        if all([await self._is_same(id, head, digests.get(id)) for id, head in heads.items()]):
+        if all([await self._is_same(id, head, hashes.get(id)) for id, head in heads.items()]):
             return Copied("unchanged", is_running)
         async with AsyncExitStack() as stack:
             leases = {id: await self._lease(id, stack) for id in reversed(heads)}
@@ -124,7 +123,7 @@ class Copier:
                     leases[id] = await self._lease(id, stack)
                 if head is not None:
                     await self._write(head, leases[id], starts[id] or 0)
-                if not await self._is_same(id, head, digests.get(id)):
+                if not await self._is_same(id, head, hashes.get(id)):
                     raise StoreError("What the target gives back is not what was written to it. Check that store.")
         return Copied("copied", is_running)
 
@@ -134,12 +133,9 @@ class Copier:
         It is not renewed. If it lapses and another takes it, the store refuses the next write.
         """
         with trio.move_on_after(_LEASE_SECONDS + 1):
-            while True:
-                with suppress(ThreadBusy):
-                    lease = await self.target.acquire(id, _LEASE_SECONDS)
-                    stack.push_async_callback(self.target.release, id, lease)
-                    return lease
-                await trio.sleep(0.1)
+            lease = await acquire_lease(self.target, id, _LEASE_SECONDS)
+            stack.push_async_callback(release_lease, self.target, id, lease)
+            return lease
         raise ThreadBusy("A run holds it in the target. Stop what uses that store, and copy again.", retry_after=1.0)
 
     async def _source_pages(self, head: Head, start: int) -> AsyncIterator[list[bytes]]:
@@ -153,10 +149,10 @@ class Copier:
             start += len(page)
             yield page
 
-    async def _is_same(self, id: str, head: Head | None, digest: bytes | None) -> bool:
+    async def _is_same(self, id: str, head: Head | None, hash: bytes | None) -> bool:
         with suppress(StoreError):
             if _without_lease(await self.target.head(id)) == head:
-                return head is None or await _digest(_pages(self.target, id, head.first, head.end)) == digest
+                return head is None or await _hash(_pages(self.target, id, head.first, head.end)) == hash
         return False
 
     async def _start_of(self, id: str, head: Head | None) -> int | None:
@@ -204,13 +200,13 @@ class Copier:
             await self.target.trim(head.thread, lease, head.first)
 
 
-async def _digest(pages: AsyncIterator[list[bytes]]) -> bytes:
-    digest = hashlib.sha256()
+async def _hash(pages: AsyncIterator[list[bytes]]) -> bytes:
+    total = hashlib.sha256()
     async for page in pages:
         for record in page:
-            digest.update(len(record).to_bytes(8))
-            digest.update(record)
-    return digest.digest()
+            total.update(len(record).to_bytes(8))
+            total.update(record)
+    return total.digest()
 
 
 class _Unreadable(Exception):

@@ -18,7 +18,7 @@ from actorgraph.distributed._events import Events
 from actorgraph.distributed._internals import SeenKey, acquire_lease, admission, release_lease
 from actorgraph.distributed._logs import Note, Notes, NoteWriter, Request, Requests, first_of
 from actorgraph.distributed._temporal import FleetError, TemporalQueue
-from actorgraph.stores import Lease
+from actorgraph.stores import Backend, Lease
 
 S = TypeVar("S")
 
@@ -120,9 +120,7 @@ class Client(Live):
         """
         lease = await self._lease_idle(self.store.thread(thread))
         try:
-            notes = NoteWriter(self._backend, thread)
-            await notes.erase(wire.dump_error(admission.deleted_while_queued(thread)))
-            await Requests(self._backend, thread).close(notes.cursor)
+            await erase_logs(self._backend, thread)
             # Last, so that a delete that breaks off leaves a thread to delete again.
             await internals.inbox_of(self.store, thread).delete_with_thread(lease)
         finally:
@@ -312,3 +310,10 @@ async def open_client(
                 yield client
                 # A cancel that has been asked for gets the time to be stored.
                 nursery.cancel_scope.deadline = trio.current_time() + _WORKER_WAIT_SECONDS
+
+
+async def erase_logs(backend: Backend, thread: str) -> None:
+    """Erase the requests, results and errors that a fleet keeps beside a thread. The caller holds its lease."""
+    notes = NoteWriter(backend, thread)
+    await notes.erase(wire.dump_error(admission.deleted_while_queued(thread)))
+    await Requests(backend, thread).close(notes.cursor)
