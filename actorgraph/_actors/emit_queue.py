@@ -1,7 +1,11 @@
 """What a turn's asyncio code has emitted, on its way to the feed."""
 
 from collections import deque
+from collections.abc import Iterable
+from itertools import count, repeat
 from typing import Any
+
+import attrs
 
 from actorgraph._actors.events import Emitted
 from actorgraph._actors.feed import Feed
@@ -40,17 +44,23 @@ class EmitQueue:
         items = [take() for _ in range(int(min(most, len(self.items))))]
         is_heard = feed.wants_events and not feed.idle
         if items and (is_heard or self._copies):
-            node, path, label = self._turn.node, self._where.path, self._where.label(self._turn.id)
-            events = [
-                Emitted(
-                    id=id if is_heard else 0, node=node, path=path, turn=label, attempt=attempt, kind=kind, data=data
-                )
-                for id, (kind, data) in enumerate(items, feed.last_id + 1)
-            ]
+            first = Emitted(**self._where.event_fields(0, self._turn, attempt), kind="", data=None)
+            kinds, data = zip(*items, strict=True)
+            events = _copies_of(
+                first, len(items), id=count(feed.last_id + 1) if is_heard else repeat(0), kind=kinds, data=data
+            )
             for copy in self._copies:
                 copy += events
             if is_heard:
-                for event in events:
-                    feed.publish(event)
+                feed.publish_emitted(events)
                 feed.end_burst()
         return len(items)
+
+
+def _copies_of(event: Emitted, size: int, **differences: Iterable[Any]) -> list[Emitted]:
+    """Filling one field of all the copies at a time takes a third as long as building each."""
+    copies = list(map(object.__new__, repeat(Emitted, size)))
+    for field in attrs.fields(Emitted):
+        values = differences.get(field.name) or repeat(getattr(event, field.name))
+        deque(map(getattr(Emitted, field.name).__set__, copies, values), maxlen=0)
+    return copies

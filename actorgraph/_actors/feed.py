@@ -2,12 +2,12 @@
 
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
 import trio
 
-from actorgraph._actors.events import Change, Event
+from actorgraph._actors.events import Change, Emitted, Event
 
 Archive = Callable[[int, int], Awaitable[list[Change]]]
 """Reads the stored changes after one `seq`, up to and including another."""
@@ -26,6 +26,9 @@ class Subscriber(Protocol):
 
     def offer(self, event: Event, is_main_change: bool) -> bool:
         """Take an event. Returns whether the buffer is now overfull."""
+
+    def offer_all(self, events: Sequence[Emitted]) -> bool:
+        """As `offer`, for events of one turn."""
 
     def wake(self) -> None: ...
 
@@ -102,6 +105,17 @@ class Feed:
                 self.overfull = True
         if self._parent is not None:
             self._parent.publish(event)
+            self.overfull |= self._parent.overfull
+
+    def publish_emitted(self, events: Sequence[Emitted]) -> None:
+        """As `publish`, for a batch of one turn's events."""
+        self.last_id = events[-1].id
+        self.events.extend(events)
+        for subscriber in self.subscribers:
+            if subscriber.offer_all(events):
+                self.overfull = True
+        if self._parent is not None:
+            self._parent.publish_emitted(events)
             self.overfull |= self._parent.overfull
 
     def skip_to(self, state: Any, seq: int) -> None:

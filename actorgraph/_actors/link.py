@@ -25,8 +25,8 @@ from actorgraph._bridge.to_trio import TrioJob, require_asyncio
 from actorgraph._clock import hold_mock_clock, is_mock_clock
 from actorgraph._errors import RunEnded
 
-# `emit` waits once this many events are queued.
-MOST_QUEUED = 512
+# `emit` waits once this many events are queued. A batch then fits in a subscriber's default buffer.
+MOST_QUEUED = 1000
 
 # An event that comes alone is published at once. Those that follow it within this time are published together.
 _BATCH_SECONDS = 0.001

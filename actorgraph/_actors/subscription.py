@@ -6,13 +6,13 @@ run has held that many turns anyway, so memory stays in proportion too. One that
 """
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, TypeVar
 
 import attrs
 import trio
 
-from actorgraph._actors.events import Change, Event, Gap
+from actorgraph._actors.events import Change, Emitted, Event, Gap
 from actorgraph._actors.feed import Feed
 from actorgraph._actors.mailbox import Waiter
 from actorgraph._bridge.entry import Live, any_thread, bridged, reader_of
@@ -246,6 +246,16 @@ class Buffer:
         if self._overflow == "latest":
             self._shed(self._items.popleft())
         return self._overflow == "error"
+
+    def offer_all(self, events: Sequence[Emitted]) -> bool:
+        if not (self._all_events and self._wants(events[0])):
+            return False
+        self._items.extend(events)
+        self._burst += len(events)
+        self.wake()
+        while self._overflow == "latest" and len(self._items) > self._size:
+            self._shed(self._items.popleft())
+        return self._overflow == "error" and len(self._items) > self._size
 
     def _shed(self, oldest: Any) -> None:
         if _is_main(oldest):

@@ -4,6 +4,8 @@ import asyncio
 import atexit
 import os
 import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import Context
 
@@ -12,6 +14,7 @@ import trio
 from actorgraph._bridge.loops import AsyncioLoop, TrioLoop, this_trio_loop
 
 _EXIT_SECONDS = 3.0
+_POLL_SECONDS = 0.5
 
 
 class _Background:
@@ -23,8 +26,9 @@ class _Background:
     def forget(self) -> None:
         self._lock = threading.Lock()
         self._trio: tuple[TrioLoop, trio.Event, threading.Thread] | None = None
-        self.shared: AsyncioLoop | None = None
-        self.exiting = False
+        self._asyncio: AsyncioLoop | None = None
+        self._watched: dict[Callable[[], None], AsyncioLoop] = {}
+        self._is_watching = self._exiting = False
 
     def trio_loop(self) -> TrioLoop:
         with self._lock:
@@ -37,15 +41,41 @@ class _Background:
 
     def asyncio_loop(self) -> AsyncioLoop:
         with self._lock:
-            if self.shared is None:
+            if self._asyncio is None:
                 loop = asyncio.new_event_loop()
                 _start("actorgraph asyncio", loop.run_forever)
-                self.shared = AsyncioLoop(loop)
-            return self.shared
+                self._asyncio = AsyncioLoop(loop)
+            return self._asyncio
+
+    def is_gone(self, loop: AsyncioLoop) -> bool:
+        """Whether it will never run again."""
+        return loop.loop.is_closed() or loop.is_inherited or (self._exiting and not loop.loop.is_running())
+
+    def watch(self, loop: AsyncioLoop, on_gone: Callable[[], None]) -> None:
+        """A loop that is closed with tasks pending tells nobody, so one OS thread polls. A timer each would be slow."""
+        if loop is not self._asyncio:
+            self._watched[on_gone] = loop
+            if not self._is_watching:
+                self._is_watching = True
+                _start("actorgraph watcher", self._poll)
+
+    def unwatch(self, on_gone: Callable[[], None]) -> None:
+        self._watched.pop(on_gone, None)
+
+    def _poll(self) -> None:
+        while True:
+            time.sleep(_POLL_SECONDS)
+            self._report_gone()
+
+    def _report_gone(self) -> None:
+        for on_gone, loop in self._watched.copy().items():
+            if self.is_gone(loop):
+                self.unwatch(on_gone)
+                on_gone()
 
     def stop(self) -> None:
         """Cancel what was left open, so that its threads are stored as stopped and their leases are free."""
-        self.exiting = True
+        self._exiting = True
         if self._trio is not None:
             loop, stop, thread = self._trio
             loop.post(stop.set)

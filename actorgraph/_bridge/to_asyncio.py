@@ -14,9 +14,6 @@ from actorgraph._bridge.background import background
 from actorgraph._bridge.loops import AsyncioLoop, Outcome, asyncio_origin, this_trio_loop, trio_origin
 from actorgraph._bridge.to_trio import capture
 
-# A loop that is closed with tasks pending tells nobody.
-_CLOSED_POLL_SECONDS = 0.5
-
 
 class AsyncioJob:
     """An asyncio task, awaited from trio. It has an `outcome` once it has ended, and is `cancelled` if trio asked.
@@ -26,7 +23,7 @@ class AsyncioJob:
 
     def __init__(self, on_end: Callable[[Outcome], None], loop: AsyncioLoop | None = None) -> None:
         loop = loop or asyncio_origin.get()
-        self.loop = background.asyncio_loop() if loop is None or _is_gone(loop) else loop
+        self.loop = background.asyncio_loop() if loop is None or background.is_gone(loop) else loop
         self.home, self._on_end = this_trio_loop(), on_end
         self.outcome: Outcome | None = None
         self.cancelled = self._woken = False
@@ -38,6 +35,7 @@ class AsyncioJob:
         context.run(trio_origin.set, self.home)
         if sniffio.current_async_library_cvar.get() is not None:  # `anyio.run` sets it, and httpx goes by it.
             context.run(sniffio.current_async_library_cvar.set, None)
+        background.watch(self.loop, self._give_up)
         self.loop.post(partial(self._start, fn, context))
 
     def cancel(self, then: Callable[[], None]) -> None:
@@ -48,15 +46,14 @@ class AsyncioJob:
 
     @trio.lowlevel.enable_ki_protection
     async def wait(self, seconds: float = math.inf) -> None:
-        """Wait for `wake` or the end, or at most so long. It may return earlier."""
+        """Wait for `wake` or the end, or at most so long."""
         if not self._woken:
-            if self.loop is not background.shared:
-                seconds = min(seconds, _CLOSED_POLL_SECONDS)
-            with trio.move_on_after(seconds):
-                self._sleeper = trio.lowlevel.current_task()
+            self._sleeper = trio.lowlevel.current_task()
+            if seconds == math.inf:
                 await trio.lowlevel.wait_task_rescheduled(self._abort)
-            if not self._woken and self.outcome is None and _is_gone(self.loop):
-                self.outcome = Outcome(error=asyncio.CancelledError())
+            else:
+                with trio.move_on_after(seconds):
+                    await trio.lowlevel.wait_task_rescheduled(self._abort)
         self._woken = False
 
     def _abort(self, _: object) -> trio.lowlevel.Abort:
@@ -65,9 +62,15 @@ class AsyncioJob:
 
     def _wake(self, outcome: Outcome | None = None) -> None:
         sleeper, self._sleeper = self._sleeper, None
-        self._woken, self.outcome = True, outcome or self.outcome
+        self._woken = True
+        if outcome is not None and self.outcome is None:
+            self.outcome = outcome
+            background.unwatch(self._give_up)
         if sleeper is not None:
             trio.lowlevel.reschedule(sleeper)
+
+    def _give_up(self) -> None:
+        self.home.post(partial(self._wake, Outcome(error=asyncio.CancelledError())))
 
     # In the asyncio loop.
 
@@ -100,10 +103,7 @@ class AsyncioJob:
         then()
 
     def _end(self, outcome: Outcome) -> None:
-        self._task = None
         self._on_end(outcome)
+        del self._on_end  # Its owner holds this job, so both would wait for the cycle collector.
+        self._task = None
         self.home.post(partial(self._wake, outcome))
-
-
-def _is_gone(loop: AsyncioLoop) -> bool:
-    return loop.loop.is_closed() or loop.is_inherited or (background.exiting and not loop.loop.is_running())

@@ -55,15 +55,20 @@ async def test_under_trio_nodes_share_one_loop_and_a_jumping_clock_does_not_time
 
 
 @on_asyncio
-async def test_on_a_host_it_runs_on_the_loop_that_opened_the_host():
+async def test_on_a_host_it_runs_on_the_loop_that_opened_the_host_also_after_a_timer_and_a_signal():
     async def node(state, ctx):
-        await go.wait()
+        await ctx.sleep("nap", 0.05)
+        woke.set()
+        await ctx.receive("go")
+        received.set()
         return {"loop": id(asyncio.get_running_loop())}
 
-    app, go = asyncio_app(node), asyncio.Event()
+    app, woke, received = asyncio_app(node), asyncio.Event(), asyncio.Event()
     async with ag.open_host() as host:
         await asyncio.to_thread(asyncio.run, host.start(app, {}, thread="t"))
-        go.set()
+        await woke.wait()
+        await host.signal(app, "t", "go", None)
+        await received.wait()
         assert (await host.wait(app, "t")).state == {"loop": id(asyncio.get_running_loop())}
 
 
@@ -321,11 +326,11 @@ async def test_a_full_subscriber_holds_the_node_back_and_a_cancel_frees_it():
 
     sent = []
     async with asyncio_app(node).start() as run, run.events(overflow="block", buffer=8):
-        while len(sent) < 512:
+        while len(sent) < 1000:
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.1)
         run.cancel()
-        assert (await run.wait()).status == "cancelled" and len(sent) <= 520
+        assert (await run.wait()).status == "cancelled" and len(sent) <= 1008
 
 
 async def test_mistakes_in_a_call_are_raised_in_the_node():

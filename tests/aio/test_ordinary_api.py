@@ -2,11 +2,14 @@
 
 import asyncio
 import inspect
+import queue
 import threading
 import time
 import traceback
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
+import aiohttp
 import pytest
 import trio
 
@@ -239,3 +242,18 @@ async def test_the_testing_helpers_work():
     tried = await testing.run_node(node, {}, loop="asyncio", answers={"ok": 1})
     assert tried.update == {"ok": 1} and [event.data for event in tried.emitted] == ["hi", "hi"]
     assert (await testing.explore(counter(2), {"n": 0}, seeds=2)).ok
+
+
+@on_asyncio
+async def test_the_server_serves_asyncio_nodes_on_the_callers_loop_until_it_is_cancelled():
+    async def node(state):
+        return {"here": asyncio.get_running_loop() is loop}
+
+    loop, urls = asyncio.get_running_loop(), queue.Queue()
+    app = app_of(node, loop="asyncio")
+    serving = asyncio.create_task(server.serve([app], port=0, task_status=SimpleNamespace(started=urls.put)))
+    async with aiohttp.ClientSession(await asyncio.to_thread(urls.get, timeout=30)) as session:
+        reply = await (await session.post("/graphs/one/threads/t/runs", json={"input": {}, "wait": True})).json()
+    serving.cancel()
+    await asyncio.wait([serving])
+    assert reply["state"] == {"here": True} and serving.cancelled()

@@ -5,8 +5,9 @@ import socket
 import sys
 from contextlib import asynccontextmanager, suppress
 
+import aiohttp
 import uvicorn
-from fastapi import FastAPI, HTTPException
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import StreamingResponse
 
 import actorgraph as ag
@@ -16,8 +17,8 @@ from tests.aio.support import app_of, ask, counter
 
 @asynccontextmanager
 async def lifespan(web):
-    async with aio.open_store(sys.argv[2]) as web.state.store:
-        web.state.hung_up = asyncio.Event()
+    async with ag.open_store(sys.argv[2]) as web.state.store, aiohttp.ClientSession() as web.state.session:
+        web.state.hung_up, web.state.chat_ended, web.state.notes = asyncio.Event(), asyncio.Event(), []
         yield
 
 
@@ -70,6 +71,51 @@ async def hang():
 async def hung_up():
     await web.state.hung_up.wait()
     return (await aio.call(web.state.store.thread("hang").info)).status
+
+
+async def tokens(runner):
+    async with runner.start() as run, run.events() as events:
+        async for event in events:
+            if isinstance(event, ag.Emitted):
+                yield event.data
+
+
+@web.get("/relay")
+async def relay(request: Request):
+    """An asyncio node calls this very server, through a session that was made in the lifespan."""
+
+    async def node(state, ctx):
+        async with web.state.session.get(str(request.url_for("count"))) as response:
+            async for line in response.content:
+                await ctx.emit(line)
+
+    return StreamingResponse(tokens(app_of(node, loop="asyncio")))
+
+
+@web.get("/chat")
+async def chat():
+    async def node(state, ctx):
+        try:
+            await ctx.emit("started\n")
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.01)
+            web.state.notes.append("cleaned")
+
+    async def lines():
+        try:
+            async for line in tokens(app_of(node, loop="asyncio").thread("chat", web.state.store)):
+                yield line
+        finally:
+            web.state.chat_ended.set()
+
+    return StreamingResponse(lines())
+
+
+@web.get("/chat-hung-up")
+async def chat_hung_up():
+    await web.state.chat_ended.wait()
+    return [(await web.state.store.thread("chat").info()).status, *web.state.notes]
 
 
 if __name__ == "__main__":

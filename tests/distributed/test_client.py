@@ -1,3 +1,4 @@
+import asyncio
 import re
 import subprocess
 import sys
@@ -327,3 +328,17 @@ async def test_a_worker_redacts_failures_and_refusals_before_it_stores_them(flee
             await client.answer(asking, "q", question.id, "big")
         assert "hidden" in (await client.store.thread("t").info()).error
     assert "no such thing" not in await fleet.stored()
+
+
+async def test_a_client_and_a_worker_work_under_asyncio(fleet):
+    async def main():
+        where = {"store": fleet.url, "queue": fleet.queue}
+        worker = asyncio.create_task(run_worker([counting], temporal=fleet.temporal, **where))
+        async with open_client(fleet.temporal, **where) as client, client.events("t") as events:
+            result = await run(client, counting, {})
+            assert (await anext(events)).type == "run_started"
+        worker.cancel()
+        await asyncio.wait([worker])
+        return result.status, worker.cancelled()
+
+    assert await trio.to_thread.run_sync(lambda: asyncio.run(main())) == ("done", True)
