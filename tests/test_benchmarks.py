@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import chart, growth, isolation, report, waking
+from benchmarks import chart, growth, isolation, record, report, waking
 from benchmarks.job import WrongResult, sample
 from benchmarks.libraries import with_actorgraph, with_floor
 from benchmarks.runner import Failed, Samples, measure
@@ -110,3 +110,9 @@ def test_a_growth_sample_times_the_tree_that_it_is_given(tmp_path):
 def test_an_unknown_revision_is_refused(tmp_path):
     with pytest.raises(SystemExit, match="Name a commit"):
         growth.extract("no-such-revision", tmp_path)
+
+
+async def test_the_record_of_turns_is_small_and_needs_no_write_of_its_own():
+    cost = await record.record_cost(steps=50)
+    assert 0 < cost.step_bytes <= record.TARGET_BYTES
+    assert (cost.writes, cost.writes_of_notes_alone) == (50 + 2, 0)
