@@ -78,6 +78,12 @@ class Job:
         return True
 
 
+def transcript(messages: Any) -> Any:
+    """The kind and text of each LangChain message, or None unless each has an id of its own."""
+    ids = {message.id for message in messages} - {None}
+    return [(message.type, message.content) for message in messages] if len(ids) == len(messages) else None
+
+
 def _peak_memory() -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -92,6 +98,7 @@ _EXPECTED: dict[str, Callable[[Job], Any]] = {
     "token-burst": lambda job: job.tokens,
     "stream": lambda job: list(range(1, job.size + 1)),
     "messages": lambda job: job.messages,
+    "langchain": lambda job: [("human", "start"), *(("ai", text) for text in job.messages)],
     "changes": lambda job: job.messages,
     "fanout": lambda job: [2 * item for item in range(job.size)],
     "concurrent": lambda job: [start + len(CHAIN) for start in range(job.size)],

@@ -78,6 +78,7 @@ _ASYNCIO_LOOP = versus("asyncio-loop", 2000, {LANGGRAPH: 2.5, _ALIKE: None})
 # In the first, the node lets its event loop run between tokens, as a model's client does. In the second it never waits.
 _TOKENS = versus("tokens", 5000, {LANGGRAPH: 1.5})
 _TOKEN_BURST = versus("token-burst", 5000, {LANGGRAPH: 1.5})
+_LANGCHAIN = versus("langchain", 300, {LANGGRAPH: 4})
 _CONCURRENT = versus("concurrent", 1000, {LANGGRAPH: 6, PYDANTIC: None, BURR: 1.2})
 _MEMORY = (
     *versus("concurrent", 1000, {LANGGRAPH: 1, PYDANTIC: None, BURR: 1}, "peak"),
@@ -108,6 +109,7 @@ WORKLOADS = (
     Workload("asyncio-burst", "5,000 tokens under asyncio, all at once", _TOKEN_BURST, "token"),
     Workload("messages-1500", "Appending 1,500 messages", versus("messages", 1500, _MESSAGES | {BURR: None}), "step"),
     Workload("messages-5000", "Appending 5,000 messages", versus("messages", 5000, _MESSAGES), "step"),
+    Workload("langchain", "Adding 300 LangChain messages with `add_messages`", _LANGCHAIN, "step"),
     Workload("fanout-2000", "Fan-out, 2,000 branches", versus("fanout", 2000, _FANOUT), "branch"),
     Workload("fanout-10000", "Fan-out, 10,000 branches", versus("fanout", 10_000, _FANOUT), "branch"),
     Workload("concurrent", "1,000 concurrent five-node runs", _CONCURRENT, "run"),

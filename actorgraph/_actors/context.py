@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol
 import trio
 from typing_extensions import TypeVar
 
-from actorgraph._actors import logs
+from actorgraph._actors import langgraph_names, logs
 from actorgraph._actors.alarms import Deadline
 from actorgraph._actors.blocking import is_trio_thread, run_in_nursery
 from actorgraph._actors.current import asyncio_link, running_turn
@@ -128,6 +128,17 @@ class Context(Generic[Deps, Input]):
 
     def __repr__(self) -> str:
         return f"<Context of {self.node!r}, attempt {self.attempt}>"
+
+    if not TYPE_CHECKING:
+        __iter__ = None
+
+        def __getattr__(self, name):
+            langgraph_names.no_attribute(self, name, langgraph_names.CONTEXT)
+
+        def __getitem__(self, key):
+            raise BadType(langgraph_names.NOT_A_CONFIG)
+
+        __contains__ = __getitem__
 
     @property
     def input(self) -> Input:

@@ -36,6 +36,10 @@ class Location(NamedTuple):
         """The location of a graph that `turn` runs with `ctx.run`."""
         return self._replace(graph=graph, path=(*self.path, turn.node, name), address=(id,), key=slot)
 
+    def message_key(self, turn: Turn, use: str) -> str:
+        """What the ids of a turn's messages are made from. No other turn has it, in any run or on any thread."""
+        return f"{self.salt} {self.key} {turn.name} {use}"
+
     def label(self, turn: int) -> str:
         """The `turn` in the events of the turn with this id."""
         return ".".join(map(str, (*self.address, turn))) if self.address else str(turn)

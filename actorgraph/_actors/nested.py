@@ -34,7 +34,7 @@ class NestedCalls:
         self._calls += 1
         child = None
         try:
-            state = program.schema.initial(input)
+            state = program.schema.initial(input, key=scope.location.message_key(self._turn, slot))
             while (finished := scope.finished_run(self._turn, slot, program)) is None:
                 child = await scope.request(EnterNested(scope.location.address, self._turn, slot, name, program, state))
                 await child.run_subgraph(outer)

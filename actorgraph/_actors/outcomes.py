@@ -6,7 +6,9 @@ from typing import Any
 
 from actorgraph._core.commands import Command, Outcome, Part, Send
 from actorgraph._errors import NodeError, RunError, redacting
-from actorgraph._state.incoming import detach, echoed, require_no_echo
+from actorgraph._state.incoming import changed_fields, detach, echoed, require_no_echo
+from actorgraph._state.messages import ids_from
+from actorgraph._state.model_schema import ModelSchema
 from actorgraph._state.schema import Schema
 from actorgraph._values.diff import diff
 from actorgraph._values.display import show_type
@@ -62,6 +64,8 @@ def freeze_answer(answer: Any, state: Any, schema: Schema, node: str) -> Outcome
     elif isinstance(update, Mapping):
         require_no_echo(schema, echoed(state, update))
         updates = ((detach(schema, update), None),)
+    elif isinstance(schema, ModelSchema) and schema.is_state(update):
+        updates = ((detach(schema, changed_fields(schema, state, update)), None),)
     elif update is None:
         updates = ()
     else:
@@ -72,6 +76,13 @@ def freeze_answer(answer: Any, state: Any, schema: Schema, node: str) -> Outcome
         error = NodeError(f"{node!r} returned {reprlib.repr(update)}, {rest}")
         raise redacting(error, f"{node!r} returned {show_type(update)}, {rest}")
     return Outcome(updates, _freeze_goto(command.goto, limit), freeze(command.value, ("value",), limit))
+
+
+def with_message_ids(outcome: Outcome, schema: Schema, key: str) -> Outcome:
+    """Give each new message an id, from its position and the turn's `key`. Middleware has had its say by now."""
+    new_id = ids_from(key)
+    updates = tuple([(schema.with_ids(update, new_id), offsets) for update, offsets in outcome.updates])
+    return Outcome(updates, outcome.goto, outcome.value, outcome.seen)
 
 
 def _freeze_goto(goto: Any, limit: int) -> Any:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Generic, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 import attrs
 
+from actorgraph._actors import langgraph_names
 from actorgraph._actors.events import S, TurnStatus
 from actorgraph._core.entries import Question
+from actorgraph._errors import BadType
 from actorgraph._values.compare import Edit
 from actorgraph._values.diff import Diff
 
@@ -62,6 +64,12 @@ class Result(Generic[S]):
     interrupts: tuple[Question, ...]
     report: Report
     due: float | None = None
+
+    if not TYPE_CHECKING:
+        __iter__ = None
+
+        def __getitem__(self, key):
+            raise BadType(langgraph_names.NOT_A_STATE)
 
 
 @attrs.frozen(kw_only=True)

@@ -109,14 +109,15 @@ def prepare_in_memory(program: Program, input: Any, settings: Settings) -> Execu
     """Make a run that has no thread."""
     if isinstance(input, Resume):
         raise BadType("Only a thread can be resumed. Run the graph with app.thread(id, store).")
-    execution = Execution(program, first_ledger(program, input), settings)
+    execution = Execution(program, first_ledger(program, input, settings.id), settings)
     execution.begin(None)
     return execution
 
 
-def first_ledger(program: Program, input: Any) -> Ledger:
+def first_ledger(program: Program, input: Any, run_id: str | None = None) -> Ledger:
+    """The input's messages get their ids from `run_id`, or at random."""
     with refusing_input():
-        return Ledger(program.schema.initial(input), program.plan.rank)
+        return Ledger(program.schema.initial(input, key=run_id), program.plan.rank)
 
 
 @contextmanager

@@ -90,9 +90,10 @@ class SubgraphCall:
 
     def _first_state(self, view: Any) -> Any:
         parent, child = self._parent, self._body.program.schema
+        key = parent.location.message_key(self._turn, "input") if child.has_messages else None
         if self._body.input is not None:
-            return child.initial(self._convert(self._body.input, view))
-        return first_state(parent.program.schema, child, self._turn, view)
+            return child.initial(self._convert(self._body.input, view), key=key)
+        return first_state(parent.program.schema, child, self._turn, view, key)
 
     def _changed_input(self, child: Progress, view: Any) -> Any:
         """The state to start afresh from, if `input=` gives another one since an outside update. Otherwise None."""

@@ -19,7 +19,14 @@ from actorgraph._actors.current import running_turn
 from actorgraph._actors.events import Emitted, describe
 from actorgraph._actors.interface import TurnScope
 from actorgraph._actors.messages import Ending, WaitingInside
-from actorgraph._actors.outcomes import HandedBack, as_command, freeze_answer, is_passed_on, reassemble
+from actorgraph._actors.outcomes import (
+    HandedBack,
+    as_command,
+    freeze_answer,
+    is_passed_on,
+    reassemble,
+    with_message_ids,
+)
 from actorgraph._actors.program import Function, Node, Subgraph, backoff
 from actorgraph._actors.questions import BREAKPOINT, Ask, Pause
 from actorgraph._actors.subgraph import SubgraphCall
@@ -82,6 +89,8 @@ class RunningTurn:
                 if self._has_view:
                     await self._read()
                 outcome = self._freeze(await (self._supervise() if node.supervised else self._call()), self._state)
+            if self._scope.program.schema.has_messages:
+                outcome = self._with_message_ids(outcome)
         except Exception as error:
             return self._ask or self._failure(error)
         except Pause:
@@ -147,7 +156,7 @@ class RunningTurn:
         if (handler := self._node.on_cancel) is not None:
             answer = handler(state, tuple(self._emitted))
             parts += self._freeze(await answer if inspect.isawaitable(answer) else answer, state).updates
-        return Outcome(tuple(parts)) if any(update for update, _ in parts) else None
+        return self._with_message_ids(Outcome(tuple(parts))) if any(update for update, _ in parts) else None
 
     @property
     def context(self) -> Context:
@@ -345,6 +354,14 @@ class RunningTurn:
             seen = Seen(self.seen, self._edits_seen)
             return outcome._replace(seen={name: seen for update, _ in outcome.updates for name in update})
         return outcome
+
+    def _with_message_ids(self, outcome: Outcome) -> Outcome:
+        scope = self._scope
+        try:
+            return with_message_ids(outcome, scope.program.schema, scope.location.message_key(self.turn, "update"))
+        except ValidationError as error:
+            self._own(error)
+            raise
 
     def _own(self, error: RunError) -> None:
         """Mark an error as the runtime's own, so that `_failure` does not wrap it in a `NodeError`."""

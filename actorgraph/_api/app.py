@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import attrs
 
+from actorgraph._actors import langgraph_names
 from actorgraph._actors.events import S
 from actorgraph._actors.execution import Execution
 from actorgraph._actors.handles import Keeper, Run, Stream
@@ -39,6 +40,11 @@ class App(Bridged, Runner[S]):
     def __repr__(self) -> str:
         return f"<App {self.name!r} with {len(self._program.nodes)} nodes>"
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            langgraph_names.no_attribute(self, name, langgraph_names.APP)
+
     @property
     def name(self) -> str:
         """What `compile` was given. Stored threads, logs and routes carry it."""
@@ -46,7 +52,7 @@ class App(Bridged, Runner[S]):
 
     @property
     def schema(self) -> type[S] | None:
-        """The state class or `TypedDict`, if there is one."""
+        """The class of the state, if there is one."""
         return self._program.schema.cls
 
     async def run(self, input: Any = None, **options: Unpack[RunOptions]) -> Result[S]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, Generic, Literal, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, overload
 
+from actorgraph._actors import langgraph_names
 from actorgraph._actors.events import S
 from actorgraph._actors.middleware import Middleware
 from actorgraph._actors.program import ActorFactory, Node, Program, Subgraph
@@ -15,6 +16,7 @@ from actorgraph._errors import GraphError, suggest
 from actorgraph._plan.check import make_plan
 from actorgraph._plan.plan import END, START, Child, Isolation, Quorum, Router, Vertex
 from actorgraph._state.compile import schema_for
+from actorgraph._state.langgraph import UnsupportedChannel
 
 OnConflict = Literal["error", "last"]
 NodeCode = Callable[..., Any] | App[Any]
@@ -23,8 +25,9 @@ NodeCode = Callable[..., Any] | App[Any]
 class Graph(Generic[S]):
     """Nodes and edges over one state. Nothing is checked until `compile`, which reports every problem at once.
 
-    `schema` is an `@ag.state` class or a `TypedDict`. Without one the state is a mapping, and `reducer` serves
-    every key. `on_conflict="last"` lets the later of two racing writes win. `max_nesting` bounds the depth of values.
+    `schema` is an `@ag.state` class, a `TypedDict`, a pydantic model or a dataclass. Without one the state is a
+    mapping, and `reducer` serves every key. `on_conflict="last"` lets the later of two racing writes win.
+    `max_nesting` bounds the depth of values.
 
     With `isolation="branch"`, a turn sees only the work that it waited for, and updates apply in graph order, so the
     result is the same on every schedule. With `"shared"`, a turn reads the newest state. A graph that names neither
@@ -62,11 +65,20 @@ class Graph(Generic[S]):
         if isolation not in (None, "shared", "branch"):
             raise GraphError(f"isolation must be 'branch' or 'shared', not {isolation!r}.")
         self._isolation = isolation
-        self._schema = schema_for(schema, reducer=reducer, on_conflict=on_conflict, max_nesting=max_nesting)
+        self._unsupported: tuple[str, ...] = ()
+        try:
+            self._schema = schema_for(schema, reducer=reducer, on_conflict=on_conflict, max_nesting=max_nesting)
+        except UnsupportedChannel as error:
+            self._unsupported = error.problems
         self._nodes: dict[str, tuple[Any, Mapping[str, Any]]] = {}
         self._edges: dict[str, list[str]] = {}
         self._routers: dict[str, list[Router]] = {}
         self._problems: list[str] = []
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            langgraph_names.no_attribute(self, name, langgraph_names.GRAPH)
 
     def add_node(self, name: str, fn: NodeCode, **options: Unpack[NodeOptions]) -> Self:
         """Add a function of `(state)` or `(state, ctx)`, an `Actor` class or factory, or a compiled `App`."""
@@ -129,6 +141,7 @@ class Graph(Generic[S]):
         self._routers.setdefault(source, []).append(Router(router, takes_value, labels, otherwise))
         return self
 
+    @langgraph_names.explaining(langgraph_names.COMPILE)
     def compile(
         self,
         *,
@@ -141,6 +154,8 @@ class Graph(Generic[S]):
 
         `defaults` are options for every node. A run pauses before each turn of the nodes in `interrupt_before`.
         """
+        if self._unsupported:
+            raise GraphError(*self._unsupported, *self._problems)
         middleware, stops = _listed(middleware), _listed(interrupt_before)
         problems = [*self._problems, *middleware_problems(middleware), *self._unknown_names(stops)]
         if not isinstance(name, str) or not name:

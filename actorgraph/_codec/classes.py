@@ -12,6 +12,7 @@ import attrs
 
 from actorgraph._errors import GraphError, MigrationError
 from actorgraph._state.compile import MappingState, schema_of_class
+from actorgraph._state.messages import langchain
 from actorgraph._state.options import takes
 from actorgraph._state.reducers import Reducer
 from actorgraph._state.schema import Schema
@@ -70,9 +71,14 @@ class ClassFinder:
         self.bodies: dict[Any, str] = {}
 
     def schema(self, schema: Schema) -> str:
+        if schema.has_messages:
+            self.bases[langchain().BaseMessage] = None
         if schema.cls is None or schema.fields is None:
             return "schemaless"
-        self.classes[schema.state_type] = None
+        if issubclass(schema.state_type, ReadOnly):  # In a payload, such a state is stored as any other record is.
+            self.cls(schema.cls, schema.names)
+        else:
+            self.classes[schema.state_type] = None
         names, lines = schema.names, []
         for name, field in sorted(schema.fields.items()):
             text = self.schema(field.channel) if field.channel else self.hint(field.type, schema.cls.__module__, names)
@@ -360,8 +366,9 @@ class _Index:
 
     def _place(self, schema: Schema, path: tuple[str, ...]) -> None:
         if schema.fields is not None:
-            self.places.setdefault(schema.state_type, ".".join(path))
-            self.at.setdefault(".".join(path), set()).add(schema.state_type)
+            cls: Any = schema.cls if issubclass(schema.state_type, ReadOnly) else schema.state_type
+            self.places.setdefault(cls, ".".join(path))
+            self.at.setdefault(".".join(path), set()).add(cls)
             for name, field in schema.fields.items():
                 if field.channel is not None:
                     self._place(field.channel, (*path, name))

@@ -135,12 +135,14 @@ class Applier:
 
     def apply_edit(self, update: Mapping[str, Any]) -> tuple[Any, Write]:
         """Apply an outside update. It is judged in graph order, and not for a fault of half-done branches."""
-        state, parts = self.ledger.state, ((update, None),)
+        state = self.ledger.state
+        parts: Sequence[Part] = ((update, None),)
         ordered = self.ordered_state() if has_validators(self.schema) else state
         try:
             applied = self.apply(ordered, parts, None)
             if ordered is state:
                 return applied
+            parts = applied[1].updates  # as the state's class has converted them
         except ValidationError:
             if self.ledger.history is None or self._passes(ordered):
                 raise

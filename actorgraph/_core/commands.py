@@ -31,6 +31,10 @@ class Command:
     goto: Any = None
     value: Any = None
 
+    def __class_getitem__(cls, destinations: Any) -> "type[Command]":
+        """Lets `Command[Literal[...]]` stand in an annotation, as on LangGraph. It declares no destinations."""
+        return cls
+
 
 @attrs.frozen
 class Seen:

@@ -20,21 +20,21 @@ from actorgraph._state.schema import Schema
 from actorgraph._state.subgraphs import after_edit, for_child, inherited_values, same_reducer
 
 
-def first_state(parent: Schema, child: Schema, turn: Turn, state: Any) -> Any:
-    """The state that a subgraph with no `input=` starts from, when its parent's is `state`."""
+def first_state(parent: Schema, child: Schema, turn: Turn, state: Any, key: str | None = None) -> Any:
+    """The state that a subgraph with no `input=` starts from, when its parent's is `state`. `key` is for ids."""
     sent = _sent(turn)
-    if _is_state(sent, child):
-        return child.initial(sent)
+    if child.is_state(sent):
+        return child.initial(sent, key=key)
     inherited = inherited_values(parent, child, state)
     if isinstance(sent, Mapping) and sent:
-        return child.initial({**inherited, **sent})
-    return child.initial(inherited, checked_by=parent)
+        return child.initial({**inherited, **child.given(sent)}, key=key)
+    return child.initial(inherited, checked_by=parent, key=key)
 
 
 def inherits(child: Child, turn: Turn, name: str) -> bool:
     """Whether the subgraph of this turn takes the field from its parent, given that both have it."""
     sent = _sent(turn)
-    return not (child.has_input or _is_state(sent, child.schema) or (isinstance(sent, Mapping) and name in sent))
+    return not (child.has_input or child.schema.is_state(sent) or (isinstance(sent, Mapping) and name in sent))
 
 
 def forward(graph: Applier, node: str, edit: Mapping[str, Any], after: Any) -> list[Forwarded]:
@@ -89,7 +89,3 @@ def _is_alike(parent: Schema, child: Schema, name: str) -> bool:
 def _sent(turn: Turn) -> Any:
     """Only an arrival that makes a turn of its own, as a `Send` does, sets the child's fields."""
     return turn.inputs[0] if len(turn.order) > 4 else None
-
-
-def _is_state(value: Any, schema: Schema) -> bool:
-    return schema.cls is not None and type(value) is schema.state_type

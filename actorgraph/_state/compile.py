@@ -1,14 +1,18 @@
-"""Compile a state class or a TypedDict into a `Schema`. Each is compiled at its first use, and kept on the class."""
+"""Compile a declared state into a `Schema`. Each is compiled at its first use, and kept on the class."""
 
 import functools
 import types
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, get_args, get_origin
 
 import attrs
 
 from actorgraph._errors import GraphError
+from actorgraph._state.langgraph import UnsupportedChannel, without_channel
+from actorgraph._state.messages import langchain
+from actorgraph._state.model_schema import ModelSchema
+from actorgraph._state.models import Model, is_state_model, read_model
 from actorgraph._state.options import FieldOptions, StateOptions, check_nesting, check_on_conflict, takes
 from actorgraph._state.reducers import Reducer, ReducerFunction, append_last, merge, replace, resolve_reducer, upsert
 from actorgraph._state.schema import Field, Schema
@@ -17,6 +21,7 @@ from actorgraph._types.compile import shape_of, spell
 from actorgraph._types.containers import empty, options_for
 from actorgraph._types.hints import (
     Unresolved,
+    bound_hints,
     hints_of,
     inner_extras,
     is_annotation,
@@ -27,6 +32,7 @@ from actorgraph._types.hints import (
 from actorgraph._types.shapes import ANY, Shape
 from actorgraph._values.display import show
 from actorgraph._values.freeze import MAX_NESTING
+from actorgraph._values.langgraph import is_add_messages
 from actorgraph._values.readonly import FrozenDict
 from actorgraph._values.updates import ABSENT
 
@@ -35,7 +41,7 @@ S = TypeVar("S")
 
 @attrs.define(eq=False)
 class Declaration:
-    """What is known of a state class or a TypedDict, and the schemas compiled from it."""
+    """What is known of a declared state, and the schemas compiled from it. `arguments` are a generic class's."""
 
     cls: type
     state_type: Any = None
@@ -43,8 +49,15 @@ class Declaration:
     specs: Mapping[str, FieldOptions] = attrs.field(factory=dict)
     # The function that defines the class may yet define what it refers to.
     frames: tuple[types.FrameType, ...] = ()
+    arguments: tuple[Any, ...] = ()
+    _model: Model | None = None
     _resolved: tuple[dict[str, Any], dict[str, Any]] | None = None
     _schemas: dict[tuple[bool, int], Schema] = attrs.field(factory=dict)
+
+    @property
+    def declared(self) -> Any:
+        """The class, with its type arguments."""
+        return self.cls[self.arguments] if self.arguments else self.cls  # type: ignore[index]
 
     def schema(self, on_conflict: str | None = None, limit: int | None = None, outer: tuple[type, ...] = ()) -> Schema:
         """The schema under a graph's settings. `outer` has the enclosing classes, if this one is a channel."""
@@ -60,14 +73,21 @@ class Declaration:
 
             fields = _Compiler(self.cls, names, on_conflict, key[1], channel).fields(hints, self.specs)
             options = attrs.evolve(self.options, max_nesting=key[1])
-            self._schemas[key] = Schema(options, fields, self.cls, self.state_type, names)
+            if self._model is None:
+                self._schemas[key] = Schema(options, fields, self.cls, self.state_type, names)
+            else:
+                self._schemas[key] = ModelSchema(options, fields, self._model, names)
             self._resolved, self.frames = (hints, names), ()
         return self._schemas[key]
 
     def _resolve(self) -> tuple[dict[str, Any], dict[str, Any]]:
         names = local_names(self.cls, self.frames)
         if is_typed_dict(self.cls):
-            return hints_of(self.cls, names), names
+            return bound_hints(self.declared, hints_of(self.cls, names)), names
+        if self.state_type is None:
+            self._model = model = read_model(self.cls, names)
+            self.specs, names = model.specs, {name: value for name, value in names.items() if is_annotation(value)}
+            return model.hints if model.layout.is_model else bound_hints(self.declared, model.hints), names
         for base in reversed(self.cls.__mro__[1:]):
             if (inherited := vars(base).get("__ag_state__")) is not None and inherited._resolved:
                 names = {**inherited._resolved[1], **names}
@@ -89,7 +109,7 @@ class _Compiler:
 
     def fields(self, hints: Mapping[str, Any], specs: Mapping[str, FieldOptions]) -> dict[str, Field]:
         """Raises one `GraphError` for all the fields that are declared wrongly."""
-        fields, problems = {}, []
+        fields, problems, kinds = {}, [], set()
         for name, hint in hints.items():
             try:
                 fields[name] = self._field(name, hint, specs.get(name, FieldOptions()))
@@ -97,29 +117,40 @@ class _Compiler:
                 raise
             except GraphError as error:
                 problems += [f"{self.cls.__name__}.{name}: {problem}" for problem in error.problems]
+                kinds.add(type(error))
         if problems:
-            raise GraphError(*problems)
+            raise (UnsupportedChannel if kinds == {UnsupportedChannel} else GraphError)(*problems)
         return fields
 
     def _field(self, name: str, hint: Any, spec: FieldOptions) -> Field:
         declared, extras, _ = unwrap(hint)
         spec = _with_extras(spec, [*inner_extras(declared), *extras])
-        if spec.channel and not (is_typed_dict(declared) or hasattr(declared, "__ag_state__")):
+        if spec.channel and not (is_typed_dict(get_origin(declared) or declared) or hasattr(declared, "__ag_state__")):
             problem = f"A channel must be a state class or a TypedDict, not {spell(declared)}."
             raise GraphError(f"{problem} Add @ag.state to it.")
         channel = self.channel(declared) if spec.channel else None
         shape = ANY if channel else shape_of(declared, self.cls, self.names)
+        if is_add_messages(spec.reducer):
+            shape = _messages_shape(shape)
         if not spec.opaque:
             _check_freezable(shape)
         reducer = resolve_reducer(spec.reducer, shape)
         has_default = spec.default is not ABSENT or spec.factory is not None
-        if is_typed_dict(self.cls) and not (isinstance(reducer, Reducer) or has_default or shape is ANY):
+        if not hasattr(self.cls, "__ag_state__") and not (isinstance(reducer, Reducer) or has_default or shape is ANY):
             spec = attrs.evolve(spec, default=empty(shape, ("list", "map", "set")))
         if channel is not None and channel.live:
             raise GraphError(f"Its channel has the live field {min(channel.live)!r}. Move that out of the channel.")
         races = not spec.live and (spec.on_conflict or self.on_conflict) != "last"
         rules = FieldRules(shape, spec.opaque, self.limit, races, spec.live)
         return Field(self.cls, name, declared, attrs.evolve(spec, reducer=reducer), rules, channel)
+
+
+def _messages_shape(declared: Shape) -> Shape:
+    """Always a list of messages, as on LangGraph, since parts of LangChain take no other sequence."""
+    if not options_for(declared, "list"):
+        raise GraphError(f"add_messages needs a list or a Sequence, not {declared.name}. Use list[AnyMessage].")
+    messages: Any = list[langchain().BaseMessage]  # type: ignore[misc]
+    return shape_of(messages | None if declared is not ANY and declared.test(None) else messages)
 
 
 def _check_freezable(shape: Shape) -> None:
@@ -134,7 +165,7 @@ def _check_freezable(shape: Shape) -> None:
 
 def _with_extras(spec: FieldOptions, extras: list[Any]) -> FieldOptions:
     """Take in the reducer or the `field(...)` of an `Annotated`. Other libraries' extras are left to them."""
-    for extra in extras:
+    for extra in map(without_channel, extras):
         if isinstance(extra, FieldOptions):
             if attrs.astuple(spec, recurse=False)[2:] != attrs.astuple(FieldOptions(), recurse=False)[2:]:
                 raise GraphError("Its options are given twice. Put them all in one ag.field(...).")
@@ -162,34 +193,46 @@ class MappingState(FrozenDict[str, Any]):
     declaration: ClassVar[Declaration]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.declaration.cls, dict(self))
+        return _unpickle, (self.declaration.declared, dict(self))
 
 
 def _unpickle(cls: type, values: dict[str, Any]) -> Any:
     return _declaration(cls).state_type(values)
 
 
-def _declaration(cls: Any) -> Declaration:
+def _declaration(declared: Any) -> Declaration:
+    cls: Any = get_origin(declared) or declared
+    if isinstance(declared, type) and "__ag_state__" in vars(cls):
+        found: Declaration = vars(cls)["__ag_state__"]
+        return found
+    if not (is_typed_dict(cls) or is_state_model(cls)):
+        if isinstance(declared, type) and cls is not dict:
+            raise GraphError(
+                f"{cls.__name__} is not a state schema. Decorate it with @ag.state, or make it a TypedDict, a "
+                "pydantic model or a dataclass."
+            )
+        raise GraphError(
+            f"{show(declared)} is not a state schema. Give an @ag.state class, a TypedDict, a pydantic model, a "
+            "dataclass, or no schema."
+        )
+    # Kept on the class, so that they live as long as that does. Type arguments need not be hashable.
+    if "__ag_declarations__" not in vars(cls):
+        cls.__ag_declarations__ = []
+    known: list[Declaration] = cls.__ag_declarations__
+    for found in known:
+        if found.arguments == get_args(declared):
+            return found
+    found = Declaration(cls, None, getattr(cls, "__ag_options__", StateOptions()), arguments=get_args(declared))
     if is_typed_dict(cls):
-        # Kept on the class, so that it lives as long as that does. A TypedDict inherits no attributes.
-        if "__ag_mapping__" not in vars(cls):
-            made = Declaration(cls)
-            made.state_type = type(cls.__name__, (MappingState,), {"__slots__": (), "declaration": made})
-            cls.__ag_mapping__ = made
-        found: Declaration = cls.__ag_mapping__
-    elif isinstance(cls, type) and "__ag_state__" in vars(cls):
-        found = vars(cls)["__ag_state__"]
-    elif isinstance(cls, type) and cls is not dict:
-        raise GraphError(f"{cls.__name__} is not a state schema. Decorate it with @ag.state, or make it a TypedDict.")
-    else:
-        raise GraphError(f"{show(cls)} is not a state schema. Give an @ag.state class, a TypedDict, or no schema.")
+        found.state_type = type(spell(declared), (MappingState,), {"__slots__": (), "declaration": found})
+    known.append(found)
     return found
 
 
 def schema_for(
     cls: Any, *, reducer: ReducerFunction | None = None, on_conflict: str | None = None, max_nesting: int | None = None
 ) -> Schema:
-    """The schema of a state class, of a TypedDict, or for None of a schemaless state. Raises `GraphError`."""
+    """The schema of a declared state, or for None of a schemaless state. Raises `GraphError`."""
     check_on_conflict(on_conflict)
     if max_nesting is not None:
         check_nesting(max_nesting)
@@ -222,9 +265,12 @@ def schema_of(state: Any, reducer: ReducerFunction | None = None) -> Schema:
         return state.declaration.schema()
     if isinstance(state, Mapping):
         return schema_for(None, reducer=reducer)
-    if isinstance(state, type) or not hasattr(state, "__ag_state__"):
-        raise GraphError(f"{show(state)} is not a state. Give an instance of an @ag.state class, or a mapping.")
-    return schema_for(type(state), reducer=reducer)
+    if isinstance(state, type) or not (hasattr(state, "__ag_state__") or is_state_model(state.__class__)):
+        raise GraphError(
+            f"{show(state)} is not a state. Give an instance of an @ag.state class, a pydantic model or a dataclass, "
+            "or a mapping."
+        )
+    return schema_for(state.__class__, reducer=reducer)
 
 
 def apply(state: S, update: Mapping[str, Any] | None, reducer: ReducerFunction | None = None) -> S:

@@ -11,6 +11,7 @@ import attrs
 from actorgraph._errors import GraphError
 from actorgraph._state import options
 from actorgraph._state.compile import Declaration
+from actorgraph._state.models import is_state_model
 from actorgraph._state.options import FieldOptions, StateOptions, Validator, takes
 from actorgraph._types.hints import Unresolved, defining_frames, own_annotations
 from actorgraph._values.display import name_of
@@ -29,13 +30,18 @@ def field(
     on_conflict: Literal["error", "last"] | None = None,
     opaque: bool = False,
     live: bool = False,
+    input: bool = True,
+    output: bool = True,
 ) -> Any:
-    """Declare a field of a state class, or of a TypedDict inside `Annotated`. Raises `GraphError` for a bad option.
+    """Declare a field of a state class, or of any other state inside `Annotated`. Raises `GraphError` for a bad option.
 
     With no default, the field is required, unless a built-in reducer gives it an empty start. `on_conflict="last"`
     lets the later of two parallel writes win. An `opaque` value is not frozen, so nothing protects it. A `live`
     field is read at its newest by every branch, is reduced in commit order, never conflicts, and takes `ctx.commit`.
+    The server takes no value for a field with `input=False`, and sends none for one with `output=False`.
     """
+    if type(input) is not bool or type(output) is not bool:
+        raise GraphError(f"input= and output= of a field are True or False, not {input!r} and {output!r}.")
     options.check_on_conflict(on_conflict)
     if factory is not None and default is not ABSENT:
         raise GraphError("A field has both a default and a factory. Keep one.")
@@ -47,7 +53,9 @@ def field(
     for each in validators:
         if not takes(each, 3) or inspect.iscoroutinefunction(each):
             raise GraphError(f"The validator {name_of(each)} must be a plain function of (state, attribute, value).")
-    return FieldOptions(default, factory, reducer, validators, on_conflict, opaque, live=live)
+    return FieldOptions(
+        default, factory, reducer, validators, on_conflict, opaque, live=live, input=input, output=output
+    )
 
 
 def channel() -> Any:
@@ -98,7 +106,7 @@ def state(
     """Make a frozen, keyword-only attrs class whose instances are states. Raises `GraphError` for a fault in it.
 
     `check(state)` holds rules across fields; it refuses a state by raising or by returning a false value other
-    than None.
+    than None. A pydantic model or a dataclass needs this decorator only to be given options, and stays as it is.
     """
     options.check_nesting(max_nesting)
     if check is not None and (not takes(check, 1) or inspect.iscoroutinefunction(check)):
@@ -108,6 +116,10 @@ def state(
     steps = options.checked_migrations(migrations, version)
 
     def decorate(cls: Any) -> Any:
+        if is_state_model(cls) and (check or version > 1 or max_nesting != MAX_NESTING):
+            inherited = getattr(cls, "__ag_options__", StateOptions()).checks
+            cls.__ag_options__ = StateOptions((*inherited, *filter(None, [check])), version, steps, max_nesting)
+            return cls
         specs, checks = _make_class(cls)
         checks += (check,) if check else ()
         frames = tuple(defining_frames(cls))
@@ -149,6 +161,7 @@ def _check_class(cls: Any) -> None:
     problems = []
     if issubclass(cls, dict | tuple) or {"__attrs_attrs__", "__dataclass_fields__", "model_config"} & set(vars(cls)):
         problems.append("is already a record of another kind. Use @ag.state alone, on a plain class.")
+        problems[-1] += " A pydantic model or a dataclass is a state without it." * is_state_model(cls)
     for name, member in vars(cls).items():
         if isinstance(member, FieldOptions) and name not in own_annotations(cls):
             problems.append(f"has no type for {name!r}. Annotate it, as in `{name}: int = ...`.")

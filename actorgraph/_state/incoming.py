@@ -8,10 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorgraph._errors import ValidationError
+from actorgraph._state.model_schema import ModelSchema
 from actorgraph._state.reducers import replace
 from actorgraph._state.schema import Field, Schema
 from actorgraph._state.steps import Applied
+from actorgraph._values.compare import edits
 from actorgraph._values.freeze import ATOMS, freeze
+from actorgraph._values.langgraph import is_overwrite
 from actorgraph._values.readonly import FrozenDict
 from actorgraph._values.updates import Marker, Overwrite, Update
 
@@ -28,6 +31,8 @@ def detach(schema: Schema, update: Mapping[str, Any]) -> Mapping[str, Any]:
         value = copy[name]
         if type(value) in ATOMS:
             continue
+        if type(value) is not list and is_overwrite(value):
+            value = Overwrite(value.value)
         if name in schema.not_plain:
             _put(copy, name, _for_field(schema.field(name), value, schema.max_nesting))
         else:
@@ -80,6 +85,14 @@ def echoed(state: object, update: Mapping[str, Any]) -> Mapping[str, Any]:
     if not all(name in update for name in state):
         return {}
     return {name: value for name, value in state.items() if update[name] is value and type(value) not in ATOMS}
+
+
+def changed_fields(schema: ModelSchema, state: Any, instance: Any) -> Mapping[str, Any]:
+    """The update for a node that was given `state`, and returned an instance of its class, such as a changed copy."""
+    before, after = schema.values(state), schema.given(instance)
+    same = {name: before[name] for name in after if not edits(before[name], after[name])}
+    require_no_echo(schema, {name: value for name, value in same.items() if schema.field(name).channel is None})
+    return {name: value for name, value in after.items() if name not in same}
 
 
 def require_no_echo(schema: Schema, values: Mapping[str, Any]) -> None:

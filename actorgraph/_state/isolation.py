@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from actorgraph._state.reducers import Reducer, deep_merge, merge, replace
+from actorgraph._state.reducers import Reducer, deep_merge, id_key, merge, replace
 from actorgraph._state.schema import Field, Schema
 from actorgraph._state.steps import Applied
 from actorgraph._types.shapes import too_deep
@@ -37,12 +37,12 @@ def has_validators(schema: Schema) -> bool:
 
 
 def runs_user_code(schema: Schema, update: Any) -> bool:
-    """Whether a validator, a check or a custom reducer would see the state that `update` is applied to."""
+    """Whether a validator, a check, a custom reducer or `add_messages` would judge by the state that it is given."""
     if schema.validates:
         return True
     for name in update:
         field = schema.field(name, update[name])
-        if field.channel is not None or not isinstance(field.reducer, Reducer):
+        if field.channel is not None or field.messages is not None or not isinstance(field.reducer, Reducer):
             return True
     return False
 
@@ -70,7 +70,7 @@ def _accumulates(field: Field) -> bool:
     if field.channel is not None:
         return any(map(_accumulates, (field.channel.fields or {}).values()))
     reducer = field.reducer
-    claims = reducer is replace or reducer is merge or reducer is deep_merge or getattr(reducer, "name", "") == "upsert"
+    claims = reducer is replace or reducer is merge or reducer is deep_merge or id_key(reducer) is not None
     return field.rules.races and not (claims and isinstance(reducer, Reducer))
 
 

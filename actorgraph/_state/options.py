@@ -26,6 +26,8 @@ class FieldOptions:
     opaque: bool = False
     channel: bool = False
     live: bool = False
+    input: bool = True
+    output: bool = True
 
 
 @attrs.frozen(eq=False)

@@ -9,12 +9,14 @@ import attrs
 from actorgraph._errors import GraphError, ValidationError
 from actorgraph._state import steps
 from actorgraph._state.merge import Merger
+from actorgraph._state.messages import MessageList, checked_format
 from actorgraph._state.steps import Applied, FieldRules, Step
 from actorgraph._state.upsert import Key, Upserter
 from actorgraph._types.compile import shape_of
 from actorgraph._types.containers import LISTS, MAPS, SETS, item_shape, list_types, options_for
 from actorgraph._types.shapes import ANY, MappingOf, Shape
 from actorgraph._types.structure import build, build_key
+from actorgraph._values.langgraph import is_add_messages
 from actorgraph._values.maps import in_order
 from actorgraph._values.paths import Path
 from actorgraph._values.updates import Marker, Overwrite
@@ -94,6 +96,9 @@ def resolve_reducer(reducer: Any, shape: Shape) -> Any:
     """The built-in that a declared reducer stands for, such as `gather` for `operator.add` on a list."""
     if reducer is None:
         return replace
+    if is_add_messages(reducer):
+        format = checked_format(reducer)
+        return Reducer("add_messages", lambda rules: MessageList(rules, format).step, "list", format)
     if reducer is upsert:
         return upsert()
     if reducer is append_last:
@@ -103,6 +108,19 @@ def resolve_reducer(reducer: Any, shape: Shape) -> Any:
     if shape is not ANY and reducer in (operator.or_, operator.ior):
         return merge if options_for(shape, "map") else union if options_for(shape, "set") else reducer
     return reducer
+
+
+def is_messages(reducer: Any) -> bool:
+    """Whether a resolved reducer is `add_messages`."""
+    return isinstance(reducer, Reducer) and reducer.name == "add_messages"
+
+
+def id_key(reducer: Any) -> Key | None:
+    """Where a resolved reducer finds the id of an item, if it replaces items by their ids."""
+    if isinstance(reducer, Reducer) and reducer.name == "upsert":
+        key: Key = reducer.argument
+        return key
+    return "id" if is_messages(reducer) else None
 
 
 def step_for(reducer: Any, rules: FieldRules) -> Step:

@@ -10,20 +10,20 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import attrs
-
-from actorgraph._errors import GraphError, ValidationError, redacting, show_path
+from actorgraph._errors import GraphError, ValidationError, show_path
+from actorgraph._state import messages
 from actorgraph._state.merge import conform_maps
 from actorgraph._state.options import FieldOptions, StateOptions, takes
-from actorgraph._state.reducers import Reducer, add, deep_merge, gather, replace, step_for, structure_value
+from actorgraph._state.reducers import Reducer, add, deep_merge, gather, is_messages, replace, step_for, structure_value
 from actorgraph._state.steps import Applied, FieldRules, Step
 from actorgraph._state.upsert import Index
+from actorgraph._state.validators import attribute_for, run_check, run_validator
 from actorgraph._types.containers import LISTS, conform, empty, fit, options_for
 from actorgraph._types.hints import is_typed_dict
 from actorgraph._types.json_schema import Json, JsonSchemaWriter, json_object
 from actorgraph._types.shapes import ANY, Shape, misplaced, missing_names, refusal, too_deep, unknown_name
 from actorgraph._types.structure import build
-from actorgraph._values.display import name_of, show, show_type
+from actorgraph._values.display import name_of
 from actorgraph._values.json_view import to_json
 from actorgraph._values.maps import PMap
 from actorgraph._values.patch import drop, put
@@ -46,7 +46,9 @@ class Field:
         self.name, self.type, self.channel = name, type, channel
         self.reducer = reducer = spec.reducer
         self.rules, self.opaque, self.validators = rules, rules.opaque, spec.validators
+        self.is_input, self.is_output = spec.input, spec.output
         self._check_reducer()
+        self.messages = messages.MessageList(rules, reducer.argument) if is_messages(reducer) else None
         self.step: Step = channel.step if channel else step_for(reducer, rules)
         # The classes of value that `Schema.step` may write itself, with nothing to freeze, check or reduce.
         self.direct = rules.shape.scalars if reducer is replace and channel is None else frozenset()
@@ -54,7 +56,7 @@ class Field:
         # The default, unless it has to be made each time.
         self.constant = ABSENT if spec.factory else self._constant_default(spec.default)
         self.required = owner is not None and not is_typed_dict(owner) and not self.has_default
-        self._attribute = _attribute(owner, name, type) if spec.validators else None
+        self._attribute = attribute_for(owner, name, type) if spec.validators else None
 
     @property
     def has_default(self) -> bool:
@@ -70,6 +72,11 @@ class Field:
             raise
         except Exception as error:
             raise refusal(path, None, f"its factory {name_of(self._factory)} raised {error!r}.") from error
+        return self._prepare_default(value, path)
+
+    def _prepare_default(self, value: Any, path: Path) -> Any:
+        if self.messages is not None:  # A default may be made again in another view, and must get the same ids.
+            value = self.messages.with_ids(value, messages.ids_from(f"default {path}"), path)
         return self.prepare(value, path)
 
     def prepare(self, value: Any, path: Path, *, from_json: bool = False) -> Any:
@@ -77,6 +84,8 @@ class Field:
         rules, shape = self.rules, self.rules.shape
         if self.channel is not None:
             return value if type(value) is self.channel.state_type else self.channel.build(value, path)
+        if self.messages is not None:
+            return self.messages.whole(value, path)
         if type(value) in shape.scalars:
             return value
         value = rules.admit(value, path)
@@ -92,7 +101,7 @@ class Field:
         """Turn this field's part of an update that came as JSON into the declared types."""
         if type(value) is Overwrite:
             return Overwrite(self.prepare(value.value, path, from_json=True))
-        if isinstance(value, Marker):
+        if isinstance(value, Marker) or self.messages is not None:
             return value
         if self.channel is None:
             return structure_value(value, self.reducer, self.rules.shape, path)
@@ -149,14 +158,7 @@ class Field:
 
     def validate(self, state: Any, value: Any, path: Path) -> None:
         for validator in self.validators:
-            try:
-                verdict = validator(state, self._attribute, value)
-            except Exception as error:
-                said = str(error.args[0] if error.args else repr(error))[:300]
-                reason = f"the validator {name_of(validator)} refused it"
-                raise refusal(path, value, f"{reason}: {said}", f"{reason} with {type(error).__name__}.") from error
-            if verdict is not None and _is_false(verdict):
-                raise refusal(path, value, f"the validator {name_of(validator)} returned False.")
+            run_validator(validator, state, self._attribute, value, path)
 
     def _check_reducer(self) -> None:
         reducer, shape = self.reducer, self.rules.shape
@@ -177,7 +179,7 @@ class Field:
         if default is ABSENT:  # a key of a schemaless state, which has no name here, is simply absent
             return ABSENT if not self.name else _start(self.reducer, self.rules.shape)
         try:
-            return self.prepare(default, path)
+            return self._prepare_default(default, path)
         except ValidationError as error:
             raise GraphError(f"The default does not fit: {error}") from error
 
@@ -186,7 +188,8 @@ class Schema:
     """The compiled form of a state class, of a TypedDict, or of no schema. It holds no state of any run.
 
     `cls` is the declared class, `state_type` the class of its states, and `names` the local names that its annotations
-    can see. With no schema, `cls` and `fields` are None, and one `Field` serves every key.
+    can see. `aliases` are other names for fields in input. With no schema, `cls` and `fields` are None, and one
+    `Field` serves every key.
     """
 
     def __init__(
@@ -201,11 +204,15 @@ class Schema:
         self.name = cls.__name__ if cls else "state"
         self.version, self.migrations, self.max_nesting = options.version, options.migrations, options.max_nesting
         self._checks = options.checks
+        self.aliases: Mapping[str, str] = {}
         self._fields = {} if isinstance(fields, Field) else fields
         self._any_key = fields if isinstance(fields, Field) else None
         self.fields: Mapping[str, Field] | None = None if self._any_key else types.MappingProxyType(self._fields)
         self.validates = bool(self._checks) or any(field.validators for field in self._fields.values())
         self._is_record = self.state_type is self.cls
+        self._is_mapping = not self._is_record
+        every = [self._any_key] if self._any_key else self._fields.values()
+        self.has_messages: bool = any(f.messages or (f.channel and f.channel.has_messages) for f in every)
         # The opaque fields and the channels, whose values `detach` cannot simply freeze.
         self.not_plain = frozenset(name for name, field in self._fields.items() if field.opaque or field.channel)
         self.live = frozenset(name for name, field in self._fields.items() if field.rules.live)
@@ -225,16 +232,35 @@ class Schema:
         """The top-level fields of a state, by name."""
         return types.MappingProxyType(state.__dict__) if self._is_record else state
 
-    def initial(self, input: Any, *, checked_by: "Schema | None" = None) -> Any:
+    def is_state(self, value: Any) -> bool:
+        """Whether this is an instance of the declared class."""
+        return self.cls is not None and type(value) is self.state_type
+
+    def with_ids(self, update: Any, new_id: messages.NewId, path: Path = ()) -> Any:
+        """An update or an input with the messages of its `add_messages` fields converted, and each given an id."""
+        if type(update) is Overwrite:
+            return Overwrite(self.with_ids(update.value, new_id, path))
+        if not self.has_messages or (type(update) not in _UPDATES and not isinstance(update, Mapping)):
+            return update
+        found = {}
+        for name, value in update.items():
+            field = self._fields.get(name, self._any_key)
+            if field is not None and (inner := field.messages or field.channel) is not None:
+                found[name] = inner.with_ids(value, new_id, (*path, name))
+        return {**update, **found}
+
+    def initial(self, input: Any, *, checked_by: "Schema | None" = None, key: str | None = None) -> Any:
         """The state that starts from `input`, which goes through no reducer. Raises `ValidationError`.
 
         `checked_by` promises that the values come from a state of that schema. Those whose field is declared
-        alike in both are then taken as they are, in constant time.
+        alike in both are then taken as they are, in constant time. Messages get their ids from `key`, or at random.
         """
         if type(input) is self.state_type and self.cls is not None:
             return input
         try:
-            if type(input) is self.state_type:
+            if self.has_messages and key is not None and input is not None:
+                input = self.with_ids(self.given(input), messages.ids_from(key))
+            if type(input) is self.state_type and not self.has_messages:
                 return FieldRules(limit=self.max_nesting + 1).frozen(input, ())
             return self.build({} if input is None else input, (), checked_by=checked_by)
         except RecursionError:
@@ -243,7 +269,7 @@ class Schema:
     def build(self, input: Any, path: Path, *, checked_by: "Schema | None" = None, into: Any = None) -> Any:
         """Make a state at `path` from starting values; `into` is the blank instance, if there is one already."""
         values = self._constants.copy()
-        for name, value in (input if type(input) is dict else self._given(input, path)).items():
+        for name, value in (input if type(input) is dict else self.given(input, path)).items():
             field = self._fields.get(name) or self.field(name, value, path)
             if checked_by is None or not _alike(field, checked_by._fields.get(name, checked_by._any_key)):
                 value = field.prepare(value.value if type(value) is Overwrite else value, (*path, name), from_json=True)
@@ -270,11 +296,16 @@ class Schema:
 
     def structure(self, update: Any, path: Path = ()) -> Mapping[str, Any]:
         """Turn the JSON-shaped values of a later input into their declared types, ready for `apply`."""
-        given = self._given({} if update is None else update, path)
+        given = self.given({} if update is None else update, path)
         try:
-            return {name: self.field(name, item, path).structure(item, (*path, name)) for name, item in given.items()}
+            return {
+                name: self._structure_field(self.field(name, v, path), v, (*path, name)) for name, v in given.items()
+            }
         except RecursionError:
             raise too_deep() from None
+
+    def _structure_field(self, field: Field, value: Any, path: Path) -> Any:
+        return field.structure(value, path)
 
     def json_schema(self) -> Json:
         """The JSON Schema of the input that `initial` takes."""
@@ -287,11 +318,16 @@ class Schema:
             return {"type": "object"}
         properties = {}
         for name, field in self.fields.items():
-            properties[name] = field.channel.describe(writer) if field.channel else writer.shape(field.rules.shape)
+            properties[name] = self._describe_field(field, writer)
             if field.constant is not ABSENT and not field.channel:
                 properties[name] = {**properties[name], "default": to_json(field.constant)}
         required = [name for name, field in self.fields.items() if field.required]
         return {"title": self.name, **json_object(properties, required)}
+
+    def _describe_field(self, field: Field, writer: JsonSchemaWriter) -> Json:
+        if field.channel is not None:
+            return field.channel.describe(writer)
+        return writer.shape(field.rules.shape) if field.messages is None else messages.JSON_SCHEMA
 
     def apply(
         self, state: Any, update: Any, behind: Callable[[Path], int] | None = None, judged: bool = True
@@ -314,7 +350,7 @@ class Schema:
             raise self._not_an_update(update, path)
         if state is ABSENT:
             return self._first_step(update, path, out)
-        values = state.__dict__ if self._is_record else state
+        values = state.__dict__ if self._is_record else state if self._is_mapping else self.values(state)
         changed, frozen = {}, {}
         for name in update:
             new, old = update[name], values.get(name, ABSENT)
@@ -380,26 +416,14 @@ class Schema:
             if self._fields[name].validators and value is not ABSENT:
                 self._fields[name].validate(state, value, (*path, name))
         for check in self._checks:
-            what = f"The check {name_of(check)} refused {show_path(path) or self.name}"
-            try:
-                verdict = check(state)
-            except Exception as error:
-                raise _check_failed(what, changed, repr(error), f"it raised {type(error).__name__}.", path) from error
-            try:
-                passed = verdict is None or bool(verdict)
-            except Exception as error:
-                why = (
-                    f"it returned {show_type(verdict)}, which is neither true nor false. Return a bool, as .all() does."
-                )
-                raise _check_failed(what, changed, why, why, path) from error
-            if not passed:
-                raise _check_failed(what, changed, f"it returned {verdict!r}.", "it returned a false value.", path)
+            run_check(check, state, show_path(path) or self.name, changed, path)
 
-    def _given(self, input: Any, path: Path) -> Mapping[str, Any]:
+    def given(self, input: Any, path: Path = ()) -> Mapping[str, Any]:
+        """The values in an input, by the names of their fields."""
         if self._is_record and isinstance(input, self.state_type):
             return {name: getattr(input, name) for name in self._fields}
         if not isinstance(input, Mapping):
-            whole = f", or a {self.name}" if self._is_record else ""
+            whole = f", or a {self.name}" if not self._is_mapping else ""
             raise refusal(path, input, f"expected a mapping from field names to values{whole}.")
         return input
 
@@ -408,20 +432,6 @@ class Schema:
             remedy = f"Give a mapping or ag.part({self.name}, ...), or replace it all with ag.overwrite(...)."
             return refusal(path, update, f"a channel is updated field by field. {remedy}")
         return refusal(path, update, "an update is a mapping of just the fields that change, or ag.update(...).")
-
-
-def _attribute(cls: Any, name: str, declared: Any) -> Any:
-    """What attrs validators expect as their second argument."""
-    if attrs.has(cls):
-        return attrs.fields_dict(cls)[name]
-    (attribute,) = attrs.fields(attrs.make_class("holder", {"value": attrs.field(type=declared)}))
-    return attribute.evolve(name=name, alias=name)
-
-
-def _is_false(verdict: Any) -> bool:
-    """Whether this is `False`, or NumPy booleans of which one is false. Other false values do not refuse."""
-    is_numpy_bool = getattr(getattr(verdict, "dtype", None), "kind", None) == "b"
-    return verdict is False or (is_numpy_bool and not verdict.all())
 
 
 def _start(reducer: Any, shape: Shape) -> Any:
@@ -440,11 +450,3 @@ def _start(reducer: Any, shape: Shape) -> Any:
 
 def _alike(field: Field, other: Field | None) -> bool:
     return other is not None and (field.type, field.reducer, field.opaque) == (other.type, other.reducer, other.opaque)
-
-
-def _check_failed(
-    what: str, changed: Iterable[tuple[str, Any]], why: str, redacted: str, path: Path
-) -> ValidationError:
-    values = {name: value for name, value in changed if value is not ABSENT}
-    error = ValidationError(f"{what} with {show(values)}: {why}", path=path, value=values)
-    return redacting(error, f"{what} after a change to {', '.join(values) or 'its fields'}: {redacted}")

@@ -42,6 +42,10 @@ class Applied:
         self.places: list[Path] = []
         self.gathered: list[tuple[Path, int | None]] = []
 
+    def restart(self) -> None:
+        """Forget what was recorded, so that a refused update can be tried again in another form."""
+        self.effect, self.places, self.gathered = [], [], []
+
 
 Step = Callable[[Any, Any, Path, Applied], tuple[Any, Any]]
 """`step(old, given, path, out)` returns the new value and a frozen copy of `given`, and records the change in `out`.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from actorgraph._errors import ValidationError
-from actorgraph._state.reducers import Reducer, deep_merge, merge, replace
+from actorgraph._state.reducers import Reducer, deep_merge, id_key, merge, replace
 from actorgraph._state.schema import Field, Schema
 from actorgraph._state.steps import Applied
 from actorgraph._state.upsert import id_of
@@ -101,8 +101,8 @@ def _revise(field: Field, written: list[Any], given: Any, before: Any, after: An
         return _without_keys(written, given, deep=reducer is deep_merge)
     if not isinstance(reducer, Reducer):
         return written, given if _is_repeatable(field, written, given, before, after) else ABSENT
-    if reducer.name == "upsert":
-        return _without_ids(written, given, reducer.argument), ABSENT
+    if (key := id_key(reducer)) is not None:
+        return _without_ids(written, given, key), ABSENT
     return written, ABSENT
 
 

@@ -82,7 +82,9 @@ class Indexes:
             value._index = None  # subscribers may keep every old list
         return index
 
-    def keep(self, value: Any, index: Index) -> None:
+    def keep_if_worth_it(self, value: Any, index: Index) -> None:
+        if len(value) < max(_WORTH_KEEPING, len(index.removed)):
+            return
         if isinstance(value, FrozenList | PVector):
             value._index = {self: index}  # another field may hold the same list, and have another key
             return
@@ -127,25 +129,30 @@ class Upserter:
 
     def _write(self, value: Any, items: list[Any], path: Path, out: Applied) -> Any:
         index = self._indexes.take(value) or Index(value, self._key, path)
-        for item in items:
-            found = id_of(item, _removed_id if type(item) is Remove else self._key, path)
-            if self._rules.races:
-                out.places.append((*path, found))
-            at = index.position(found)
-            if type(item) is Remove:
-                if at is not None:
-                    out.effect.append(("remove", (*path, at), value[at], None))
-                    index.remove(found)
-                    value = splice(value, at, 1, ())
-            elif at is None:
-                out.effect.append(("add", (*path, len(value)), None, item))
-                index.add(found)
-                value = splice(value, len(value), 0, (item,))
-            elif self._rules.record_change(before := value[at], item, (*path, at), out) is not before:
-                value = splice(value, at, 1, (item,))
-        if len(value) >= max(_WORTH_KEEPING, len(index.removed)):
-            self._indexes.keep(value, index)
+        value = write_items(self._rules, self._key, value, index, items, path, out)
+        self._indexes.keep_if_worth_it(value, index)
         return value
+
+
+def write_items(rules: FieldRules, key: Key, value: Any, index: Index, items: Any, path: Path, out: Applied) -> Any:
+    """The list `value` with each item added, replaced or removed. `index` is brought up to date."""
+    for item in items:
+        found = id_of(item, _removed_id if type(item) is Remove else key, path)
+        if rules.races:
+            out.places.append((*path, found))
+        at = index.position(found)
+        if type(item) is Remove:
+            if at is not None:
+                out.effect.append(("remove", (*path, at), value[at], None))
+                index.remove(found)
+                value = splice(value, at, 1, ())
+        elif at is None:
+            out.effect.append(("add", (*path, len(value)), None, item))
+            index.add(found)
+            value = splice(value, len(value), 0, (item,))
+        elif rules.record_change(before := value[at], item, (*path, at), out) is not before:
+            value = splice(value, at, 1, (item,))
+    return value
 
 
 def _removed_id(marker: Remove) -> Any:

@@ -174,6 +174,27 @@ def inner_extras(hint: Any, entered: tuple[Any, ...] = ()) -> list[Any]:
     return [extra for inner, extras, _ in map(unwrap, members) for extra in (*inner_extras(inner, entered), *extras)]
 
 
+def bound_hints(declared: Any, hints: Mapping[str, Any]) -> dict[str, Any]:
+    """The annotations of a generic class such as `State[int]`, with types for its own and its bases' variables."""
+    cls, found = get_origin(declared) or declared, dict(hints)
+    for base in vars(cls).get("__orig_bases__", cls.__bases__):
+        origin = get_origin(base) or base
+        if isinstance(origin, type) and origin is not typing.Generic:
+            # A TypedDict has its bases' annotations as its own.
+            names = {name for each in origin.__mro__ for name in own_annotations(each)} & found.keys()
+            names -= set() if is_typed_dict(cls) else own_annotations(cls).keys()
+            found |= bound_hints(base, {name: found[name] for name in names})
+    types_of = dict(zip(getattr(cls, "__parameters__", ()), get_args(declared), strict=False))
+    return {name: _substituted(hint, types_of) for name, hint in found.items()} if types_of else found
+
+
+def _substituted(hint: Any, types_of: Mapping[Any, Any]) -> Any:
+    if isinstance(hint, TypeVar):
+        return types_of.get(hint, hint)
+    variables = getattr(hint, "__parameters__", ()) if get_origin(hint) else ()
+    return hint[tuple(types_of.get(variable, variable) for variable in variables)] if variables else hint
+
+
 def required_keys(cls: Any, hints: Mapping[str, Any]) -> frozenset[str]:
     """The required keys of a TypedDict. Its own record misses qualifiers that are written in strings."""
     marks = {name: unwrap(hint)[2] for name, hint in hints.items()}

@@ -234,7 +234,7 @@ class _Comparison:
                 if len(self.found) > start:
                     changed.add(name)
         if not self.exact:
-            if hasattr(old.__class__, "__pydantic_serializer__"):
+            if hasattr(old.__class__, "__pydantic_serializer__") and not _only_messages(old, changed):
                 whole = "replace", path, old, new
                 for at in range(first, len(self.found)):
                     self.found[at] = edit = InModel(self.found[at])
@@ -244,6 +244,12 @@ class _Comparison:
             return False
         before, after = hidden_parts(old), hidden_parts(new)
         return not (before or after) or self.same(before, after)
+
+
+def _only_messages(model: Any, changed: Set[str]) -> bool:
+    """Whether the changed fields are shown one by one, and nothing else that is shown can depend on them."""
+    layout: Any = layout_of(model.__class__)
+    return bool(layout.message_fields) and changed <= layout.message_fields and not layout.cls.model_computed_fields
 
 
 def _ambiguous(mapping: Mapping[Any, Any]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from actorgraph._values.freeze import thaw
 from actorgraph._values.maps import member_order
-from actorgraph._values.records import fields_of, layout_of
+from actorgraph._values.records import fields_of, layout_of, with_fields
 from actorgraph._values.scalars import scalar_of
 from actorgraph._values.vector import PVector
 
@@ -35,6 +35,8 @@ def _convert(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return _convert(value.value)
     if (layout := layout_of(cls)) is not None:
+        if layout.message_fields:
+            return _with_messages(value, layout.message_fields)
         return _model(value) if layout.is_model else _record(value)
     if isinstance(value, list | tuple | PVector):
         return [_convert(item) for item in value]
@@ -67,6 +69,12 @@ def _model(model: Any) -> Any:
             source = _escape_bytes(plain) if "round_trip" in options else plain
             return _convert(source.model_dump(mode="json", warnings=False, **options))
     return f"<{plain.__class__.__name__}, which pydantic cannot serialize>"
+
+
+def _with_messages(model: Any, names: Iterable[str]) -> Any:
+    # Unless a computed field may read them, pydantic need not go through the messages at all.
+    shown = _model(model if model.__class__.model_computed_fields else with_fields(model, {name: [] for name in names}))
+    return shown | {name: _convert(getattr(model, name)) for name in names} if isinstance(shown, dict) else shown
 
 
 def _escape_bytes(value: Any) -> Any:

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, NoReturn
 
 import attrs
 
+from actorgraph._values.langgraph import is_add_messages
 from actorgraph._values.readonly import REMEDY, FrozenDict, FrozenSet
 from actorgraph._values.updates import ABSENT
 
@@ -117,6 +118,24 @@ class Layout:
     def fields(self) -> dict[str, RecordField]:
         """Read only once there is an instance, since pydantic may complete a model's fields until then."""
         return declared_fields(self.cls)
+
+    @functools.cached_property
+    def message_fields(self) -> frozenset[str]:
+        """A model's fields under `add_messages` that are shown as their messages are, and not by pydantic.
+
+        Pydantic would show each as the declared class, and so drop the tool calls from a `list[BaseMessage]`.
+        """
+        cls: Any = self.cls
+        if not self.is_model or cls.__pydantic_decorators__.model_serializers:
+            return frozenset()
+        serializers = cls.__pydantic_decorators__.field_serializers.values()
+        custom = {name for serializer in serializers for name in serializer.info.fields}
+        return frozenset(
+            name
+            for name, info in cls.model_fields.items()
+            if any(map(is_add_messages, info.metadata))
+            and not (info.exclude or custom & {name, "*"} or cls.model_config.get("serialize_by_alias"))
+        )
 
     def read(self, record: Any) -> dict[str, Any]:
         """Every attribute that the instance holds, whether a field or not."""

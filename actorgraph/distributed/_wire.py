@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 import actorgraph as ag
-from actorgraph._errors import BadType, redacted
+from actorgraph._errors import BadType, redacted, redacting
 from actorgraph.distributed._internals import check_options, classes_of, decode, encode, freeze, stored_input, to_json
 
 _BUILT_IN = {"TypeError": TypeError, "ValueError": ValueError}
@@ -49,6 +49,7 @@ def dump_error(error: Exception) -> dict[str, Any]:
     return {
         "classes": [cls.__name__ for cls in known if not any(cls in other.__mro__[1:] for other in known)],
         "message": Exception.__str__(error) if known else f"{type(error).__name__}: {error}",
+        "redacted": redacted(error, Exception.__str__(error)) if isinstance(error, ag.Error) else None,
         "details": details,
     }
 
@@ -82,6 +83,8 @@ def load_error(data: Mapping[str, Any]) -> Exception:
     if isinstance(error, ag.RunError):
         ag.RunError.__init__(error, data["message"])
         vars(error).update(dict.fromkeys(("path", "nodes"), ()), value=None, field=None)
+    if isinstance(error, ag.Error) and data.get("redacted"):
+        redacting(error, data["redacted"])
     for name in data["details"].keys() & _DETAILS:
         value = data["details"][name]
         setattr(error, name, tuple(value) if isinstance(value, list) and name != "value" else value)

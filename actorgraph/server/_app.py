@@ -123,7 +123,10 @@ class Server:
         for name in route.required:
             if name not in given or (body[name] is None and (route.body or {})[name]):
                 raise bad_request(f"The body needs the field {name!r}.")
-        return await route.handler(Call(self._service, request, names, query, body))
+        try:
+            return await route.handler(Call(self._service, request, names, query, body))
+        except ag.Error as error:
+            raise refusal_for(error, self._service.graphs.get(names.get("graph", ""))) from None
 
 
 def create_app(

@@ -112,8 +112,7 @@ async def list_graphs(call: Call) -> Response:
 
 async def show_graph(call: Call) -> Response:
     """A graph's topology, and the JSON Schema of its input."""
-    app = call.graph.app
-    input_schema = schema_for(app.schema).json_schema()
+    app, input_schema = call.graph.app, call.graph.exposure.input_schema()
     return reply({"name": call.graph.name, "topology": app.topology(), "input_schema": input_schema})
 
 
@@ -135,14 +134,15 @@ async def show_thread(call: Call) -> Response:
         snapshot = await thread.load(at=call.query["at"])
     except ValueError as error:
         raise Refusal(404, "seq_not_found", str(error)) from None
-    return reply(snapshot_json(call.graph.name, snapshot))
+    return reply(snapshot_json(call.graph, snapshot))
 
 
 async def history(call: Call) -> Response:
     """A page of a thread's changes."""
     thread, limit = await call.existing_thread(), call.query["limit"]
     found = await thread.history(since=call.query["since"], limit=limit + 1)
-    changes = [{"seq": change.seq, "node": change.node, "patch": change.diff.json_patch()} for change in found[:limit]]
+    patch = call.graph.exposure.patch
+    changes = [{"seq": change.seq, "node": change.node, "patch": patch(change)} for change in found[:limit]]
     return reply({"changes": changes, "next": found[limit - 1].seq if len(found) > limit else None})
 
 
@@ -159,6 +159,7 @@ async def delete(call: Call) -> Response:
 async def start(call: Call) -> Response:
     """Start a run."""
     body = call.body
+    call.graph.exposure.check_input(body["input"])
     await call.require("cancel", when=body["discard"] or body["on_busy"] == "cancel")
     await call.require("read", when=call.waits)
     options = {name: body[name] for name in ("on_busy", "metadata", "discard")}
@@ -203,7 +204,7 @@ async def _accepted(call: Call, run: RunHandle) -> Response:
     with ungrouped():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_cancel_on_disconnect, call.request, nursery.cancel_scope)
-            outcome = await _outcome(run, call.host.store)
+            outcome = await _outcome(run, call.graph, call.host.store)
             nursery.cancel_scope.cancel()
     if outcome is None:
         raise ClientDisconnect
@@ -216,15 +217,15 @@ async def _cancel_on_disconnect(request: Request, scope: trio.CancelScope) -> No
     scope.cancel()
 
 
-async def _outcome(run: RunHandle, store: ag.Store) -> dict[str, Any]:
+async def _outcome(run: RunHandle, graph: ServedGraph, store: ag.Store) -> dict[str, Any]:
     try:
         result = await run.wait()
     except ag.RunError as error:
-        failure = describe(error, redact_of(store))
-        return {"status": "failed", "state": to_json(error.state), "value": None, "interrupts": [], "error": failure}
+        state, failure = graph.exposure.state(error.state), describe(error, redact_of(store))
+        return {"status": "failed", "state": state, "value": None, "interrupts": [], "error": failure}
     return {
         "status": result.status,
-        "state": to_json(result.state),
+        "state": graph.exposure.state(result.state),
         "value": to_json(getattr(result, "value", None)),
         "interrupts": to_json(result.interrupts),
         "error": getattr(result, "error", None),
@@ -247,7 +248,7 @@ async def events(call: Call) -> ASGIApp:
                 try:
                     await nursery.start(stream.run)
                 except Exception as error:
-                    response = refusal_for(error, call.host.store).reply()
+                    response = refusal_for(error, call.host.store, call.graph).reply()
                 await response(scope, receive, send)
                 nursery.cancel_scope.cancel()
         finally:

@@ -9,6 +9,7 @@ from starlette.responses import Response
 import actorgraph as ag
 from actorgraph._threads.store import redact_of
 from actorgraph._values.json_view import to_json
+from actorgraph.server._served import ServedGraph
 
 # The first that fits is taken.
 _STATUSES: tuple[tuple[type[ag.Error], int, str], ...] = (
@@ -39,7 +40,7 @@ class Refusal(Exception):
         return reply(self.body, self.status, self.headers)
 
 
-def refusal_for(error: Exception, store: ag.Store | None) -> Refusal:
+def refusal_for(error: Exception, store: ag.Store | None, graph: ServedGraph | None = None) -> Refusal:
     """What the client is told of an error. One that nobody expected is logged, and its text withheld."""
     if isinstance(error, Refusal):
         return error
@@ -47,7 +48,8 @@ def refusal_for(error: Exception, store: ag.Store | None) -> Refusal:
     for kind, status, code in _STATUSES:
         if isinstance(error, kind) and not isinstance(error, (ValueError, TypeError, RuntimeError)):
             redact = store and redact_of(store)
-            return _explained(error, status, code, redact(str(error)) if redact else str(error))
+            message = str(error) if graph is None else graph.exposure.message(error)
+            return _explained(error, status, code, redact(message) if redact else message)
     import logging
 
     logging.getLogger("actorgraph.server").error("A request failed.", exc_info=error)
@@ -94,5 +96,5 @@ def status_json(snapshot: ag.Snapshot[Any]) -> dict[str, Any]:
     }
 
 
-def snapshot_json(graph: str, snapshot: ag.Snapshot[Any]) -> dict[str, Any]:
-    return {**info_json(graph, snapshot), **status_json(snapshot), "state": to_json(snapshot.state)}
+def snapshot_json(graph: ServedGraph, snapshot: ag.Snapshot[Any]) -> dict[str, Any]:
+    return {**info_json(graph.name, snapshot), **status_json(snapshot), "state": graph.exposure.state(snapshot.state)}

@@ -7,6 +7,7 @@ import attrs
 
 import actorgraph as ag
 from actorgraph._errors import BadType, BadValue
+from actorgraph.server._exposure import Exposure
 
 Apps = Mapping[str, ag.App[Any]] | Iterable[ag.App[Any]]
 
@@ -15,6 +16,7 @@ Apps = Mapping[str, ag.App[Any]] | Iterable[ag.App[Any]]
 class ServedGraph:
     name: str
     app: ag.App[Any]
+    exposure: Exposure
 
     async def find(self, thread: ag.Thread[Any]) -> ag.ThreadInfo | None:
         """The thread, if it exists. Graphs share a store, so one of another graph raises `ThreadNotFound`."""
@@ -52,4 +54,4 @@ def by_name(apps: Apps) -> dict[str, ServedGraph]:
         compiled.add(app.name)
     if not pairs:
         raise BadValue("There is no graph to serve. Give at least one.")
-    return {name: ServedGraph(name, app) for name, app in pairs}
+    return {name: ServedGraph(name, app, Exposure(app)) for name, app in pairs}

@@ -144,7 +144,7 @@ class Stream:
         except Exception as error:
             if self._starting is not None:
                 raise first_error(error) from None
-            self.end({"type": "error", **refusal_for(first_error(error), self._host.store).body})
+            self.end({"type": "error", **refusal_for(first_error(error), self._host.store, self._graph).body})
         finally:
             self.ended.set()
         self._started()
@@ -188,7 +188,7 @@ class Stream:
             return
         if not isinstance(event, ag.Change) or event.path:
             await self._wait_for_client()
-            data = event.to_json()
+            data = self._graph.exposure.event(event)
             data.pop("id", None)
             self.outbox.put({**data, "type": "subgraph_change"} if isinstance(event, ag.Change) else data, at=at)
             return
@@ -312,7 +312,7 @@ class Stream:
         self._seq, self._state, self._status = snapshot.seq, snapshot.state, status_json(snapshot)
         # An EventSource comes back with the last id that it saw, even if no change has followed the snapshot.
         seq = snapshot.seq if reset or self._since is None else None
-        self.outbox.put({"type": "snapshot", **snapshot_json(self._graph.name, snapshot), "reset": reset}, seq=seq)
+        self.outbox.put({"type": "snapshot", **snapshot_json(self._graph, snapshot), "reset": reset}, seq=seq)
 
     async def _send_change(self, change: ag.Change[Any], at: float | None = None) -> None:
         await self._wait_for_client()
@@ -321,7 +321,7 @@ class Stream:
         if change.seq != self._seq + 1 or not self._has(change.before):
             raise _Rewritten
         self._seq, self._state = change.seq, change.after
-        data = change.to_json()
+        data = self._graph.exposure.event(change)
         del data["id"]
         self.outbox.put(data, seq=change.seq, at=at)
 

@@ -1,6 +1,7 @@
 """Running a graph in many orders, and comparing how the runs end."""
 
 import inspect
+import os
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -11,8 +12,10 @@ import trio
 import actorgraph as ag
 from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._actors.handles import ordered_state
-from actorgraph._actors.runner import program_of
 from actorgraph._bridge.entry import bridged
+from actorgraph._actors.execution import Execution
+from actorgraph._actors.program import Program, Subgraph
+from actorgraph._actors.runner import REPLAY, RunOptions, checked_settings, driving, prepare_in_memory, program_of
 from actorgraph._errors import BadType, BadValue
 from actorgraph._types.containers import LISTS
 from actorgraph._values.records import fields_of, is_record
@@ -111,14 +114,21 @@ async def explore(
         raise BadType(f"explore takes a compiled graph, not {app!r}. Give what compile() returns.")
     answers = _checked_answers({} if answers is None else answers)
     outcomes, failures = {}, {}
+    # The ids of messages follow from the run's, and must not pass for a difference.
+    run_id = os.urandom(16).hex() if _has_messages(program_of(app)) else None
     for seed in _checked_seeds(seeds):
         try:
-            outcomes[seed] = await _run(app, input, seed, answers, options)
+            outcomes[seed] = await _run(app, input, seed, answers, options, run_id)
         except ag.RunError as error:
             failures[seed] = error
     results = {seed: outcome.result for seed, outcome in outcomes.items()}
     isolation = program_of(app).plan.isolation
     return Exploration(_dependent_fields(outcomes, failures), results, failures, isolation=isolation)
+
+
+def _has_messages(program: Program) -> bool:
+    inner = (node.body.program for node in program.nodes.values() if isinstance(node.body, Subgraph))
+    return program.schema.has_messages or any(map(_has_messages, inner))
 
 
 def _checked_answers(answers: Any) -> Mapping[str, Any]:
@@ -140,14 +150,18 @@ def _checked_seeds(seeds: Any) -> list[int]:
 
 
 async def _run(
-    app: ag.App[Any], input: Any, seed: int, answers: Mapping[str, Any], options: Mapping[str, Any]
+    app: ag.App[Any], input: Any, seed: int, answers: Mapping[str, Any], options: Mapping[str, Any], run_id: str | None
 ) -> _Outcome:
     schedule = Schedule(seed)
+    settings = attrs.evolve(
+        checked_settings(options, RunOptions.__optional_keys__, replay=REPLAY, open=True), id=run_id
+    )
     with ungrouped():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(schedule.open_gates, trio.lowlevel.current_task(), name="actorgraph explore")
-            async with app.using(schedule).start(input, **options) as run:
-                outcome = await _answer_to_the_end(run, answers)
+            execution = prepare_in_memory(program_of(app.using(schedule)), input, settings)
+            async with driving(execution, Execution.leave):
+                outcome = await _answer_to_the_end(ag.Run(execution), answers)
             nursery.cancel_scope.cancel()
     return outcome
 
@@ -201,7 +215,7 @@ def _payloads(questions: Iterable[ag.Question]) -> dict[str, list[Any]]:
 
 
 def _values(state: Any) -> Mapping[str, Any]:
-    return state if isinstance(state, Mapping) else attrs.asdict(state, recurse=False)
+    return state if isinstance(state, Mapping) else fields_of(state)
 
 
 def _brief(value: Any) -> str:

@@ -66,7 +66,7 @@ async def run_node(
     if isinstance(fn, ag.App):
         raise BadType("run_node tries a function or an Actor. To try a subgraph, await its run().")
     name, capture = getattr(fn, "__name__", "node"), _Capture()
-    declared: Any = schema or (None if isinstance(state, Mapping) else type(state))
+    declared: Any = schema or (None if isinstance(state, Mapping) else state.__class__)
     graph = ag.Graph(declared).add_node(name, fn, loop=loop)
     graph.add_conditional_edges(ag.START, lambda _: ag.Send(name, input), [name])
     settings = checked_settings({"deps": deps, "metadata": metadata}, frozenset({"deps", "metadata"}), open=True)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import trio
 
 import actorgraph as ag
-from benchmarks.job import BRANCHES, CHAIN, THREAD_STEPS, Job
+from benchmarks.job import BRANCHES, CHAIN, THREAD_STEPS, Job, transcript
 from benchmarks.libraries import actorgraph_shapes
 from benchmarks.random_graphs import Chain, Delays, count_varying, edges, entry
 
@@ -124,6 +124,27 @@ async def messages(job: Job) -> Any:
     with job.timed():
         result = await app.run({}, max_steps=job.size)
     return list(result.state.messages)
+
+
+async def langchain(job: Job) -> Any:
+    # Imported here to keep them out of the memory that other tasks are charged with.
+    from langchain_core.messages import AIMessage
+    from langgraph.graph import MessagesState
+
+    class State(MessagesState):
+        count: int
+
+    texts, steps = job.messages, job.size
+
+    async def step(state: State) -> dict[str, Any]:
+        return {"count": state["count"] + 1, "messages": [AIMessage(texts[state["count"]])]}
+
+    graph = ag.Graph(State, isolation="branch").add_node("step", step).add_edge(ag.START, "step")
+    graph.add_conditional_edges("step", lambda state: "step" if state["count"] < steps else ag.END, ["step", ag.END])
+    app = graph.compile()
+    with job.timed():
+        result = await app.run({"count": 0, "messages": [("user", "start")]}, max_steps=steps)
+    return transcript(result.state["messages"])
 
 
 async def keep_changes(job: Job) -> Any:
@@ -244,6 +265,7 @@ TASKS: dict[str, Any] = {
     "tokens": {"defaults": under_asyncio(tokens, waits=True)},
     "token-burst": {"defaults": under_asyncio(tokens, waits=False)},
     "messages": {"defaults": messages},
+    "langchain": {"defaults": langchain},
     "changes": {"defaults": keep_changes},
     "fanout": {"defaults": fanout},
     "concurrent": {"defaults": concurrent},

@@ -8,11 +8,12 @@ from functools import partial
 from itertools import chain
 from typing import Annotated, Any, TypedDict
 
+from langchain_core.messages import AIMessage
 from langgraph.channels.delta import DeltaChannel
-from langgraph.graph import END, START, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send, StreamWriter
 
-from benchmarks.job import BRANCHES, CHAIN, THREAD_STEPS, Job
+from benchmarks.job import BRANCHES, CHAIN, THREAD_STEPS, Job, transcript
 from benchmarks.random_graphs import Chain, Delays, count_varying, edges, entry
 
 LIMIT: Any = {"recursion_limit": 1_000_000}
@@ -40,6 +41,10 @@ class DeltaChat(Counter):
 
 class SparseDeltaChat(Counter):
     messages: Annotated[list[Any], DeltaChannel(extend, snapshot_frequency=1000)]
+
+
+class Conversation(MessagesState):
+    count: int
 
 
 class Batch(TypedDict):
@@ -85,6 +90,22 @@ async def loop(job: Job, asynchronous: bool, router: bool) -> Any:
 async def messages(job: Job, asynchronous: bool, router: bool) -> Any:
     graph = looping(job.size, asynchronous, router, job.messages)
     return (await invoke(job, graph, {"count": 0}, asynchronous))["messages"]
+
+
+async def langchain(job: Job, asynchronous: bool, router: bool) -> Any:
+    texts, steps = job.messages, job.size
+
+    def step(state: Any) -> Any:
+        count = state["count"] + 1
+        update = {"count": count, "messages": [AIMessage(texts[count - 1])]}
+        return update if router else Command(update=update, goto="step" if count < steps else END)
+
+    graph: Any = StateGraph(Conversation)
+    graph.add_node("step", in_form(step, asynchronous)).add_edge(START, "step")
+    if router:
+        graph.add_conditional_edges("step", in_form(lambda s: "step" if s["count"] < steps else END, asynchronous))
+    state = await invoke(job, graph, {"count": 0, "messages": [("user", "start")]}, asynchronous)
+    return transcript(state["messages"])
 
 
 async def stream(job: Job, asynchronous: bool, router: bool) -> Any:
@@ -217,6 +238,7 @@ TASKS = {
     "stream": loop_forms(stream),
     "messages": loop_forms(messages),
     "messages/async router": {"written as ours is": partial(messages, asynchronous=True, router=True)},
+    "langchain": loop_forms(langchain),
     "fanout": forms(fanout),
     "concurrent": {"async": concurrent},
     "uneven": {"async": partial(uneven, subgraphs=False)},

@@ -14,6 +14,8 @@ from actorgraph import aio
 from actorgraph.distributed import FleetError, open_client, run_worker
 from tests.distributed.fleet import free_port
 from tests.distributed.graphs import Job, Parcel, asking, counting, gated, unserved
+from tests.server import test_exposure
+from tests.server.support import serving
 
 PARCEL = Parcel(date(2030, 1, 2), (1, 2))
 
@@ -342,3 +344,10 @@ async def test_a_client_and_a_worker_work_under_asyncio(fleet):
         return result.status, worker.cancelled()
 
     assert await trio.to_thread.run_sync(lambda: asyncio.run(main())) == ("done", True)
+
+
+async def test_closed_fields_pass_through_no_route_of_a_fleets_server(fleet, nursery):
+    desk = test_exposure.desk()
+    await nursery.start(partial(fleet.work, apps=[desk]))
+    async with fleet.client() as client, serving([desk], host=client) as http:
+        await test_exposure.check_nothing_closed_passes(http)

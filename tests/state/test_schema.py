@@ -259,7 +259,7 @@ def test_what_is_no_schema_is_reported_with_its_remedy():
     class Undecorated(Routing):
         extra: int = 0
 
-    for wrong in (Later, Undecorated, dict, Routing()):
+    for wrong in (int, Undecorated, dict, Routing()):
         with pytest.raises(ag.GraphError, match=r"@ag\.state"):
             schema_for(wrong)
     with pytest.raises(ag.GraphError, match="no schema"):
