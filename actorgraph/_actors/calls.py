@@ -22,7 +22,6 @@ from actorgraph._core.memos import Memo, deadline_slot
 from actorgraph._core.work import Turn
 from actorgraph._errors import BadCall, ValidationError, redacted, redacting
 from actorgraph._state.incoming import detach
-from actorgraph._state.messages import ids_from
 from actorgraph._values.freeze import freeze
 
 
@@ -102,7 +101,7 @@ class TurnCalls:
         require_live(scope.program.schema, update)
         update = detach(scope.program.schema, update)
         if scope.program.schema.has_messages:
-            update = scope.program.schema.with_ids(update, ids_from(self.location.message_key(turn, slot)))
+            update = scope.program.schema.with_ids(update, self.location.message_ids(turn, slot))
         await trio.lowlevel.checkpoint()
         found: Found | ValidationError | None = scope.recall_commit(turn, slot)
         if found is None:

@@ -1,12 +1,14 @@
 """Where a graph is at work: in which run, and inside which subgraph turns."""
 
 from collections.abc import Mapping
+from itertools import count
 from typing import Any, NamedTuple
 
 from actorgraph._actors.events import Redact
 from actorgraph._core.entries import Address
 from actorgraph._core.order import digest
 from actorgraph._core.work import Turn
+from actorgraph._state.messages import NewId, id_from
 
 
 class Location(NamedTuple):
@@ -36,9 +38,10 @@ class Location(NamedTuple):
         """The location of a graph that `turn` runs with `ctx.run`."""
         return self._replace(graph=graph, path=(*self.path, turn.node, name), address=(id,), key=slot)
 
-    def message_key(self, turn: Turn, use: str) -> str:
-        """What the ids of a turn's messages are made from. No other turn has it, in any run or on any thread."""
-        return f"{self.salt} {self.key} {turn.name} {use}"
+    def message_ids(self, turn: Turn, use: str) -> NewId:
+        """Gives ids for a turn's messages, which no other turn gets, in any run or on any thread."""
+        positions = count()
+        return lambda: id_from(self.salt, self.key, turn.name, use, next(positions))
 
     def label(self, turn: int) -> str:
         """The `turn` in the events of the turn with this id."""

@@ -34,7 +34,7 @@ class NestedCalls:
         self._calls += 1
         child = None
         try:
-            state = program.schema.initial(input, key=scope.location.message_key(self._turn, slot))
+            state = program.schema.initial(input, new_id=scope.location.message_ids(self._turn, slot))
             while (finished := scope.finished_run(self._turn, slot, program)) is None:
                 child = await scope.request(EnterNested(scope.location.address, self._turn, slot, name, program, state))
                 await child.run_subgraph(outer)

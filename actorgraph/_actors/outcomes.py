@@ -7,7 +7,7 @@ from typing import Any
 from actorgraph._core.commands import Command, Outcome, Part, Send
 from actorgraph._errors import NodeError, RunError, redacting
 from actorgraph._state.incoming import changed_fields, detach, echoed, require_no_echo
-from actorgraph._state.messages import ids_from
+from actorgraph._state.messages import NewId
 from actorgraph._state.model_schema import ModelSchema
 from actorgraph._state.schema import Schema
 from actorgraph._values.diff import diff
@@ -78,9 +78,8 @@ def freeze_answer(answer: Any, state: Any, schema: Schema, node: str) -> Outcome
     return Outcome(updates, _freeze_goto(command.goto, limit), freeze(command.value, ("value",), limit))
 
 
-def with_message_ids(outcome: Outcome, schema: Schema, key: str) -> Outcome:
-    """Give each new message an id, from its position and the turn's `key`. Middleware has had its say by now."""
-    new_id = ids_from(key)
+def with_message_ids(outcome: Outcome, schema: Schema, new_id: NewId) -> Outcome:
+    """Give each new message an id. This comes after all middleware, which may move messages or add its own."""
     updates = tuple([(schema.with_ids(update, new_id), offsets) for update, offsets in outcome.updates])
     return Outcome(updates, outcome.goto, outcome.value, outcome.seen)
 

@@ -18,6 +18,7 @@ from actorgraph._actors.settings import Settings
 from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadType, BadValue, ValidationError, is_count, suggest
 from actorgraph._plan.plan import START
+from actorgraph._state.messages import ids_from
 from actorgraph._values.freeze import freeze
 
 REPLAY = 1024
@@ -117,7 +118,9 @@ def prepare_in_memory(program: Program, input: Any, settings: Settings) -> Execu
 def first_ledger(program: Program, input: Any, run_id: str | None = None) -> Ledger:
     """The input's messages get their ids from `run_id`, or at random."""
     with refusing_input():
-        return Ledger(program.schema.initial(input, key=run_id), program.plan.rank)
+        return Ledger(
+            program.schema.initial(input, new_id=None if run_id is None else ids_from(run_id)), program.plan.rank
+        )
 
 
 @contextmanager

@@ -90,10 +90,10 @@ class SubgraphCall:
 
     def _first_state(self, view: Any) -> Any:
         parent, child = self._parent, self._body.program.schema
-        key = parent.location.message_key(self._turn, "input") if child.has_messages else None
+        new_id = parent.location.message_ids(self._turn, "input")
         if self._body.input is not None:
-            return child.initial(self._convert(self._body.input, view), key=key)
-        return first_state(parent.program.schema, child, self._turn, view, key)
+            return child.initial(self._convert(self._body.input, view), new_id=new_id)
+        return first_state(parent.program.schema, child, self._turn, view, new_id)
 
     def _changed_input(self, child: Progress, view: Any) -> Any:
         """The state to start afresh from, if `input=` gives another one since an outside update. Otherwise None."""

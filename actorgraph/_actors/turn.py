@@ -358,7 +358,7 @@ class RunningTurn:
     def _with_message_ids(self, outcome: Outcome) -> Outcome:
         scope = self._scope
         try:
-            return with_message_ids(outcome, scope.program.schema, scope.location.message_key(self.turn, "update"))
+            return with_message_ids(outcome, scope.program.schema, scope.location.message_ids(self.turn, "update"))
         except ValidationError as error:
             self._own(error)
             raise

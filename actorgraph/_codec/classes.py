@@ -42,6 +42,7 @@ def default_name(cls: type) -> str:
     return f"{cls.__module__}.{name}" if package_of(cls) in SDKS else name
 
 
+@functools.lru_cache(maxsize=4096)
 def kind_of(cls: Any) -> str | None:
     """The tag under which instances are stored part by part, or None if they cannot be."""
     if issubclass(cls, enum.Enum):

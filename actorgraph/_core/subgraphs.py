@@ -16,19 +16,20 @@ from actorgraph._core.entries import Forwarded, Step
 from actorgraph._core.work import Turn
 from actorgraph._errors import ValidationError
 from actorgraph._plan.plan import Child
+from actorgraph._state.messages import NewId
 from actorgraph._state.schema import Schema
 from actorgraph._state.subgraphs import after_edit, for_child, inherited_values, same_reducer
 
 
-def first_state(parent: Schema, child: Schema, turn: Turn, state: Any, key: str | None = None) -> Any:
-    """The state that a subgraph with no `input=` starts from, when its parent's is `state`. `key` is for ids."""
+def first_state(parent: Schema, child: Schema, turn: Turn, state: Any, new_id: NewId | None = None) -> Any:
+    """The state that a subgraph with no `input=` starts from, when its parent's is `state`."""
     sent = _sent(turn)
     if child.is_state(sent):
-        return child.initial(sent, key=key)
+        return child.initial(sent, new_id=new_id)
     inherited = inherited_values(parent, child, state)
     if isinstance(sent, Mapping) and sent:
-        return child.initial({**inherited, **child.given(sent)}, key=key)
-    return child.initial(inherited, checked_by=parent, key=key)
+        return child.initial({**inherited, **child.given(sent)}, new_id=new_id)
+    return child.initial(inherited, checked_by=parent, new_id=new_id)
 
 
 def inherits(child: Child, turn: Turn, name: str) -> bool:

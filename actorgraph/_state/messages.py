@@ -9,7 +9,7 @@ graph, gives the same ids, and a message that a node merely repeated neither rac
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from hashlib import blake2b
 from itertools import count
 from typing import Any
@@ -48,7 +48,11 @@ JSON_SCHEMA: Json = {
 def ids_from(key: str) -> NewId:
     """Gives a sequence of ids that depends only on `key`."""
     positions = count()
-    return lambda: _as_uuid(blake2b(f"{key} {next(positions)}".encode(), digest_size=16).hexdigest())
+    return lambda: id_from(key, next(positions))
+
+
+def id_from(*parts: object) -> str:
+    return _as_uuid(blake2b(ascii(parts).encode(), digest_size=16).hexdigest())
 
 
 def random_id() -> str:
@@ -178,23 +182,22 @@ class MessageList:
 
     def _net(self, items: list[Any], index: Index, path: Path) -> tuple[bool, dict[str, Any]]:
         """Whether the items clear the list, and then the last message or removal for each id."""
-        start = 1 + max(_clearings(items), default=-1)
-        net: dict[str, Any] = {}
-        for at, item in enumerate(items[start:], start):
+        clears, unknown, net = False, None, {}
+        for at, item in enumerate(items):
             if type(item) is Remove:
                 net[item.value] = item
             elif _kind(type(item)) != "removal":
                 net[item.id] = item
-            elif start or item.id in net or index.position(item.id) is not None:
+            elif item.id == _REMOVE_ALL:
+                clears, net = True, {}
+            elif item.id in net or index.position(item.id) is not None:
                 net[item.id] = Remove(item.id)
-            else:
-                reason = "no message has that id. Remove only messages that are in the state."
-                raise refusal((*path, at), item, reason)
-        return start > 0, net
-
-
-def _clearings(items: list[Any]) -> Iterator[int]:
-    return (at for at, item in enumerate(items) if _kind(type(item)) == "removal" and item.id == _REMOVE_ALL)
+            elif unknown is None:
+                unknown = at
+        if unknown is not None and not clears:
+            reason = "no message has that id. Remove only messages that are in the state."
+            raise refusal((*path, unknown), items[unknown], reason)
+        return clears, net
 
 
 def _changes(item: Any, held: Any, at: int | None) -> bool:

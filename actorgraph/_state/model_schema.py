@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from actorgraph._errors import ValidationError, pydantic_problems, redacting, show_path
+from actorgraph._state.messages import NewId
 from actorgraph._state.models import Model
 from actorgraph._state.options import StateOptions
 from actorgraph._state.reducers import replace
@@ -62,9 +63,11 @@ class ModelSchema(Schema):
 
     # The first state.
 
-    def initial(self, input: Any, *, checked_by: Schema | None = None, key: str | None = None) -> Any:
+    def initial(self, input: Any, *, checked_by: Schema | None = None, new_id: NewId | None = None) -> Any:
         # A read-only instance may be any frozen copy, such as a payload, so it is not taken on trust.
-        return super().initial(self.given(input) if self.is_state(input) else input, checked_by=checked_by, key=key)
+        return super().initial(
+            self.given(input) if self.is_state(input) else input, checked_by=checked_by, new_id=new_id
+        )
 
     def build(self, input: Any, path: Path, *, checked_by: Schema | None = None, into: Any = None) -> Any:
         model, values = self._model, {}

@@ -249,17 +249,17 @@ class Schema:
                 found[name] = inner.with_ids(value, new_id, (*path, name))
         return {**update, **found}
 
-    def initial(self, input: Any, *, checked_by: "Schema | None" = None, key: str | None = None) -> Any:
+    def initial(self, input: Any, *, checked_by: "Schema | None" = None, new_id: messages.NewId | None = None) -> Any:
         """The state that starts from `input`, which goes through no reducer. Raises `ValidationError`.
 
         `checked_by` promises that the values come from a state of that schema. Those whose field is declared
-        alike in both are then taken as they are, in constant time. Messages get their ids from `key`, or at random.
+        alike in both are then taken as they are, in constant time. Messages get their ids from `new_id`, or at random.
         """
         if type(input) is self.state_type and self.cls is not None:
             return input
         try:
-            if self.has_messages and key is not None and input is not None:
-                input = self.with_ids(self.given(input), messages.ids_from(key))
+            if self.has_messages and new_id is not None and input is not None:
+                input = self.with_ids(self.given(input), new_id)
             if type(input) is self.state_type and not self.has_messages:
                 return FieldRules(limit=self.max_nesting + 1).frozen(input, ())
             return self.build({} if input is None else input, (), checked_by=checked_by)

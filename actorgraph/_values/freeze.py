@@ -56,6 +56,8 @@ def freeze(value: Any, path: Sequence[Hashable] = (), limit: int = MAX_NESTING, 
     cls = type(value)
     if cls in ATOMS or (cls in CONTAINERS and getattr(value, "_depth", UNKNOWN) <= limit < UNKNOWN):
         return value
+    if _FREEZERS.get(cls) is _freeze_copy and getattr(value, "_ag_depth", UNKNOWN) <= limit < UNKNOWN:
+        return value
     if cls is list and limit > 0:
         for item in value:
             if type(item) not in ATOMS:
@@ -85,6 +87,10 @@ def _freeze(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
     cls = type(value)
     if cls in CONTAINERS and (depth := getattr(value, "_depth", UNKNOWN)) <= levels_left and depth != UNKNOWN:
         return value, depth
+    if (cls is dict or cls is list) and not value and levels_left > 0:  # A message has several of these.
+        empty: Any = FrozenDict() if cls is dict else FrozenList()
+        empty._depth = 1
+        return empty, 1
     freezer = _FREEZERS.get(cls) or (_verify if cls in CONTAINERS else _freezer_for(value, seen))
     if freezer is None:
         return value, 0
@@ -172,7 +178,10 @@ def _freeze_dict(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
 
 
 def _freeze_set(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
-    members, depth = _freeze_entries(dict.fromkeys(value), levels_left, seen)
+    members, depth = list(value), 1
+    if not ATOMS.issuperset(map(type, members)):
+        entries, depth = _freeze_entries(dict.fromkeys(value), levels_left, seen)
+        members = list(entries)
     if isinstance(value, frozenset):
         return value if all(map(is_, value, members)) else frozenset(members), depth
     frozen = FrozenSet(members)
@@ -200,10 +209,14 @@ def _verify(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
     return frozen, depth
 
 
-def _freeze_record(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
-    is_copy = isinstance(value, ReadOnly)
-    if is_copy and (depth := getattr(value, "_ag_depth", UNKNOWN)) <= levels_left and depth != UNKNOWN:
+def _freeze_copy(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
+    """For a record that is read-only already, though what it holds may not be."""
+    if (depth := getattr(value, "_ag_depth", UNKNOWN)) <= levels_left and depth != UNKNOWN:
         return value, depth
+    return _freeze_record(value, levels_left, seen)
+
+
+def _freeze_record(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
     layout: Any = layout_of(value.__class__)
     parts = layout.read(value)
     try:
@@ -212,7 +225,7 @@ def _freeze_record(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
         if refusal.steps[-1] in (EXTRA, PRIVATE):
             refusal.steps.pop()
         raise
-    frozen = value if is_copy and content is parts else _build_record(layout, value, content, seen)
+    frozen = value if content is parts and isinstance(value, ReadOnly) else _build_record(layout, value, content, seen)
     object.__setattr__(frozen, "_ag_depth", depth)
     return frozen, depth
 
@@ -268,7 +281,10 @@ def _freezer_for(value: Any, seen: _Seen) -> _Freezer | None:
         return None
     layout = layout_of(cls)
     if layout is not None and not issubclass(cls, _IMMUTABLE_BASES):
-        return _measure_state if layout.is_state else _freeze_record
+        freezer = _measure_state if layout.is_state else _freeze_copy if issubclass(cls, ReadOnly) else _freeze_record
+        if len(_FREEZERS) < _MOST_ATOMS:
+            _FREEZERS[cls] = freezer
+        return freezer
     if _is_immutable(cls):
         if len(ATOMS) < _MOST_ATOMS:
             ATOMS.add(cls)
@@ -314,6 +330,8 @@ def depth_with(container: Any, items: Iterable[Any]) -> int:
         cls = type(item)
         if cls not in ATOMS:
             depth = getattr(item, "_depth", UNKNOWN) if cls in CONTAINERS else UNKNOWN
+            if depth == UNKNOWN and _FREEZERS.get(cls) is _freeze_copy:
+                depth = getattr(item, "_ag_depth", UNKNOWN)
             if depth == UNKNOWN:
                 frozen, depth = _attempt(_freeze, item)
                 depth = depth if frozen is item else UNKNOWN

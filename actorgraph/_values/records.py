@@ -154,12 +154,15 @@ class Layout:
     def build(self, parts: Mapping[str, Any], *, frozen: bool) -> Any:
         """An instance that holds `parts`. No `__init__`, validator or `__setattr__` runs."""
         record: Any = object.__new__(self.read_only if frozen else self.cls)
-        slots = self.slots
-        for name, part in parts.items():
-            if name in slots:
-                slots[name].__set__(record, part)
-            else:
-                record.__dict__[name] = part
+        if not self.has_dict:
+            for name, part in parts.items():
+                self.slots[name].__set__(record, part)
+            return record
+        held = record.__dict__
+        held.update(parts)
+        for name, slot in self.slots.items():
+            if name in held:
+                slot.__set__(record, held.pop(name))
         return record
 
     @functools.cached_property

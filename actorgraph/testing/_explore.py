@@ -11,11 +11,11 @@ import trio
 
 import actorgraph as ag
 from actorgraph._actors.exception_groups import ungrouped
-from actorgraph._actors.handles import ordered_state
-from actorgraph._bridge.entry import bridged
 from actorgraph._actors.execution import Execution
+from actorgraph._actors.handles import ordered_state
 from actorgraph._actors.program import Program, Subgraph
 from actorgraph._actors.runner import REPLAY, RunOptions, checked_settings, driving, prepare_in_memory, program_of
+from actorgraph._bridge.entry import bridged
 from actorgraph._errors import BadType, BadValue
 from actorgraph._types.containers import LISTS
 from actorgraph._values.records import fields_of, is_record
@@ -242,7 +242,13 @@ def _variants(by_seed: Mapping[int, Any]) -> tuple[Variant, ...]:
 
 def _alike(left: Any, right: Any) -> bool:
     # Unlike ==, a diff takes NaN for itself and does not take True for 1. Both ignore the order of keys.
-    return not ag.diff(left, right) and _same_key_order(left, right)
+    return all(map(_is_random_id, ag.diff(left, right))) and _same_key_order(left, right)
+
+
+def _is_random_id(difference: Any) -> bool:
+    """LangChain gives each message that it constructs a random id, which its own `==` passes over too."""
+    ids = (difference.old, difference.new)
+    return difference.path[-1:] == ("id",) and all(isinstance(id, str) and id.startswith("lc_") for id in ids)
 
 
 def _same_key_order(left: Any, right: Any) -> bool:

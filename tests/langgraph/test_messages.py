@@ -178,18 +178,20 @@ async def test_what_is_no_message_is_refused_with_the_forms(bad):
         await chain(Ours, MessagesState, writes(bad)).compile().run()
 
 
-def branches(**updates):
-    """Parallel nodes, in a join that notes the ids that each of them saw of its own messages."""
+def branches(*, notes_ids=False, **updates):
+    """Parallel nodes and a join. Each is followed by one that may note the id of the last message in its view."""
     graph = ag.Graph(MessagesState, isolation="branch").add_node("join", writes([]))
     for name, update in updates.items():
-        graph.add_node(name, update).add_node(f"{name}2", lambda state: {"messages": state["messages"][-1].id})
+        graph.add_node(name, update).add_node(
+            f"{name}2", lambda state: {"messages": state["messages"][-1].id * notes_ids}
+        )
         graph.add_edge(ag.START, name).add_edge(name, f"{name}2").add_edge(f"{name}2", "join")
     return graph.compile()
 
 
 async def test_an_id_is_the_same_in_every_view_and_on_every_schedule():
     child = chain(Ours, MessagesState, writes("inner")).compile()
-    found = await explore(branches(a=writes("a"), b=child), {"messages": "hi"}, seeds=8)
+    found = await explore(branches(a=writes("a"), b=child, notes_ids=True), {"messages": "hi"}, seeds=8)
     assert found.ok
     for result in found.results.values():
         _, a, b, seen_a, seen_b = result.state["messages"]
@@ -198,7 +200,7 @@ async def test_an_id_is_the_same_in_every_view_and_on_every_schedule():
 
 async def test_branches_that_repeat_the_history_do_not_race_or_undo_a_change():
     def repeat(state):
-        return {"messages": [*state["messages"], "new"]}
+        return {"messages": [*state["messages"], AIMessage("new")]}
 
     app = branches(a=writes([RemoveMessage(id="1"), AIMessage("edited", id="2")]), b=repeat, c=repeat)
     found = await explore(app, {"messages": [HumanMessage("one", id="1"), AIMessage("two", id="2")]}, seeds=8)
