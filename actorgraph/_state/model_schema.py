@@ -73,7 +73,8 @@ class ModelSchema(Schema):
         model, values = self._model, {}
         for name, value in self.given(input, path).items():
             field, value = self.field(name, value, path), value.value if type(value) is Overwrite else value
-            values[name] = value if self._converts(field) else field.prepare(value, (*path, name), from_json=True)
+            is_ready = self._converts(field) or self._is_alike(name, checked_by)
+            values[name] = value if is_ready else field.prepare(value, (*path, name), from_json=True)
         unset = [field for name, field in self._fields.items() if name not in values and name not in model.defaulted]
         if missing := [field.name for field in unset if field.required]:
             raise missing_names(self.name, missing, path)
@@ -81,7 +82,8 @@ class ModelSchema(Schema):
         made = self._construct(values, path)
         if missing := [name for name in self._fields if name not in made]:
             raise missing_names(self.name, missing, path, "set it in __post_init__")
-        state = self.assemble({name: self._whole(name, value, path) for name, value in made.items()})
+        kept = {n: v for n, v in values.items() if self._is_alike(n, checked_by) and not _differ(v, made[n])}
+        state = self.assemble({n: kept[n] if n in kept else self._whole(n, v, path) for n, v in made.items()})
         if self.validates:
             self.validate(state, self.values(state).items(), path)
         return state
@@ -133,7 +135,7 @@ class ModelSchema(Schema):
         values = {**held, **reduced}
         for name, value in self._construct(values, path).items():
             field = self._fields[name]
-            if not field.rules.live and edits(values[name], value):
+            if not field.rules.live and _differ(values[name], value):
                 update[name] = value if field.reducer is replace and field.channel is None else Overwrite(value)
         return update
 
@@ -141,7 +143,7 @@ class ModelSchema(Schema):
         if self._model.has_rules:
             values = self.values(state)
             for name, value in self._construct(values, path).items():
-                if edits(values[name], value) and not _equal(values[name], value):
+                if _differ(values[name], value):
                     raise self._unstable((*path, name), values[name], value)
         super().validate(state, changed, path)
 
@@ -184,6 +186,6 @@ class ModelSchema(Schema):
         return redacting(error, f"{lead} {rest}")
 
 
-def _equal(old: Any, new: Any) -> bool:
-    """A default of `0` for a float, say, comes back as `0.0`."""
-    return type(old) in (int, float) and type(new) in (int, float) and old == new
+def _differ(old: Any, new: Any) -> bool:
+    """Whether validation changed a value. An int will do for a float, or adding one would become an overwrite."""
+    return not all(type(a) is int and type(b) is float and a == b for _, _, a, b in edits(old, new))

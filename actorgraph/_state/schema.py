@@ -259,7 +259,9 @@ class Schema:
             return input
         try:
             if self.has_messages and new_id is not None and input is not None:
-                input = self.with_ids(self.given(input), new_id)
+                input = self.given(input)
+                unchecked = {name: input[name] for name in input if not self._is_alike(name, checked_by)}
+                input = {**input, **self.with_ids(unchecked, new_id)}
             if type(input) is self.state_type and not self.has_messages:
                 return FieldRules(limit=self.max_nesting + 1).frozen(input, ())
             return self.build({} if input is None else input, (), checked_by=checked_by)
@@ -271,7 +273,7 @@ class Schema:
         values = self._constants.copy()
         for name, value in (input if type(input) is dict else self.given(input, path)).items():
             field = self._fields.get(name) or self.field(name, value, path)
-            if checked_by is None or not _alike(field, checked_by._fields.get(name, checked_by._any_key)):
+            if checked_by is None or not self._is_alike(name, checked_by):
                 value = field.prepare(value.value if type(value) is Overwrite else value, (*path, name), from_json=True)
             values[name] = value
         if self.fields is None:
@@ -282,6 +284,14 @@ class Schema:
         if self.validates:
             self.validate(state, values.items(), path)
         return state
+
+    def _is_alike(self, name: str, other: "Schema | None") -> bool:
+        """Whether both schemas have this field, and declare it alike."""
+        ours = self._fields.get(name, self._any_key)
+        theirs = None if other is None else other._fields.get(name, other._any_key)
+        if ours is None or theirs is None:
+            return False
+        return (ours.type, ours.reducer, ours.opaque) == (theirs.type, theirs.reducer, theirs.opaque)
 
     def _complete(self, values: dict[str, Any], path: Path) -> None:
         """Run the factories of the fields that are still ABSENT, and leave out the keys that have none."""
@@ -446,7 +456,3 @@ def _start(reducer: Any, shape: Shape) -> Any:
         if option.cls is not None and (scalar := scalar_of(option.cls)) and scalar.sums and option.cls is scalar.cls:
             return option.cls()
     return empty(shape, ("list",))
-
-
-def _alike(field: Field, other: Field | None) -> bool:
-    return other is not None and (field.type, field.reducer, field.opaque) == (other.type, other.reducer, other.opaque)

@@ -74,7 +74,8 @@ def redact_error(dumped: Mapping[str, Any], redact: Callable[[str], str]) -> dic
     details = {name: value for name, value in dumped["details"].items() if name != "value"}
     if "problems" in details:
         details["problems"] = list(map(redact, details["problems"]))
-    return {**dumped, "message": redact(dumped["message"]), "details": details}
+    texts = {key: redact(dumped[key]) for key in ("message", "redacted") if dumped.get(key) is not None}
+    return {**dumped, **texts, "details": details}
 
 
 def load_error(data: Mapping[str, Any]) -> Exception:

@@ -123,10 +123,11 @@ class Server:
         for name in route.required:
             if name not in given or (body[name] is None and (route.body or {})[name]):
                 raise bad_request(f"The body needs the field {name!r}.")
+        host, graph = self._service.host, self._service.graphs.get(names.get("graph", ""))
         try:
             return await route.handler(Call(self._service, request, names, query, body))
-        except ag.Error as error:
-            raise refusal_for(error, self._service.graphs.get(names.get("graph", ""))) from None
+        except ag.Error as error:  # What it may show depends on the graph.
+            raise refusal_for(error, None if host is None else host.store, graph) from None
 
 
 def create_app(

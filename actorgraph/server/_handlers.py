@@ -13,7 +13,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 import actorgraph as ag
 from actorgraph._actors.events import describe
 from actorgraph._actors.exception_groups import ungrouped
-from actorgraph._state.compile import schema_for
 from actorgraph._threads.store import redact_of
 from actorgraph._values.json_view import to_json
 from actorgraph.server._guard import Action, Guard

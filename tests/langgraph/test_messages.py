@@ -178,6 +178,19 @@ async def test_what_is_no_message_is_refused_with_the_forms(bad):
         await chain(Ours, MessagesState, writes(bad)).compile().run()
 
 
+@pytest.mark.parametrize("schema", SCHEMAS)
+async def test_a_subgraph_shares_its_parents_read_only_list(schema):
+    seen = []
+
+    async def note(state):
+        seen.append(messages_in(state))
+
+    await chain(Ours, schema, note, chain(Ours, schema, note).compile()).compile().run({"messages": "hi"})
+    assert seen[0] is seen[1] and isinstance(seen[0], list)
+    with pytest.raises(AttributeError, match="read-only"):
+        seen[1][0].content = "changed"
+
+
 def branches(*, notes_ids=False, **updates):
     """Parallel nodes and a join. Each is followed by one that may note the id of the last message in its view."""
     graph = ag.Graph(MessagesState, isolation="branch").add_node("join", writes([]))

@@ -5,9 +5,12 @@ import enum
 import functools
 import operator
 import pickle
+import subprocess
+import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from datetime import date
+from pathlib import Path
 from typing import Annotated, Generic, TypedDict, TypeVar
 
 import pydantic
@@ -213,6 +216,33 @@ async def test_the_sum_of_isolated_branches_is_judged():
         graph.add_node(name, lambda state: {"spent": 60}).add_edge(ag.START, name)
     with pytest.raises(ag.ValidationError, match="less than or equal to 100"):
         await graph.compile().run()
+
+
+async def test_branches_accumulate_into_any_container_of_a_model_with_rules():
+    class Totals(BaseModel):
+        cost: Annotated[float, operator.add, Field(ge=0)] = 0
+        people: Annotated[Sequence[Person], operator.add]
+        scores: Annotated[Mapping[str, float], operator.or_]
+        seen: Annotated[Set[str], ag.union]
+
+    def branch(name):
+        return lambda state: {"cost": 1, "people": [{"name": name}], "scores": {name: 1}, "seen": name}
+
+    graph = ag.Graph(Totals, isolation="branch")
+    for name in "ab":
+        graph.add_node(name, chain(Totals, branch(name), lambda state: {"cost": 0.5})).add_edge(ag.START, name)
+    people = [Person(name="a"), Person(name="b")]
+    assert (await graph.compile().run()).state == Totals(
+        cost=3, people=people, scores={"a": 1, "b": 1}, seen={"a", "b"}
+    )
+
+
+def test_the_command_runs_a_model(tmp_path):
+    target = tmp_path / "graph.py"
+    target.write_text("from tests.state.test_models import *\napp = chain(Ruled, note)\n")
+    command = [sys.executable, "-m", "actorgraph", "run", f"{target}:app", "--input", '{"topic": " t "}']
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert done.returncode == 0 and '"t: 0"' in done.stdout, done.stderr
 
 
 async def test_post_init_derives_and_refuses_after_each_update():
