@@ -17,7 +17,7 @@ import attrs
 import actorgraph as ag
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
-MODULES = ["", ".middleware", ".testing", ".stores", ".agents", ".aio", ".server", ".distributed"]
+MODULES = ["", ".middleware", ".testing", ".stores", ".agents", ".aio", ".langchain", ".server", ".distributed"]
 HEAD = """# API reference
 
 Every public name, with the first paragraph of its docstring; `help()` has the rest, and the source has the types. What
@@ -27,7 +27,7 @@ the manual gives. This page is generated from the code.
 # Any other class is handed to users, or subclassed by them, so its constructor is not public.
 BUILT_BY_USERS = {"Command", "Every", "Graph", "Resume", "Retry", "Send", "ThreadBusy", "Head", "Lease"}
 BUILT_BY_USERS |= {"AuditLog", "Metrics", "OpenTelemetry", "UpdateSizeLimit", "AnthropicModel", "OpenAIModel"}
-BUILT_BY_USERS |= {"OpenAIResponsesModel"}
+BUILT_BY_USERS |= {"OpenAIResponsesModel", "Quorum"}
 # These have no public name, though what they hold is public.
 UNNAMED = {
     "Diff[i]": "_values.diff.Difference",

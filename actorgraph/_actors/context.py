@@ -452,6 +452,11 @@ class BlockingContext:
         return run_in_nursery(self._ctx._loop.token, nursery, partial(fn, *args))
 
 
+def was_sent(ctx: Context) -> bool:
+    """Whether the turn is for one arrival alone, as that of a `Send` is."""
+    return len(ctx._turn.turn.order) > 4
+
+
 def _program_of(child: Any) -> Any:
     if not hasattr(child, "_program") or not hasattr(child, "thread"):
         remedy = "Give what its compile() returns." if hasattr(child, "compile") else "Call it, or use ctx.once."

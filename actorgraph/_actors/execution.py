@@ -57,7 +57,15 @@ class Execution:
         thread, salt, redact = (None, id, None) if journal is None else (journal.thread, journal.salt, journal.redact)
         self.location = Location(id, thread, salt, settings.metadata, settings.deps, program.plan.name, redact)
         log = None if journal is None else journal.log
-        core = Core(program.plan, program.schema, ledger, log=log, max_pending=settings.max_pending, now=now)
+        core = Core(
+            program.plan,
+            program.schema,
+            ledger,
+            log=log,
+            max_pending=settings.max_pending,
+            now=now,
+            run=(settings.deps, thread),
+        )
         self._core: StateReader = core
         self._inbox = None if journal is None else InboxReader(journal, self._mailbox, ledger.memos.signals.inbox_read)
         finished = partial(binding.finished, ledger, journal)

@@ -4,12 +4,35 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import attrs
+
 from actorgraph._actors.actor import Actor
 from actorgraph._actors.context import Context
 from actorgraph._actors.program import Function
 from actorgraph._api.annotations import named_types, without_partials
 from actorgraph._core.commands import Command
 from actorgraph._state.options import takes
+
+
+@attrs.frozen
+class Adapter:
+    """A node made from another library's code, with the `options` that it brings. `add_node` can override them."""
+
+    fn: Callable[..., Any]
+    options: Mapping[str, Any]
+
+    def __call__(self, state: Any, ctx: Context) -> Any:
+        return self.fn(state, ctx)
+
+
+@attrs.frozen
+class RouterAdapter:
+    """A router of the state, the run's `deps` and its thread's id. Called with the state alone, it has neither."""
+
+    fn: Callable[[Any, Any, str | None], Any]
+
+    def __call__(self, state: Any) -> Any:
+        return self.fn(state, None, None)
 
 
 def read_function(fn: Any, second: tuple[str, ...] = ("ctx", "context")) -> Function | None:

@@ -9,7 +9,7 @@ from actorgraph._actors.events import S
 from actorgraph._actors.middleware import Middleware
 from actorgraph._actors.program import ActorFactory, Node, Program, Subgraph
 from actorgraph._api.app import App, middleware_problems
-from actorgraph._api.callables import read_function
+from actorgraph._api.callables import Adapter, RouterAdapter, read_function
 from actorgraph._api.nodes import build_node, pointless_loop
 from actorgraph._api.options import Defaults, NodeOptions, is_names, sound_options
 from actorgraph._errors import GraphError, suggest
@@ -87,7 +87,7 @@ class Graph(Generic[S]):
         elif name in self._nodes:
             self._problems.append(f"The node {name!r} was added twice. Give each node its own name.")
         else:
-            self._nodes[name] = (fn, options)
+            self._nodes[name] = (fn.fn, {**fn.options, **options}) if isinstance(fn, Adapter) else (fn, options)
         return self
 
     def add_edge(self, source: str | Sequence[str], target: str) -> Self:
@@ -138,7 +138,8 @@ class Graph(Generic[S]):
             return self
         labels: dict[Hashable, str] = dict(targets) if isinstance(targets, Mapping) else {t: t for t in targets}
         takes_value = function is not None and function.takes_ctx
-        self._routers.setdefault(source, []).append(Router(router, takes_value, labels, otherwise))
+        fn = router.fn if isinstance(router, RouterAdapter) else router
+        self._routers.setdefault(source, []).append(Router(fn, takes_value, labels, otherwise, fn is not router))
         return self
 
     @langgraph_names.explaining(langgraph_names.COMPILE)

@@ -35,7 +35,7 @@ from actorgraph._core.ledger import Ledger
 from actorgraph._core.nested import NestedRuns
 from actorgraph._core.order import digest
 from actorgraph._core.race_check import require_no_race
-from actorgraph._core.routing import route
+from actorgraph._core.routing import RunFacts, route
 from actorgraph._core.subgraphs import first_state, forward
 from actorgraph._core.timers import QuorumDeadline
 from actorgraph._core.views import compact
@@ -93,13 +93,14 @@ class Core(Applier):
     log: Log | None = attrs.field(kw_only=True)
     max_pending: int = attrs.field(kw_only=True)
     now: Callable[[], float] = attrs.field(kw_only=True)
+    run: RunFacts = attrs.field(kw_only=True)
 
     def start(self, update: Mapping[str, Any] | None) -> Decision:
         """Route from `START`. A thread's first input is its starting state. A later one is committed, as `update`."""
         state, write = self.ledger.state, None
         if update is not None:
             state, write = self.apply_edit(update)
-        routes, result = route(self.plan, START, (), state, Outcome(), self.schema.max_nesting)
+        routes, result = route(self.plan, START, (), state, Outcome(), self.schema.max_nesting, self.run)
         return self._step(Step(None, START, write, routes, result, isolated=self.isolates()), state, None)
 
     def update(self, update: Mapping[str, Any], node: str) -> Decision:
@@ -124,7 +125,7 @@ class Core(Applier):
         # Before its epoch's first fork, a turn that saw every commit has nobody to race with.
         if turn.strand.parents or seen < self.ledger.seq or outcome.seen:
             require_no_race(self, turn, write, seen, outcome.seen or {})
-        routes, result = route(self.plan, turn.node, turn.laps, state, outcome, self.schema.max_nesting)
+        routes, result = route(self.plan, turn.node, turn.laps, state, outcome, self.schema.max_nesting, self.run)
         return self._step(Step(turn.id, turn.node, write, routes, result), state, turn)
 
     def _commit_from_view(self, turn: Turn, outcome: Outcome, seen: int) -> Decision:
@@ -135,7 +136,7 @@ class Core(Applier):
         after, write = self.apply(view, outcome.updates, turn)
         write.serial = is_actor
         require_no_race(self, turn, write, seen, outcome.seen or {})
-        routes, result = route(self.plan, turn.node, turn.laps, after, outcome, self.schema.max_nesting)
+        routes, result = route(self.plan, turn.node, turn.laps, after, outcome, self.schema.max_nesting, self.run)
         outer = live.commits_of_parents(self, *(update for update, _ in write.updates)) if self.in_common else ()
         state, is_whole = after, True
         if view is not published or self.in_common:
@@ -195,7 +196,7 @@ class Core(Applier):
         inputs = turn.inputs
         value = inputs[0] if len(inputs) == 1 else inputs if any(item is not None for item in inputs) else None
         first = self.child(turn, self.ledger).with_live_fields(state)
-        routes, result = route(child.plan, START, (), first, Outcome(value=value), child.schema.max_nesting)
+        routes, result = route(child.plan, START, (), first, Outcome(value=value), child.schema.max_nesting, self.run)
         self._record(entry := Entered(turn.id, state, seen))
         core = self.child(turn, self.ledger.enter(entry, child.plan.rank))
         return core.ledger, core._step(Step(None, START, None, routes, result, isolated=core.isolates()), state, None)
@@ -207,7 +208,7 @@ class Core(Applier):
         memos, caller = self.ledger.memos, (*self.ledger.address, turn.id)
         runs = memos.nested or NestedRuns()
         id = earlier.id if (earlier := runs.find(caller, slot)) else runs.last_id - 1
-        routes, result = route(graph.plan, START, (), state, Outcome(), graph.schema.max_nesting)
+        routes, result = route(graph.plan, START, (), state, Outcome(), graph.schema.max_nesting, self.run)
         ledger = Ledger(state, graph.plan.rank, (id,), memos)
         self.note(Nested(id, caller, slot, name, ledger, graph, form))
         isolation = graph.plan.isolation

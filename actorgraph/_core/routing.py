@@ -13,8 +13,13 @@ from actorgraph._values.freeze import freeze
 
 Targets = tuple[str | Send, ...]
 
+RunFacts = tuple[Any, str | None]
+"""A run's `deps` and its thread's id."""
 
-def route(plan: Plan, node: str, laps: Laps, state: Any, outcome: Outcome, nesting: int) -> tuple[list[Route], Any]:
+
+def route(
+    plan: Plan, node: str, laps: Laps, state: Any, outcome: Outcome, nesting: int, run: RunFacts
+) -> tuple[list[Route], Any]:
     """The routes out of a turn that leaves `state`, and its value if that reaches `END`."""
     vertex = plan.vertices[node]
     if outcome.goto is not None:
@@ -22,7 +27,7 @@ def route(plan: Plan, node: str, laps: Laps, state: Any, outcome: Outcome, nesti
     else:
         targets = vertex.edges
         for router in vertex.routers:
-            targets += _ask(router, node, state, outcome.value)
+            targets += _ask(router, node, state, outcome.value, run)
         if not targets:
             return [], outcome.value
     routes: list[Route] = []
@@ -63,9 +68,12 @@ def _go_to(vertex: Vertex, goto: Any) -> Targets:
     return tuple([_resolve(choice, allowed, vertex.name, "goto", "destinations") for choice in choices])
 
 
-def _ask(router: Router, node: str, state: Any, value: Any) -> Targets:
+def _ask(router: Router, node: str, state: Any, value: Any, run: RunFacts) -> Targets:
     try:
-        answer = router.fn(state, value) if router.takes_value else router.fn(state)
+        if router.takes_value:
+            answer = router.fn(state, value)
+        else:
+            answer = router.fn(state, *run) if router.takes_run else router.fn(state)
     except Exception as error:
         raise RoutingError(f"The router after {node!r} raised {error!r}. Nothing was committed.", node=node) from error
     if type(answer) is str and answer in router.targets:

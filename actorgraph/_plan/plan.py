@@ -29,12 +29,16 @@ class Quorum:
 
 @attrs.frozen
 class Router:
-    """Conditional edges. `targets` maps each label that `fn` may return to a node."""
+    """Conditional edges. `targets` maps each label that `fn` may return to a node.
+
+    After the state, `fn` may take the value of the turn, or else the `deps` and the thread id of the run.
+    """
 
     fn: Callable[..., Any]
     takes_value: bool
     targets: Mapping[Hashable, str]
     otherwise: str | None
+    takes_run: bool = False
 
 
 @attrs.frozen

@@ -49,8 +49,8 @@ def create_agent(
     `policy(call, ctx)` returns `"allow"`, `"deny"`, `"ask"` or `"review"`. `final_answer` is a type that the model is
     asked for until its answer fits. A run makes at most `max_iterations` requests, and tests `stop_when(state)` before
     each but the first. `retry` is for the model's turns, and `concurrency` bounds the calls that run at once. With
-    `keep_partial`, a cancelled run keeps the text that the model had streamed, as a reply. Raises `GraphError` for a bad
-    argument.
+    `keep_partial`, a cancelled run keeps the text that the model had streamed, as a reply. Raises `GraphError` for a
+    bad argument.
 
     The run's value is `{"text": ..., "stop": ...}`. `stop` is `"done"`, `"length"` or `"refusal"`; or, with None
     for the text, `"max_iterations"` or `"stop_when"`. With `final_answer`, the value and the state both have the
