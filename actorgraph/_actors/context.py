@@ -1,14 +1,9 @@
 """What a turn can see and do besides the state."""
 
 import inspect
-import reprlib
-import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 import trio
@@ -20,14 +15,13 @@ from actorgraph._actors.blocking import is_trio_thread, run_in_nursery
 from actorgraph._actors.current import asyncio_link, running_turn
 from actorgraph._actors.events import Change, S
 from actorgraph._actors.from_asyncio import async_calls_from_asyncio_too, from_asyncio_too
-from actorgraph._actors.location import Location
 from actorgraph._actors.questions import Interrupt, Rules, checked_signal_name
 from actorgraph._actors.report import Result
+from actorgraph._actors.slots import Attempt, Slots
 from actorgraph._bridge.loops import TrioLoop, this_asyncio_loop
 from actorgraph._core.entries import built
 from actorgraph._core.memos import Memo
 from actorgraph._core.order import digest
-from actorgraph._core.work import Turn
 from actorgraph._errors import BadCall, BadType, BadValue
 
 if TYPE_CHECKING:
@@ -41,11 +35,6 @@ T = TypeVar("T")
 
 When = float | timedelta | datetime
 
-# The slot of the `once` whose effect is running. A replay skips the effect, so what the effect itself asks for
-# must not shift the occurrence numbers of the turn around it. It is kept by turn, because a run that the effect starts
-# inherits the variable, and may be resumed from elsewhere.
-_effects: ContextVar[Mapping["Context", str]] = ContextVar("actorgraph.effects", default=MappingProxyType({}))
-
 
 class CompiledGraph(Protocol[S]):
     """An `App`."""
@@ -53,14 +42,8 @@ class CompiledGraph(Protocol[S]):
     async def run(self, input: Any = None) -> Result[S]: ...
 
 
-class CurrentTurn(Protocol):
-    """The running turn behind a `Context`. A *slot* is the name under which one effect or question is recorded."""
-
-    turn: Turn
-    attempt: int
-
-    @property
-    def location(self) -> Location: ...
+class CurrentTurn(Attempt, Protocol):
+    """The running turn behind a `Context`. `slots.py` says what a slot is."""
 
     @property
     def nursery(self) -> trio.Nursery | None:
@@ -118,13 +101,12 @@ class Context(Generic[Deps, Input]):
     no such order, so they get a `RuntimeError` for sharing the name of an effect or a key.
     """
 
-    __slots__ = ("_caller", "_callers", "_loop", "_occurrences", "_turn")
+    __slots__ = ("_caller", "_loop", "_slots", "_turn")
 
     def __init__(self, turn: CurrentTurn, loop: TrioLoop) -> None:
         self._turn, self._loop = turn, loop
         self._caller: Caller | None = None
-        self._occurrences: dict[tuple[object, ...], int] = {}
-        self._callers: dict[tuple[object, ...], Any] = {}
+        self._slots = Slots(turn)
 
     def __repr__(self) -> str:
         return f"<Context of {self.node!r}, attempt {self.attempt}>"
@@ -308,7 +290,7 @@ class Context(Generic[Deps, Input]):
         if memo is not None:
             await trio.lowlevel.cancel_shielded_checkpoint()
             return built(memo.value, fn)
-        with _inside(self, slot):
+        with self._slots.inside_effect(slot):
             value = fn(*args) if caller is None else caller.call(fn, *args)
             if inspect.isawaitable(value):
                 value = await value
@@ -323,20 +305,13 @@ class Context(Generic[Deps, Input]):
 
     async def _interrupt(self, name: str, payload: Any, rules: Rules, expires: Any, display: Any, wake: bool) -> Any:
         await trio.lowlevel.checkpoint()
-        slot = self._slot("question", name)
+        slot = self._slots.next("question", name)
         return self._turn.answer_or_pause(
             slot, Interrupt(name, self._turn.freeze(payload, "payload"), rules, expires, display, wake)
         )
 
     def _ordered_slot(self, kind: str, name: str) -> str:
-        """A slot that nothing but its number tells from the others of its name, as a payload does for a question."""
-        slot = self._slot(kind, name)
-        if (task := self._calling_task()) is not None:
-            key = (_effects.get().get(self), kind, name)
-            if _runs_beside(self._callers.get(key, task), task):
-                raise self._shared_name("tasks", name)
-            self._callers[key] = task
-        return slot
+        return self._slots.next_for_task(kind, name, self._calling_task())
 
     def _calling_task(self) -> "trio.lowlevel.Task | Caller | None":
         if trio.lowlevel.in_trio_task():
@@ -346,26 +321,6 @@ class Context(Generic[Deps, Input]):
         from actorgraph._actors.link import current_caller
 
         return current_caller(self._turn)
-
-    def _require_one_thread(self, name: str) -> None:
-        """The OS threads of a node's own pool have no order either."""
-        key, thread = (_effects.get().get(self), self.attempt, name), threading.current_thread()
-        if self._callers.setdefault(key, thread) is not thread:
-            raise self._shared_name("OS threads", name)
-
-    def _shared_name(self, callers: str, name: str) -> BadCall:
-        return BadCall(
-            f"Two {callers} that run side by side in {self.node!r} both use the name {name!r}, so after a retry or a "
-            f"resume they could get each other's results. Give each its own, as in f'{name} {{item}}'."
-        )
-
-    def _slot(self, kind: str, name: str) -> str:
-        if not isinstance(name, str):
-            raise BadType(f"The first argument names the {kind} and must be a str, not {reprlib.repr(name)}.")
-        key = (_effects.get().get(self, ""), kind, name)
-        # A handler goes on counting where the failed attempt stopped; a new attempt starts again.
-        occurrence = self._occurrences[self.attempt, key] = self._occurrences.get((self.attempt, key), 0) + 1
-        return digest(self._turn.location.key, self._turn.turn.name, *key, occurrence)
 
 
 class BlockingContext:
@@ -397,7 +352,7 @@ class BlockingContext:
         memo = self._ctx._turn.recall(slot)
         if memo is not None:
             return built(memo.value, fn)
-        with _inside(self._ctx, slot):
+        with self._ctx._slots.inside_effect(slot):
             value = fn(*args)
         return self._run(self._ctx._turn.record, slot, name, value, fn)
 
@@ -432,9 +387,9 @@ class BlockingContext:
         return self._run(_awaited, self._ctx._receive, self._slot("signal", name), name, timeout, default)
 
     def _slot(self, kind: str, name: str) -> str:
-        slot = self._ctx._slot(kind, name)
+        slot = self._ctx._slots.next(kind, name)
         if not is_trio_thread():
-            self._ctx._require_one_thread(name)
+            self._ctx._slots.require_one_thread(name)
         return slot
 
     def _link(self) -> Any:
@@ -466,28 +421,6 @@ def _program_of(child: Any) -> Any:
 
 async def _awaited(fn: Callable[..., Awaitable[T]], *args: Any) -> T:
     return await fn(*args)
-
-
-@contextmanager
-def _inside(ctx: Context, slot: str) -> Iterator[None]:
-    token = _effects.set({**_effects.get(), ctx: slot})
-    try:
-        yield
-    finally:
-        _effects.reset(token)
-
-
-def _runs_beside(other: object, task: "trio.lowlevel.Task | Caller") -> bool:
-    """Whether `other` is still running, and is neither `task` nor a task that it descends from."""
-    if not isinstance(task, trio.lowlevel.Task):
-        return task.runs_beside(other)
-    if not isinstance(other, trio.lowlevel.Task):
-        return False
-    while task is not other:
-        if task.parent_nursery is None:
-            return other.parent_nursery is not None and other in other.parent_nursery.child_tasks
-        task = task.parent_nursery.parent_task
-    return False
 
 
 def _require_task(call: str) -> None:
