@@ -80,7 +80,7 @@ def echoed(state: object, update: Mapping[str, Any]) -> Mapping[str, Any]:
     """
     if update is state:
         return update
-    if len(update) < 2 or not isinstance(state, Mapping) or len(update) < len(state):
+    if len(update) < 2 or not isinstance(state, (dict, Mapping)) or len(update) < len(state):
         return {}
     if not all(name in update for name in state):
         return {}

@@ -8,6 +8,7 @@ graph, gives the same ids, and a message that a node merely repeated neither rac
 """
 
 import functools
+import operator
 import os
 from collections.abc import Callable
 from hashlib import blake2b
@@ -22,13 +23,15 @@ from actorgraph._types.json_schema import Json
 from actorgraph._types.shapes import misplaced, refusal, wrong_container
 from actorgraph._values.compare import edits
 from actorgraph._values.freeze import thaw
+from actorgraph._values.patch import extend
 from actorgraph._values.paths import Path
-from actorgraph._values.readonly import FrozenList
+from actorgraph._values.readonly import UNKNOWN, FrozenList
 from actorgraph._values.records import ReadOnly, with_fields
 from actorgraph._values.updates import ABSENT, DELETE, Marker, Overwrite, Remove
 
 NewId = Callable[[], str]
 
+_ID = operator.attrgetter("id")
 _REMOVE_ALL = "__remove_all__"  # the value of LangGraph's REMOVE_ALL_MESSAGES
 _FORMS = 'Give a LangChain message, a string, a (role, text) pair, or {"role": "user", "content": "..."}.'
 
@@ -120,6 +123,8 @@ class MessageList:
 
     def with_ids(self, given: Any, new_id: NewId, path: Path) -> Any:
         """An update or a starting value as a list of frozen messages that all have ids."""
+        if self._is_ready(given):
+            return given
         if type(given) is Overwrite:
             return Overwrite(self.with_ids(given.value, new_id, path))
         if given is None or given is DELETE:
@@ -141,6 +146,15 @@ class MessageList:
                     found.append(self._rules.admit(message.model_copy(update={"id": new_id()}), where))
         return found
 
+    def _is_ready(self, given: Any) -> bool:
+        """Whether this is a frozen list of plain messages that have ids, as a node's update usually is."""
+        if type(given) is not FrozenList or self._format or getattr(given, "_depth", UNKNOWN) > self._rules.limit:
+            return False
+        for item in given:  # noqa: SIM110 - twice as quick as all() over a generator
+            if _kind(type(item)) != "message" or item.id is None:
+                return False
+        return True
+
     def _convert(self, item: Any, path: Path) -> list[Any]:
         try:
             return _converted(item, self._format)
@@ -154,7 +168,7 @@ class MessageList:
         if given is None:
             return self._rules.shape.check(given, path)
         items = self.with_ids(given, random_id, path)
-        kept = self._net(items, Index((), "id", path), path)[1].values()
+        kept = self._net(items, Index((), _ID, path), path)[1].values()
         return self._rules.admit_items([item for item in kept if type(item) is not Remove], path)
 
     def step(self, old: Any, new: Any, path: Path, out: Applied) -> tuple[Any, Any]:
@@ -164,7 +178,15 @@ class MessageList:
         if not isinstance(held, LISTS):
             raise wrong_container("list", old, new, path)
         items = self.with_ids(new, random_id, path)
-        index = self._indexes.take(held) or Index(held, "id", path)
+        index = self._indexes.take(held) or Index(held, _ID, path)
+        if items is new and held is old and len(new) == 1 and index.position(id := new[0].id) is None:
+            # The commonest update, one new message.
+            if self._rules.races:
+                out.places.append((*path, id))
+            out.effect.append(("add", (*path, len(old)), None, new[0]))
+            index.add(id)
+            self._indexes.keep_if_worth_it(value := extend(old, new), index)
+            return value, new
         clears, net = self._net(items, index, path)
         if clears:
             value = self._rules.admit_items([item for item in net.values() if type(item) is not Remove], path)
@@ -173,7 +195,7 @@ class MessageList:
             return self._rules.record_change(old, value, path, out), Overwrite(value)
         changes = FrozenList([item for id, item in net.items() if _changes(item, held, index.position(id))])
         start = len(out.effect)
-        value = write_items(self._rules, "id", held, index, changes, path, out)
+        value = write_items(self._rules, _ID, held, index, changes, path, out)
         self._indexes.keep_if_worth_it(value, index)
         if held is not old:
             del out.effect[start:]  # a new list is one edit, not one for each item

@@ -246,8 +246,10 @@ class Schema:
         for name, value in update.items():
             field = self._fields.get(name, self._any_key)
             if field is not None and (inner := field.messages or field.channel) is not None:
-                found[name] = inner.with_ids(value, new_id, (*path, name))
-        return {**update, **found}
+                converted = inner.with_ids(value, new_id, (*path, name))
+                if converted is not value:
+                    found[name] = converted
+        return {**update, **found} if found else update
 
     def initial(self, input: Any, *, checked_by: "Schema | None" = None, new_id: messages.NewId | None = None) -> Any:
         """The state that starts from `input`, which goes through no reducer. Raises `ValidationError`.

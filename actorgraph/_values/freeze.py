@@ -14,7 +14,7 @@ from typing import Any
 
 from actorgraph._errors import BadValue, ValidationError, show_path
 from actorgraph._values.readonly import CONTAINERS, UNKNOWN, FrozenDict, FrozenList, FrozenSet, Immutable
-from actorgraph._values.records import EXTRA, PRIVATE, Layout, ReadOnly, fields_of, layout_of
+from actorgraph._values.records import EXTRA, FIELDS_SET, PRIVATE, Layout, ReadOnly, fields_of, layout_of
 from actorgraph._values.scalars import ENCODERS, scalar_of
 
 MAX_NESTING = 100
@@ -27,6 +27,8 @@ _ANNOTATIONS = (type, types.GenericAlias, types.UnionType, typing._GenericAlias)
 # A record that derives from one of these cannot be copied field by field.
 _IMMUTABLE_BASES = (Immutable, enum.Enum, int, float, complex, str, bytes, *_ANNOTATIONS)
 _STAND_INS = {"bytearray": "bytes", "memoryview": "bytes", "deque": "a list", "generator": "a list"}
+
+_set = object.__setattr__
 
 _Frozen = tuple[Any, int]
 # id -> the value (held, so that its id is not reused) and its result, which is None while it is being frozen.
@@ -237,6 +239,23 @@ def _build_record(layout: Layout, value: Any, parts: Mapping[str, Any], seen: _S
         raise _mutable(value, seen) from None
 
 
+def _freeze_model(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
+    """As `_freeze_record`, but quicker, for a pydantic model that holds only its fields, as a message does."""
+    layout: Any = layout_of(value.__class__)
+    extra = getattr(value, EXTRA, True)
+    if extra or getattr(value, PRIVATE, True) is not None or levels_left < 2:
+        return _freeze_record(value, levels_left, seen)
+    content, depth = _freeze_entries(value.__dict__, levels_left, seen)
+    fields_set, frozen = FrozenSet(value.__pydantic_fields_set__), object.__new__(layout.read_only)
+    fields_set._depth = 1
+    frozen.__dict__.update(content)
+    _set(frozen, FIELDS_SET, fields_set)
+    _set(frozen, EXTRA, None if extra is None else _freeze(extra, 1, seen)[0])
+    _set(frozen, PRIVATE, None)
+    _set(frozen, "_ag_depth", depth := max(depth, 2))
+    return frozen, depth
+
+
 def _copy_registered(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
     """The copy is still mutable. Its unknown depth makes a state look into whatever holds it, and refuse it."""
     try:
@@ -282,6 +301,8 @@ def _freezer_for(value: Any, seen: _Seen) -> _Freezer | None:
     layout = layout_of(cls)
     if layout is not None and not issubclass(cls, _IMMUTABLE_BASES):
         freezer = _measure_state if layout.is_state else _freeze_copy if issubclass(cls, ReadOnly) else _freeze_record
+        if freezer is _freeze_record and layout.is_plain_model:
+            freezer = _freeze_model
         if len(_FREEZERS) < _MOST_ATOMS:
             _FREEZERS[cls] = freezer
         return freezer

@@ -113,6 +113,8 @@ class Layout:
             defaults = getattr(vars(base).get("__getattr__"), "__globals__", {})
             cached.update(defaults.get("cached_properties", ()))  # attrs turns them into slots
         self.cached = cached - set(self.names)
+        is_plain = not self.cached and self.slots.keys() == {EXTRA, PRIVATE, FIELDS_SET}
+        self.is_plain_model = self.is_model and is_plain
 
     @functools.cached_property
     def fields(self) -> dict[str, RecordField]:
