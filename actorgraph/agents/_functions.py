@@ -46,14 +46,7 @@ def tool(
         if loop == "asyncio":
             raise ag.GraphError('The tools of an agent choose their own loop. Give loop="asyncio" to those instead.')
         fn = delegating_to(fn, description)
-    if not callable(fn):
-        raise ag.GraphError(f"{fn!r} is not a tool. Give a function, or what tool() or mcp_tools() returns.")
-    if inspect.isasyncgenfunction(fn):
-        raise ag.GraphError(f"{fn!r} yields, so it cannot be a tool. Return the result, and ctx.emit any progress.")
-    if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
-        raise ag.GraphError(f"A tool's timeout is a number of seconds above 0, not {timeout!r}.")
-    if loop not in (None, "trio", "asyncio"):
-        raise ag.GraphError(f'A tool\'s loop is "asyncio" or "trio" (the default), not {loop!r}.')
+    _check_arguments(fn, timeout, loop)
     inner = fn.func if isinstance(fn, functools.partial) else fn
     name = getattr(inner, "__name__", type(inner).__name__) if name is None else name
     try:
@@ -74,6 +67,17 @@ def tool(
 
     description = inspect.getdoc(inner) or "" if description is None else description
     return Tool(name, description, schema, bind, tuple(states.values()))
+
+
+def _check_arguments(fn: Any, timeout: Any, loop: Any) -> None:
+    if not callable(fn):
+        raise ag.GraphError(f"{fn!r} is not a tool. Give a function, or what tool() or mcp_tools() returns.")
+    if inspect.isasyncgenfunction(fn):
+        raise ag.GraphError(f"{fn!r} yields, so it cannot be a tool. Return the result, and ctx.emit any progress.")
+    if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
+        raise ag.GraphError(f"A tool's timeout is a number of seconds above 0, not {timeout!r}.")
+    if loop not in (None, "trio", "asyncio"):
+        raise ag.GraphError(f'A tool\'s loop is "asyncio" or "trio" (the default), not {loop!r}.')
 
 
 def toolbox(tools: Any) -> dict[str, Tool]:

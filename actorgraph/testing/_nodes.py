@@ -56,10 +56,9 @@ async def run_node(
 
     `state` is an instance of a state class, or a mapping; give `schema` for a plain mapping to follow a `TypedDict`
     or a state class. `answers` are by question name, and each is used once. As in a run, the turn starts again after
-    each answer, so what it emitted before the question is emitted again.
-    `loop` is as for `add_node`. `signals` has, by name, the values that
+    each answer, so what it emitted before the question is emitted again. `signals` has, by name, the values that
     `ctx.receive` finds. The sleeps, receives and questions named in `time_up` reach their deadline at once; at any
-    other, the turn stops.
+    other, the turn stops. `loop` is as for `add_node`.
 
     Raises what a run would: `GraphError`, `NodeError`, `ValidationError` or `AnswerError`.
     """
@@ -82,14 +81,15 @@ async def run_node(
     except ag.ValidationError as error:
         error.node = name
         raise
+    update, wait = command.update or {}, next((wait for _, wait in execution.waits()), None)
     return NodeResult(
-        update=command.update or {},
+        update=update,
         state=after,
         goto=command.goto,
         value=command.value,
-        emitted=tuple(emitted),
+        emitted=emitted,
         question=question,
-        wait=next((wait for _, wait in execution.waits()), None),
+        wait=wait,
     )
 
 
@@ -106,7 +106,7 @@ def _names(time_up: Collection[str]) -> Collection[str]:
 
 async def _end_waits(
     execution: Execution, answers: dict[str, Any], time_up: Collection[str]
-) -> tuple[list[ag.Emitted], ag.Question | None]:
+) -> tuple[tuple[ag.Emitted, ...], ag.Question | None]:
     """Answer the turn's questions and end its waits, as far as the test says. Returns the question left open."""
     run, emitted = ag.Run(execution), list[ag.Emitted]()
     async with run.events(overflow="block") as events:
@@ -120,4 +120,4 @@ async def _end_waits(
             elif any(name in time_up and due is not None for name, due in deadlines):
                 await execution.skip_waits()
             else:
-                return emitted, question
+                return tuple(emitted), question
