@@ -38,7 +38,8 @@ class Deadline(NamedTuple):
 
     @classmethod
     def at(cls, due: float) -> "Deadline":
-        return cls(due, trio.current_time() + (due - now()))
+        # A Unix time has too few bits to be exact below a microsecond, and the error could make a due timer wait.
+        return cls(due, trio.current_time() + round(due - now(), 6))
 
     @classmethod
     def of(cls, when: Any, argument: str) -> "Deadline":

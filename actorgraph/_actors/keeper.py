@@ -134,6 +134,8 @@ class StateKeeper:
             while self._subgraphs_to_check:
                 # Not sooner: later in the batch an answer may have started one of its turns.
                 self._subgraphs_to_check.popitem()[0].stop_if_idle()
+            if self._waits is not None and not root.stopped:
+                self._waits.check_signals()
             if feed.wants_changes:
                 feed.end_burst(len(batch))
             batch.clear()
@@ -181,17 +183,17 @@ class StateKeeper:
                 return self.waits.receive((*address, turn.id), slot, name, or_miss=or_miss)
             case EnterSubgraph(address, turn, state, seen):
                 ledger, first = core.of_turn(address, turn).enter(turn, state, seen)
-                return ledger, self._after(first)
+                return ledger, self._watching_quorums(first)
             case EnterNested():
                 ledger, first = binding.enter(core, self._journal, message)
                 self.waits.bound(ledger.address[0])
-                return ledger, self._after(first)
+                return ledger, self._watching_quorums(first)
             case Start(update):
-                return self._after(core.start(update))
+                return self._watching_quorums(core.start(update))
             case Continue(answers, release):
                 self.waits.close_questions(answers, expire=True, release=release)
                 self.waits.take_up()
-                return self._after(core.resume())
+                return self._watching_quorums(core.resume())
             case Answer(answers, expire, release):
                 release = release and self.status == "paused"
                 return self._woken(self.waits.close_questions(answers, expire=expire, release=release))
@@ -205,7 +207,7 @@ class StateKeeper:
                 decision, self.resting = core.update(update, node), False
                 return decision
             case StartTurn(node, payload):
-                decision = self._after(core.send(node, payload))
+                decision = self._watching_quorums(core.send(node, payload))
                 self._mark_running()
                 return decision
             case Discard():
@@ -238,7 +240,7 @@ class StateKeeper:
         try:
             if type(ending) is Outcome:
                 decision = core.commit(turn, ending, message.seen)
-                return self._after(decision) if decision.deadlines or decision.voided else decision
+                return self._watching_quorums(decision) if decision.deadlines else decision
             if isinstance(ending, Ask):
                 return self.waits.begin(core, ending, self._root.location.salt)
         except RunError as error:
@@ -263,12 +265,10 @@ class StateKeeper:
             self._root.fail(error)
             return error
 
-    def _after(self, decision: Decision) -> Decision:
-        """Watch the quorums that a decision has opened, and hand out again the signals of turns that it has voided."""
+    def _watching_quorums(self, decision: Decision) -> Decision:
+        """Watch the deadlines of the quorums that a decision has opened."""
         if decision.deadlines:
             self.waits.watch_quorums(decision)
-        if decision.voided and self._waits is not None:
-            self._mailbox.post(Due())
         return decision
 
     def _woken(self, wakes: Wakes) -> Wakes:
@@ -352,7 +352,7 @@ class StateKeeper:
 
     def _publish_wakes(self, wakes: Wakes) -> None:
         for address, decision in wakes.quorums:
-            if (scope := self._root.find(address)) is not None and scope.nursery is not None:
+            if (scope := self._root.find(address)) is not None and not scope.stopped:
                 self._publish_decision(scope, END, decision)
             if address and decision.began:
                 self._root.wake(address)

@@ -175,7 +175,7 @@ class Signal:
 
 @attrs.frozen
 class Due:
-    """A timer may have come due."""
+    """A timer may have come due, or a turn may be waiting for a signal that is unread."""
 
 
 @attrs.frozen

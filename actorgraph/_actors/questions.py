@@ -116,6 +116,8 @@ class Interrupt:
         expect, display = self.rules.expect, None if self.display is None else str.__str__(self.display)
         expects = None if expect is None else expect.__name__ if isinstance(expect, type) else str(expect)
         deadline = None if self.expires is None else Deadline.of(self.expires, "expires")
+        if deadline is not None and self.wake:
+            deadline.require_a_date("expires")
         expires = None if deadline is None else deadline.due
         question = Question("", path[-1], self.name, self.payload, path[:-1], expects, expires, display=display, **anew)
         is_plain = expect is None or _PLAIN_TYPES.get(expects or "") is expect

@@ -79,7 +79,7 @@ class Scope:
         self.loop = this_trio_loop()
         self._pool = TaskPool()
         self._racing: dict[int, trio.CancelScope] = {}
-        self._first_turns: Iterable[Turn] = ()
+        self._early_turns: list[Turn] | None = None if parent is None else []
         self._nested: dict[int, set[int]] | None = None
         self._waits_for_stop = services.mailbox if parent is None else Waiter()
         self.middleware: tuple[Middleware, ...] = () if parent is None else parent.middleware
@@ -110,7 +110,8 @@ class Scope:
                     async with trio.open_nursery() as nursery:
                         try:
                             self.open(nursery)
-                            self.deliver(self._first_turns)
+                            turns, self._early_turns = self._early_turns or [], None
+                            self.deliver({turn.id: turn for turn in turns}.values())
                             self.stop_if_idle()
                             await (trio.lowlevel.checkpoint() if self.stopped else self._waits_for_stop.sleep())
                         finally:
@@ -203,7 +204,10 @@ class Scope:
         return self.stopped and self._parent is not None
 
     def deliver(self, turns: Iterable[Turn]) -> None:
-        """Put each turn in its node's mailbox."""
+        """Put each turn in its node's mailbox. A subgraph that is not running yet keeps them until it is."""
+        if self._early_turns is not None:
+            self._early_turns += turns
+            return
         for turn in turns:
             if self.stopped or turn.id not in self.ledger.turns:
                 continue
@@ -245,7 +249,7 @@ class Scope:
                 self.wake(run.caller)
         elif child.stopped and child.outer is not None and child.outer.on_wake is not None:
             child.outer.on_wake()
-        elif child.nursery is not None and len(address) > 1:
+        elif len(address) > 1:
             child.wake(address[1:])
 
     def add_child(self, turn: Turn, ledger: LedgerView, first: Decision) -> "Scope":
@@ -264,7 +268,8 @@ class Scope:
         return child._from(first)
 
     def _from(self, first: Decision) -> "Scope":
-        self.state, self.seq, self._first_turns = first.state, first.seq, first.began
+        self.state, self.seq = first.state, first.seq
+        self.deliver(first.began)
         return self
 
     def at(self, address: Address) -> "Scope":
@@ -326,14 +331,14 @@ class Scope:
             # An OS thread cannot be interrupted, so a `def` node may return after it was cancelled.
             if not (self.stopped or (self._parent and self._parent._is_cancelled())) or isinstance(result, RunError):
                 ending = result
-            elif actor.node.keeps_on_cancel and self._root().run_cancelled:
+            elif self._calls_on_cancel(actor.node, turn):
                 kept = await running.run_on_cancel()
         except BaseException as error:
             # The scope is being torn down from outside. Unless it says so first, the keeper takes it for idle.
             self.stop()
             if BaseExceptionGroup("", [error]).split(trio.Cancelled)[1] is not None:
                 self._note_exit((*self.location.path, turn.node))
-            elif actor.node.keeps_on_cancel and self._root().run_cancelled:
+            elif self._calls_on_cancel(actor.node, turn):
                 kept = await running.run_on_cancel()
             raise
         finally:
@@ -345,6 +350,10 @@ class Scope:
 
     def keeper_is_behind(self) -> bool:
         return len(self._mailbox.messages) >= WAVE
+
+    def _calls_on_cancel(self, node: Node, turn: Turn) -> bool:
+        """A turn that has lost a race is no longer in the ledger, though it may still be running."""
+        return node.keeps_on_cancel and self._root().run_cancelled and turn.id in self.ledger.turns
 
     def _is_cancelled(self) -> bool:
         return self.stopped or (self._parent is not None and self._parent._is_cancelled())

@@ -14,7 +14,18 @@ from actorgraph._actors.messages import Due, Message, Signal
 from actorgraph._actors.questions import Ask, Rules, closing_entries
 from actorgraph._actors.storage import Rest
 from actorgraph._core.core import Core, Decision
-from actorgraph._core.entries import Address, Answered, Asked, InboxRead, Recorded, Signalled, Taken, Waiting, Woken
+from actorgraph._core.entries import (
+    Address,
+    Answered,
+    Asked,
+    InboxRead,
+    Recorded,
+    Reserved,
+    Signalled,
+    Taken,
+    Waiting,
+    Woken,
+)
 from actorgraph._core.timers import QuorumDeadline, Timer, due_of, is_pending, timers_of
 from actorgraph._errors import AnswerError, BadCall, RunEnded, StoreError, ValidationError
 
@@ -62,7 +73,6 @@ class Waits:
             core.note(entry)
             if entry.for_signal:
                 self._receiver_came.set()
-                self._mailbox.post(Due())  # The signal may have come since the turn looked.
         if ask.deadline is not None:
             self._alarms.add(entry, ask.deadline)
         return attrs.evolve(ask, entry=entry)
@@ -143,18 +153,18 @@ class Waits:
         return self._memos.signals.count_unread() >= MOST_UNREAD_SIGNALS
 
     def hand_out_signals(self) -> Wakes:
-        """Give each unread signal to the turn that has waited longest for its name."""
+        """Reserve each unread signal for the turn that has waited longest for its name."""
         wakes, receivers = Wakes(), self._memos.receivers
-        for name in [name for name in receivers if name in self._memos.signals.unread]:
+        for name in self._memos.awaited_and_unread():
             while name in receivers and name in self._memos.signals.unread:
                 wait = next(iter(receivers[name].values()))
-                self._core.note(Taken(wait.address, wait.slot, name))
+                self._core.note(Reserved(wait.address))
                 wakes.turns.append(wait.address)
         return wakes
 
     def receive(self, address: Address, slot: str, name: str, *, or_miss: bool) -> None:
         """Record the oldest signal of a name for a running turn. If there is none, record that only with `or_miss`."""
-        if name in self._memos.signals.unread:
+        if self._memos.signals.can_take(address, slot, name):
             self._core.note(Taken(address, slot, name))
         elif or_miss:
             self._core.note(Recorded(address[0], missed_slot(slot), None))
@@ -190,6 +200,11 @@ class Waits:
 
     def stop(self) -> None:
         self._watching.cancel()
+
+    def check_signals(self) -> None:
+        """Have signals handed out that went back, or that came between a turn's last look and the start of its wait."""
+        if self._memos.awaited_and_unread():
+            self._mailbox.post(Due())
 
     def has_receivers(self) -> bool:
         return bool(self._memos.receivers)

@@ -284,8 +284,15 @@ class Signalled:
 
 
 @attrs.frozen
+class Reserved:
+    """The turn at `address` waits no more: the oldest unread signal of the name that it waited for is kept for it."""
+
+    address: Address
+
+
+@attrs.frozen
 class Taken:
-    """The turn at `address` takes the oldest unread signal of this `name`."""
+    """The turn at `address` takes the signal that is reserved for its `slot`, or else the oldest of this `name`."""
 
     address: Address
     slot: str
@@ -304,7 +311,7 @@ class Forked:
     """The entries so far were copied from another thread, whose signals are not this one's."""
 
 
-MemoEntry = Asked | Answered | Recorded | Waiting | Woken | Signalled | Taken | InboxRead | Forked | Nested
+MemoEntry = Asked | Answered | Recorded | Waiting | Woken | Signalled | Reserved | Taken | InboxRead | Forked | Nested
 """The entries that concern the whole run, whichever graph they come from."""
 
 Note = MemoEntry | LiveRead | QuorumOpened | QuorumTimedOut | Cleared

@@ -256,7 +256,8 @@ class Ledger:
 
     def enter(self, entry: Entered, rank: Mapping[str, int]) -> "Ledger":
         address = (*self.address, entry.turn)
-        self.memos.withdraw(address)
+        if entry.turn in self.children:
+            self.memos.start_afresh(address)
         child = self.children[entry.turn] = Ledger(entry.state, rank, address, self.memos)
         child.seen, child.first = entry.seen, entry.state
         return child
@@ -331,12 +332,11 @@ class Ledger:
             del epoch.counts[spot]
         else:
             epoch.counts[spot] = count - 1
-        if self.children:
-            self.children.pop(turn.id, None)
+        child = self.children.pop(turn.id, None) if self.children else None
         if self.live_reads:
             self.live_reads.pop(turn.id, None)
         if self.memos.slots:
-            self.memos.forget((*self.address, turn.id), voided=voided)
+            self.memos.forget((*self.address, turn.id), voided=voided, has_child=child is not None)
 
     def _forward(self, edits: Iterable[Forwarded]) -> None:
         for edit in edits:

@@ -13,6 +13,7 @@ from actorgraph._core.entries import (
     MemoEntry,
     Nested,
     Recorded,
+    Reserved,
     Signalled,
     Taken,
     Waiting,
@@ -89,9 +90,10 @@ class Memos:
                 self._end_wait(wait)[deadline_slot(wait.slot)] = Memo(wait.due, expired=True)
             case Signalled(name, value):
                 self.signals.add(name, value)
+            case Reserved(address):
+                self._end_wait(wait := self.waiting[address[0]][address])
+                self.signals.reserve(address, wait.slot, wait.name)
             case Taken(address, slot, name):
-                if (receiver := self.wait_of(address)) is not None:
-                    self._end_wait(receiver)
                 self.slots.setdefault(address[0], {})[slot] = Memo(self.signals.take(address, slot, name).value)
             case InboxRead(position):
                 self.signals.inbox_read = position
@@ -102,34 +104,48 @@ class Memos:
             case Forked():
                 self._signals = None
 
-    def withdraw(self, address: Address) -> None:
+    def awaited_and_unread(self) -> list[str]:
+        """The names that have both a turn that waits for a signal, and a signal."""
+        return sorted(self.receivers.keys() & self.signals.unread.keys()) if self.receivers else []
+
+    def start_afresh(self, address: Address) -> None:
+        """The graph at `address` drops its work, and starts again. Its new turns will get the same signals."""
+        self.withdraw(address, has_child=True)
+        for slot in () if self._signals is None else self._signals.reserve_again(address):
+            del self.slots[address[0]][slot]
+
+    def withdraw(self, address: Address, *, has_child: bool) -> None:
         """Void the questions and waits of a turn and of the turns inside it, and their unfinished nested runs."""
         waiting = self.waiting.get(address[0], {})
-        for inner in [inner for inner in waiting if inner[: len(address)] == address]:
-            self._end_wait(waiting[inner])
+        for inner in [inner for inner in waiting if inner[: len(address)] == address] if has_child else [address]:
+            if inner in waiting:
+                self._end_wait(waiting[inner])
         for run in () if self.nested is None else self.nested.within(address):
             if run.ledger is not None and not run.is_finished():
-                self.withdraw((run.id,))
+                self.start_afresh((run.id,))
                 run.bind(None, None, None)
 
-    def forget(self, address: Address, *, voided: bool) -> None:
+    def forget(self, address: Address, *, voided: bool, has_child: bool = True) -> None:
         """The turn is over. If it is `voided`, the signals that it took go back."""
-        self.withdraw(address)
+        self.withdraw(address, has_child=has_child)
         if self.nested is not None and (voided or len(address) == 1):
             for run in self.nested.within(address):
                 self.forget((run.id,), voided=voided)
                 self.nested.remove(run)
         if self._signals is not None:
+            self._signals.release(address)
             for slot in self._signals.give_back(address) if voided else ():
                 del self.slots[address[0]][slot]
             if len(address) == 1:
-                self._signals.taken.pop(address[0], None)
+                self._signals.spend(address[0])
         if len(address) == 1:
             self.slots.pop(address[0], None)
             self.waiting.pop(address[0], None)
 
     def _begin_wait(self, wait: Asked | Waiting) -> dict[str, Memo]:
         """Returns the memos of its outermost turn, as `_end_wait` does."""
+        if self._signals is not None:
+            self._signals.release(wait.address)
         self.waiting.setdefault(wait.address[0], {})[wait.address] = wait
         return self.slots.setdefault(wait.address[0], {})
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from actorgraph._journal.records import SnapshotLine, StoredLine, load_line, reading
 
+_ENDS_A_WAIT = ("answered", "woken", "reserved", "timed_out", "cleared")
+
 
 class HistoryCutoff:
     """Collects `lines`, from a snapshot up to the commit `stop` and the entries that belong to it.
@@ -39,12 +41,12 @@ def _count_belonging(tail: Sequence[Mapping[str, Any]]) -> int:
     """How many of the lines between two commits belong to the first.
 
     The joins that it fired belong to it. So does everything up to a question or a wait, unless an answer, a timer, a
-    discard or another step of the outermost graph came before that.
+    signal, a discard or another step of the outermost graph came before that.
     """
     count = 0
     for index, entry in enumerate(tail):
         outer = "in" not in entry
-        if not entry.keys().isdisjoint(("answered", "woken", "timed_out", "cleared")) or (outer and "step" in entry):
+        if not entry.keys().isdisjoint(_ENDS_A_WAIT) or (outer and "step" in entry):
             break
         follows_commit = index == count and outer and not entry.keys().isdisjoint(("fired", "voided", "quorum"))
         if follows_commit or "asked" in entry or "waiting" in entry:

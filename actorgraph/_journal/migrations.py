@@ -93,6 +93,9 @@ def require_resumable(ledger: Ledger, blueprint: Blueprint) -> None:
     for node, _ in (spot for epoch in ledger.epochs.values() for spot in epoch.counts):
         if node not in plan.vertices:
             raise MigrationError(f"The thread has work at the node {node!r}, which this graph lacks. {REMEDY}")
+    for node, _ in (spot for epoch in ledger.epochs.values() for spot in epoch.quorums):
+        if plan.vertices[node].quorum is None:
+            raise MigrationError(f"The thread waits for a quorum at {node!r}, which no longer has one. {REMEDY}")
     for turn, child in ledger.children.items():
         node = ledger.turns[turn].node
         if node not in blueprint.children:
@@ -117,6 +120,7 @@ def _pending_values(ledger: Ledger) -> Iterator[Any]:
         yield ledger.value
     if not ledger.address:
         yield from (signal.value for signals in ledger.memos.signals.unread.values() for signal in signals)
+        yield from (each.signal.value for each in ledger.memos.signals.all_reserved())
         yield from (asked.question.payload for asked in ledger.memos.open.values())
         yield from (v for slots in ledger.memos.slots.values() for m in slots.values() for v in (m.value, m.payload))
 

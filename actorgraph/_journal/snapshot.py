@@ -137,6 +137,7 @@ class _Memos:
     taken: Sequence[TakenSignal] = ()
     signals: int = 0
     inbox_read: int = 0
+    reserved: Sequence[TakenSignal] = ()
 
 
 def dump_snapshot(ledger: Ledger, blueprint: Blueprint) -> dict[str, Any]:
@@ -154,9 +155,8 @@ def dump_snapshot(ledger: Ledger, blueprint: Blueprint) -> dict[str, Any]:
     waits += [wait for found in memos.receivers.values() for wait in found.values()]
     signals = memos.signals
     unread, taken = list(chain(*signals.unread.values())), list(chain(*signals.taken.values()))
-    stored = _Memos(
-        slots, list(memos.open.values()), memos.asked, waits, unread, taken, signals.count, signals.inbox_read
-    )
+    asked, reserved = list(memos.open.values()), signals.all_reserved()
+    stored = _Memos(slots, asked, memos.asked, waits, unread, taken, signals.count, signals.inbox_read, reserved)
     return {**dump_ledger(ledger, blueprint, classes), "memos": dump(stored, _Memos, Encoders(classes))}
 
 
@@ -168,7 +168,9 @@ def load_memos(data: Any, how: Decoding) -> Memos:
     for wait in list[Asked | Waiting](stored.open) + list(stored.waits):
         memos.apply(wait)
     memos.asked = stored.asked
-    memos.signals.restore(stored.unread, stored.taken, stored.signals, stored.inbox_read)
+    for each in stored.reserved:
+        memos.slots.setdefault(each.address[0], {})
+    memos.signals.restore(stored.unread, stored.reserved, stored.taken, stored.signals, stored.inbox_read)
     return memos
 
 

@@ -86,6 +86,8 @@ class Exploration:
             yield f"{len(self.failures)} of {count} runs failed. With seed {seed}: {error!r}"
         if names := sorted({question.name for result in self.results.values() for question in result.interrupts}):
             yield f"Nothing was tried past the open questions {reprlib.repr(names)}. Name them in answers= to go on."
+        elif any(result.status == "paused" for result in self.results.values()):
+            yield "Nothing was tried past a ctx.receive with no timeout, since explore sends no signals."
         if self.fields and self.isolation in _ADVICE:
             yield _ADVICE[self.isolation]
         if not self.ok:

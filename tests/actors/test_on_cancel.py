@@ -127,3 +127,15 @@ async def test_a_handler_that_fails_is_not_silent(nested, handler, kind, autojum
 def test_a_handler_of_the_wrong_shape_is_refused():
     with pytest.raises(ag.GraphError, match=r"a function of \(state, emitted\)"):
         alone(speaks, on_cancel=lambda state: None)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+async def test_it_is_not_called_for_a_loser_that_is_still_cleaning_up(nested, autojump_clock):
+    async def slow_to_stop(state, ctx):
+        await ctx.emit("lost")
+        with trio.CancelScope(shield=True):
+            await trio.sleep(10)
+
+    nodes = {"a": (slow_to_stop, {"on_cancel": keep_words}), "b": writes(1), "j": (hangs, {"join": "first"})}
+    app = build(nodes, "a>j b>j").compile()
+    assert (await cancelled_at(5, alone(app) if nested else app)).state.log == []

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 import actorgraph as ag
-from tests.actors.support import alone, build, failure, fan_out, writes
+from tests.actors.support import alone, build, fails, failure, fan_out, writes
 
 
 def receives(count=1, **options):
@@ -131,3 +131,70 @@ async def test_unread_signals_have_a_limit():
             await run.signal("misspelt")
         await run.signal("note", "one that is awaited still gets in")
     assert (await run.wait()).status == "done"
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("naps", [False, True])
+async def test_a_signal_that_wakes_a_turn_which_no_longer_receives_stays_unread(nested, naps, autojump_clock):
+    async def unless_closed(state, ctx):
+        if not state.x:
+            await ctx.receive("note")
+        elif naps:
+            await ctx.sleep("nap", 100)
+
+    app = build({"a": unless_closed, "w": writes(1), "b": receives(timeout=50, default="lost")}, "w>b").compile()
+    async with (alone(app) if nested else app).start() as run:
+        await trio.sleep(2)
+        await run.update({"x": 1})
+        await run.signal("note", "one")
+    assert (await run.wait()).state.log == ["one"]
+
+
+async def test_a_subgraph_that_has_failed_takes_no_signal_while_its_handler_runs(autojump_clock):
+    async def handler(state, error):
+        await trio.sleep(10)
+
+    child = build({"a": receives(), "b": fails(ValueError(), 1)}).compile()
+    nodes = {"child": (child, {"on_error": handler}), "after": receives(timeout=0, default="lost")}
+    async with build(nodes, "child>after").compile().start() as run:
+        await trio.sleep(5)
+        await run.signal("note", "one")
+    assert (await run.wait()).state.log == ["one"]
+
+
+async def test_a_race_in_a_retried_subgraph_gives_back_no_signal_of_a_turn_with_the_same_id(autojump_clock):
+    delays, failures = [1, 3], [ValueError("once")]
+
+    async def varies(state):
+        await trio.sleep(delays.pop(0))
+
+    async def flaky(state):
+        await trio.sleep(5)
+        if failures:
+            raise failures.pop()
+
+    nodes = {"p": varies, "q": writes(2), "takes": receives(), "flaky": flaky, "loser": writes(100)}
+    nodes |= {"winner": writes(9), "j": (writes(), {"join": "first"})}
+    child = build(nodes, "p>takes takes>flaky q>loser q>winner loser>j winner>j").compile()
+    nodes = {"child": (child, {"retry": ag.Retry(delay=0)}), "after": receives(timeout=0, default="none")}
+    async with build(nodes, "child>after").compile().start() as run:
+        await run.signal("note", "one")
+    assert (await run.wait()).state.log == ["one", "none"]
+
+
+@pytest.mark.parametrize("rounds", range(4))
+async def test_a_turn_that_is_woken_as_its_subgraph_starts_does_not_wait_for_its_siblings(rounds, autojump_clock):
+    async def never_ends(state, ctx):
+        await ctx.receive("first")
+        await trio.sleep_forever()
+
+    app = alone(build({"a": never_ends, "b": receives(), "j": (writes(), {"join": "first"})}, "a>j b>j").compile())
+    for _ in range(10):  # trio shuffles its tasks.
+        with trio.fail_after(1):
+            async with app.start() as run:
+                await run.wait()
+                await run.signal("first")
+                for _ in range(rounds):
+                    await trio.lowlevel.checkpoint()
+                await run.signal("note", "one")
+        assert (await run.wait()).state.log == ["one"]

@@ -157,3 +157,10 @@ async def test_steps_left_counts_down_to_the_limit():
 
     app = build({"a": node, "b": node, "c": node}, "a>b b>c").compile()
     assert (await app.run(max_steps=3)).state.items == [2, 1, 0]
+
+
+async def test_an_expiry_that_wakes_must_be_a_date():
+    async def node(state, ctx):
+        await ctx.interrupt("approve", expires=1e15, wake=True)
+
+    assert "expires is in the year 9999" in str(await failure(alone(node)))

@@ -234,3 +234,11 @@ async def test_the_order_of_a_sets_members_and_of_the_states_own_fields_is_no_di
         b: int
 
     assert await explore(build({"a": writes(tags={"a"}, a=1), "b": writes(tags={"b"}, b=1)}, schema=Tags).compile())
+
+
+async def test_it_says_that_it_stopped_at_a_receive():
+    async def listens(state, ctx):
+        await ctx.receive("note")
+
+    app = ag.Graph().add_node("listens", listens).add_edge(ag.START, "listens").compile()
+    assert "Nothing was tried past a ctx.receive" in str(await explore(app, seeds=2))

@@ -123,3 +123,51 @@ async def test_after_stop_the_thread_holds_the_half_answer_and_takes_the_next_me
     snapshot = await thread.load()
     assert (snapshot.status, snapshot.state.log, snapshot.next) == ("cancelled", ["one two"], ())
     assert (await thread.run({"log": ["go on"]})).state.log == ["one two", "go on", "one two three"]
+
+
+async def test_a_resume_at_exactly_the_time_goes_on(autojump_clock, store):
+    for tenths in range(1, 30):
+        thread = alone(sleeps(tenths / 10)).thread(f"t{tenths}", store)
+        await thread.run()
+        await trio.sleep(tenths / 10)
+        assert (await thread.resume()).status == "done"
+
+
+async def test_a_fork_at_a_commit_has_no_signal_that_ended_a_later_wait(autojump_clock, store):
+    thread = build({"a": writes(x=1), "b": receives(2)}, "a>b").compile().thread("t", store)
+    async with thread.start() as run:
+        for value in ("one", "two"):
+            await run.wait()
+            await run.signal("note", value)
+    async with (await thread.fork("f", at=1)).start(ag.Resume()) as run:
+        for value in ("other", "words"):
+            await run.signal("note", value)
+    assert (await run.wait()).state.log == ["other", "words"]
+
+
+@pytest.mark.parametrize("closed", [0, 1])
+async def test_a_signal_that_has_woken_a_turn_outlasts_a_stop_and_a_prune(autojump_clock, store, closed):
+    async def slow(state, ctx):
+        await trio.sleep(5)
+        return {"log": ["closed" if state.x else await ctx.receive("note")]}
+
+    thread = build({"a": slow, "b": receives(timeout=0, default="none")}, "a>b").compile().thread("t", store)
+    with trio.move_on_after(8):
+        async with thread.start() as run:
+            await run.wait()
+            await run.signal("note", "one")
+    await thread.update({"x": closed})
+    await thread.prune(keep=0)
+    assert (await thread.resume()).state.log == (["closed", "one"] if closed else ["one", "none"])
+
+
+@pytest.mark.parametrize("join", ["first", "each"])
+async def test_an_open_quorum_is_not_resumed_as_another_kind_of_join(autojump_clock, store, join):
+    def thread(join):
+        nodes = {"a": sleeps(DAY), "b": sleeps(DAY), "j": (writes(), {"join": join})}
+        return build(nodes, "a>j b>j").compile().thread("t", store)
+
+    await thread(ag.Quorum(2)).run()
+    with pytest.raises(ag.MigrationError, match="quorum at 'j'"):
+        await thread(join).resume()
+    assert (await thread(join).run(discard=True)).status == "paused"
