@@ -24,6 +24,8 @@ class Injected(Exception):
 
 
 class World:
+    races = 0.2
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.trouble = self.random.choice([0, 0.05, 0.2])
@@ -68,7 +70,7 @@ class World:
             if join == "all" and not loops and name not in sent:
                 self.single.add((*path, name))
             self.add(graph, path, name, lossy, join=join)
-        if self.chance(0.2):
+        if self.chance(self.races):
             self.add_race(graph, path, self.random.choice([ag.START, *names]), lossy)
         return graph.compile()
 
