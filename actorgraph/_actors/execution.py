@@ -97,6 +97,11 @@ class Execution:
         return self._root.stopped
 
     @property
+    def due(self) -> float | None:
+        """The Unix time of its next timer."""
+        return self._keeper.due
+
+    @property
     def store_error(self) -> StoreError | None:
         return self._keeper.store_error
 

@@ -138,6 +138,11 @@ class Stream(Live, Generic[S]):
         return self._execution.result()
 
 
+def execution_of(run: Run[Any]) -> Execution:
+    """For the package's own use, since a `Run` has no public attribute for it."""
+    return run._execution
+
+
 def checked_answers(answers: object) -> Mapping[str, Any]:
     if answers is not None and not isinstance(answers, Mapping):
         raise BadType("answers maps question ids to values, as in {result.interrupts[0].id: True}.")

@@ -10,12 +10,12 @@ import attrs
 import trio
 
 import actorgraph as ag
+from actorgraph._actors.handles import execution_of
 from actorgraph._cli import answers, store_urls
 from actorgraph._cli.errors import DONE, FAILED, PAUSED, PIPE_CLOSED, CommandError, user_traceback
 from actorgraph._cli.progress import Progress
 from actorgraph._cli.render import BREAKPOINT, STATUS_STYLES, local_time, question_lines, value_lines
 from actorgraph._cli.screen import Screen
-from actorgraph._cli.signalling import awaited_signals
 from actorgraph._cli.text import Line, lines_of, paint
 from actorgraph._values.json_view import to_json
 
@@ -173,6 +173,7 @@ class _Driver:
         self._progress = Progress(screen, app, as_json=arguments.as_json, quiet=arguments.quiet, full=arguments.full)
         self._scope = trio.CancelScope()
         self._signal = 0
+        self._tells_of_timer = arguments.thread is None and not (arguments.as_json or arguments.quiet)
         self._run: ag.Run[Any] | None = None
         self._events: ag.Subscription[ag.Event] | None = None
 
@@ -203,14 +204,14 @@ class _Driver:
                     self._run = run
                     self._events = await subscription.enter_async_context(run.events(overflow="block"))
                     result = await self._run_with_prompts(run, self._events)
-                is_paused_thread = result.status == "paused" and isinstance(runner, ag.Thread)
+                awaits = sorted({wait.name for _, wait in execution_of(run).waits() if wait.for_signal})
                 return Outcome(
                     status=result.status,
                     state=result.state,
                     value=result.value,
                     interrupts=result.interrupts,
                     due=result.due,
-                    awaits=await awaited_signals(runner) if is_paused_thread else (),
+                    awaits=awaits,
                 )
         except (ag.Error, SystemExit, KeyboardInterrupt, BaseExceptionGroup) as error:
             if self._run is not None:
@@ -236,6 +237,9 @@ class _Driver:
     async def _show(self, events: ag.Subscription[ag.Event]) -> None:
         async for event in events:
             self._progress.take(event)
+            if self._tells_of_timer and self._run is not None and (due := execution_of(self._run).due) is not None:
+                self._tells_of_timer = False
+                self._screen.note([[f"A timer is due at {local_time(due)}. With no --thread, the run waits for it."]])
             await self._screen.wait_for_reader()
 
     async def _show_the_rest(self) -> None:

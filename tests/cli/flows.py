@@ -120,6 +120,16 @@ def fan(name, node, payloads):
 
 hostile.__name__ = "hostile[red]\x1b[2J"
 
+
+async def nap(state, ctx):
+    await ctx.sleep("follow-up", state["seconds"])
+
+
+async def listen(state, ctx):
+    await ctx.receive("customer")
+
+
+napping, listening = chain("napping", nap), chain("listening", listen)
 order = chain("order", draft, approve, schema=Order)
 gated = chain("gated", draft, gate, schema=Order)
 hogging = chain("hogging", draft, hog, schema=Order)

@@ -170,3 +170,9 @@ def test_draw_gives_mermaid_or_dot():
 def test_the_library_loads_neither_click_nor_rich():
     check = "import sys, actorgraph; assert not {'click', 'rich'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], env=environment(), check=True)
+
+
+def test_a_run_with_no_thread_says_what_it_waits_for():
+    assert "waits for the signal customer" in cli("run", "flows.py:listening", code=3).stdout
+    with started("run", "flows.py:napping", "--input", '{"seconds": 86400}') as process:
+        assert b"the run waits for it" in process.stderr.readline()
