@@ -238,7 +238,7 @@ class Core(Applier):
     def resume(self) -> Decision:
         """Take up a ledger's work: every turn that is not waiting for an answer begins again."""
         ledger = self.ledger
-        began = [turn for turn in ledger.turns.values() if not ledger.is_paused(turn)]
+        began = list(ledger.unpaused())
         decision = Decision(None, ledger.state, ledger.seq, began)
         for epoch in list(ledger.epochs.values()):
             epoch.watchers.clear()

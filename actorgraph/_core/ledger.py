@@ -4,7 +4,7 @@ It decides nothing and knows no topology, so a live run and a replayed journal p
 come from counters, so the same entries always give the same ids.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any, Literal, Protocol
 
@@ -158,7 +158,13 @@ class Ledger:
             runs = map(self.inner, wait.runs if isinstance(wait, Waiting) else ())
             return all(run is not None and run.resting_status() == "paused" for run in runs)
         child = self.children.get(turn.id)
-        return child is not None and bool(child.turns) and all(map(child.is_paused, child.turns.values()))
+        return child is not None and bool(child.turns) and not any(child.unpaused())
+
+    def unpaused(self) -> Iterator[Turn]:
+        """The turns that can move. It is asked at each wake, so a set operation rules out most of a wide fan-out."""
+        waiting = self.memos.waiting_in.get(self.address)
+        ids = sorted(self.turns.keys() - waiting) if waiting else self.turns
+        return (turn for turn in map(self.turns.__getitem__, ids) if not self.is_paused(turn))
 
     def inner(self, id: int) -> "Ledger | None":
         """The ledger that one step of an address leads to: that of a subgraph, or for a negative id of a nested run."""
@@ -178,7 +184,7 @@ class Ledger:
         """The status while nothing is running."""
         if not self.turns:
             return "done"
-        return "paused" if all(map(self.is_paused, self.turns.values())) else "stopped"
+        return "stopped" if any(self.unpaused()) else "paused"
 
     def advance(self, step: Step, state: Any) -> tuple[Epoch, list[Turn], list[Spot]]:
         """Apply a step that leaves `state`. Returns its epoch, the turns it began and the joins it opened."""

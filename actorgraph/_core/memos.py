@@ -46,16 +46,18 @@ class Memos:
 
     They are filed under the outermost turn and live until it commits, so that a subgraph that is retried from
     its start repeats no side effect. `open` has the questions by id, `waiting` what each paused turn waits for, and
-    `receivers` the waits for each signal, oldest first.
+    `receivers` the waits for each signal, oldest first. `waiting_in` has, by a graph's address, the ids of its turns
+    that wait, except those that wait for nested runs.
     """
 
-    __slots__ = ("_signals", "asked", "nested", "open", "receivers", "slots", "waiting")
+    __slots__ = ("_signals", "asked", "nested", "open", "receivers", "slots", "waiting", "waiting_in")
 
     def __init__(self) -> None:
         self.slots: dict[int, dict[str, Memo]] = {}
         self.open: dict[str, Asked] = {}
         self.waiting: dict[int, dict[Address, Asked | Waiting]] = {}
         self.receivers: dict[str, dict[Address, Waiting]] = {}
+        self.waiting_in: dict[Address, set[int]] = {}
         self.asked = 0
         self.nested: NestedRuns | None = None
         self._signals: Signals | None = None
@@ -147,10 +149,16 @@ class Memos:
         if self._signals is not None:
             self._signals.release(wait.address)
         self.waiting.setdefault(wait.address[0], {})[wait.address] = wait
+        if isinstance(wait, Asked) or not wait.runs:
+            self.waiting_in.setdefault(wait.address[:-1], set()).add(wait.address[-1])
         return self.slots.setdefault(wait.address[0], {})
 
     def _end_wait(self, wait: Asked | Waiting) -> dict[str, Memo]:
         del self.waiting[wait.address[0]][wait.address]
+        if (ids := self.waiting_in.get(wait.address[:-1])) is not None:
+            ids.discard(wait.address[-1])
+            if not ids:
+                del self.waiting_in[wait.address[:-1]]
         if isinstance(wait, Asked):
             del self.open[wait.question.id]
         elif wait.for_signal:

@@ -5,6 +5,8 @@ from contextlib import suppress
 import trio
 
 import actorgraph as ag
+from tests.actors.support import alone
+from tests.actors.test_timers import sleeps
 from tests.simulation.test_simulation import (  # noqa: F401
     SEEDS,
     JumpingClock,
@@ -61,7 +63,7 @@ class WaitingWorld(World):
             self.unread.append(signal)
 
     def node(self, lossy, options, limit):
-        plain, sleeps, receives = (
+        plain, naps, receives = (
             super().node(lossy, options, limit),
             self.chance(0.3),
             self.chance(0.6 if lossy else 0.15),
@@ -70,7 +72,7 @@ class WaitingWorld(World):
 
         async def node(state, ctx):
             signal = None
-            if sleeps:
+            if naps:
                 await self.sleep(ctx)
             if receives and self.chance(0.9):  # A turn that starts over may take another path.
                 self.received.add(signal := await ctx.receive("note", timeout=timeout))
@@ -93,7 +95,7 @@ class WaitingWorld(World):
                 self.faults.append("A timer that had fired made its turn wait again.")
             raise
         self.woken.add(key)
-        if trio.current_time() < self.due[key] - 0.01:
+        if trio.current_time() < self.due[key] - 1e-5:
             self.faults.append("A timer fired early.")
 
 
@@ -119,6 +121,7 @@ async def steer(world, run, sent):
 
 
 async def play(world, sent):
+    await alone(sleeps(1000)).run()  # Deadlines follow whichever clock is ahead, and that must not be the real one.
     tasks, events = trio.lowlevel.current_statistics().tasks_living, []
     app = world.app.using(ag.Middleware()) if world.chance(0.3) else world.app
     try:
