@@ -351,14 +351,17 @@ class _Index:
         for schema in schemas:
             self._finder.schema(schema)
             self._place(schema, ())
-        for each in latest:
-            self._finder.cls(each.cls, each.names)
         if annotation is not None:
             self._finder.hint(*annotation)
+        # A registration is for the whole process, so the `str` in its class must not loosen what this graph stores.
+        self.scalars = set(self._finder.scalars)
+        for each in latest:
+            self._finder.cls(each.cls, each.names)
         self._named = self._by_name([*self._finder.classes, *(each.cls for each in latest if each.encode)])
-        self.scalars = self._finder.scalars
-        for cls in self.scalars:
+        for cls in self._finder.scalars:
             scalar: Any = scalar_of(cls)
+            if cls is not scalar.cls:
+                self.scalars.add(cls)
             if cls not in self.registered and cls is not scalar.cls and scalar.stored and not scalar.family:
                 self.registered[cls] = _by_base(cls, scalar)
                 self._named.setdefault(self.name(cls), [cls])

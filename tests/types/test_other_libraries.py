@@ -1,5 +1,6 @@
 """Values from other libraries, and the messages for those that do not fit."""
 
+import dataclasses
 import datetime
 import fractions
 import json
@@ -109,6 +110,7 @@ class Tagged(str):
 
 
 async def test_a_subclass_loses_its_attributes_only_where_its_base_is_declared():
+    ag.register(dataclasses.make_dataclass("Unrelated", [("text", str)]))
     assert type((await reloaded(app_of(holding(str)), {"value": Tagged("a")}))["value"]) is str
     for hint in (Any, Tagged):
         with pytest.raises(ag.ValidationError, match=r"ag\.register"):
