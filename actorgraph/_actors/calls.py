@@ -22,6 +22,7 @@ from actorgraph._core.memos import Memo, deadline_slot
 from actorgraph._core.work import Turn
 from actorgraph._errors import BadCall, ValidationError, redacted, redacting
 from actorgraph._state.incoming import detach
+from actorgraph._state.schema import Schema
 from actorgraph._values.freeze import freeze
 
 
@@ -55,6 +56,10 @@ class TurnCalls:
     @property
     def nursery(self) -> trio.Nursery | None:
         return None if self.rehearsing else self._scope.nursery
+
+    @property
+    def schema(self) -> Schema:
+        return self._scope.program.schema
 
     @property
     def steps_left(self) -> int:

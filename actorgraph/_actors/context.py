@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
     from actorgraph._actors.link import Caller
+    from actorgraph._state.schema import Schema
 
 Deps = TypeVar("Deps", default=Any)
 Input = TypeVar("Input", default=Any)
@@ -51,6 +52,9 @@ class CurrentTurn(Attempt, Protocol):
 
     @property
     def steps_left(self) -> int: ...
+
+    @property
+    def schema(self) -> "Schema": ...
 
     def freeze(self, value: Any, name: str) -> Any: ...
 
@@ -410,6 +414,11 @@ class BlockingContext:
 def was_sent(ctx: Context) -> bool:
     """Whether the turn is for one arrival alone, as that of a `Send` is."""
     return len(ctx._turn.turn.order) > 4
+
+
+def schema_of(ctx: Context) -> "Schema":
+    """The schema of the graph whose turn this is."""
+    return ctx._turn.schema
 
 
 def _program_of(child: Any) -> Any:

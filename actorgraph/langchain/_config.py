@@ -44,6 +44,12 @@ def config_of(deps: Any, thread_id: str | None) -> RunnableConfig:
     return merge_configs(own, {key: value for key, value in (given or {}).items() if key != "run_id"})  # type: ignore[arg-type]
 
 
+def run_settings(deps: Any, thread_id: str | None) -> dict[str, Any]:
+    """What the whole run has in `configurable`."""
+    given = deps.get("config") if isinstance(deps, Mapping) else None
+    return {"thread_id": thread_id, **(given or {}).get("configurable", {})}
+
+
 def turn_config(ctx: ag.Context) -> RunnableConfig:
     """The config for a turn. In a graph that a node has called, that is the config of the call."""
     inherited = ensure_config()

@@ -4,12 +4,14 @@ import dataclasses
 import sys
 import traceback
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import actorgraph as ag
-from actorgraph._actors.outcomes import HandedBack
+from actorgraph._actors.outcomes import HandedBack, freeze_answer
+from actorgraph._core.commands import Part
 from actorgraph._errors import BadCall
+from actorgraph._state.schema import Schema
 
 # These read LangGraph's own runtime. Each has its module, and what takes its place.
 _EQUIVALENTS = {
@@ -37,7 +39,7 @@ def route_of(choice: Any) -> Any:
     return ag.Send(choice.node, choice.arg) if is_a(choice, "types", "Send") else choice
 
 
-def answer_of(result: Any) -> Any:
+def answer_of(result: Any, state: Any, schema: Schema) -> Any:
     """What a node returned, as ours would. A list holds several updates and commands, which make one commit."""
     if isinstance(result, ag.Command) or result is None:
         return result
@@ -50,8 +52,15 @@ def answer_of(result: Any) -> Any:
             each = each.update
         updates += _updates_in(each)
     if len(updates) > 1:
-        return ag.Command(update=HandedBack([(update, None) for update in updates]), goto=goto or None)
+        return ag.Command(
+            update=HandedBack([part for each in updates for part in _checked(each, state, schema)]), goto=goto or None
+        )
     return ag.Command(update=updates[0] if updates else None, goto=goto or None)
+
+
+def _checked(update: Any, state: Any, schema: Schema) -> Sequence[Part]:
+    """One update of several gets the checks and the copy that a lone one would."""
+    return freeze_answer(update, state, schema, ag.current_context().node).updates
 
 
 def _require_plain(command: Any) -> None:

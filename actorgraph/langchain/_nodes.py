@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 
 import actorgraph as ag
-from actorgraph._actors.context import was_sent
+from actorgraph._actors.context import schema_of, was_sent
 from actorgraph._api.callables import Adapter, RouterAdapter, is_async
 from actorgraph.langchain._config import Runtime, config_of, runtime_of, turn_config
 from actorgraph.langchain._foreign import answer_of, destinations_in, is_a, route_of, runtime_misuse
@@ -63,7 +63,7 @@ def router(fn: Callable[..., Any]) -> Callable[..., Any]:
 def _on_asyncio(runnable: Runnable[Any, Any], destinations: tuple[str, ...]) -> Adapter:
     async def turn(state: Any, ctx: ag.Context) -> Any:
         with _adapting():
-            return answer_of(await runnable.ainvoke(_input(state, ctx), _config(ctx)))
+            return answer_of(await runnable.ainvoke(_input(state, ctx), _config(ctx)), state, schema_of(ctx))
 
     return Adapter(turn, {"loop": "asyncio", "destinations": destinations})
 
@@ -71,7 +71,7 @@ def _on_asyncio(runnable: Runnable[Any, Any], destinations: tuple[str, ...]) -> 
 def _in_a_thread(runnable: Runnable[Any, Any], destinations: tuple[str, ...]) -> Adapter:
     def turn(state: Any, ctx: ag.Context) -> Any:
         with _adapting():
-            return answer_of(runnable.invoke(_input(state, ctx), _config(ctx)))
+            return answer_of(runnable.invoke(_input(state, ctx), _config(ctx)), state, schema_of(ctx))
 
     return Adapter(turn, {"destinations": destinations})
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -13,9 +14,11 @@ from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId
 from langchain_core.tools import tool as tool_of
 
 import actorgraph as ag
+from actorgraph._actors.questions import Pause
 from actorgraph._errors import BadValue
 from actorgraph.langchain._config import Runtime, runtime_of
 from actorgraph.langchain._foreign import is_a, public, runtime_misuse
+from actorgraph.langchain._graphs import counting_calls, fingerprint
 from actorgraph.langchain._nodes import node
 
 OnError = bool | str | type[Exception] | tuple[type[Exception], ...] | Callable[[Exception], str] | None
@@ -32,6 +35,8 @@ def tools_node(
     The model is told of an unknown tool and of bad arguments. Any other error fails the turn, unless
     `handle_tool_errors` has the model told of that too: True, the classes to catch, a text, or a function from the
     error to a text. With False, bad arguments fail the turn as well.
+
+    Each call's message is recorded, so a turn that starts again, as after an approval, does not repeat the call.
     """
     if not isinstance(tools, list | tuple):
         raise ag.GraphError(f"tools_node takes a list of tools or functions, not a {type(tools).__name__}.")
@@ -49,9 +54,15 @@ class _Tools:
 
     async def run(self, state: Any, config: RunnableConfig) -> list[Any]:
         runtime = runtime_of(ag.current_context().deps)
-        tasks = [asyncio.create_task(self._call(call, state, config, runtime)) for call in self._calls(state)]
+        tasks = [
+            asyncio.create_task(_once(index, call, partial(self._call, call, state, config, runtime)))
+            for index, call in enumerate(self._calls(state))
+        ]
         try:
             results = [each for found in await asyncio.gather(*tasks) for each in _listed(found)]
+        except Pause:
+            await asyncio.wait(tasks)  # A call that is cut short would be made again after the answer.
+            raise
         finally:
             for task in tasks:
                 task.cancel()
@@ -114,6 +125,29 @@ class _Tools:
         if isinstance(on_error, type | tuple):
             return text if isinstance(error, on_error) else None
         return on_error if isinstance(on_error, str) else on_error(error)
+
+
+class _NotRecorded(Exception):
+    """Carries a result out of `ctx.once`, which records nothing of a function that raises."""
+
+
+async def _once(index: int, call: ToolCall, run: Callable[[], Awaitable[Any]]) -> Any:
+    """Make a call, unless this turn has its message from before a pause, a retry or a crash.
+
+    A `Command` may hold LangGraph's own objects, which cannot be stored, so a tool that returns one is called again.
+    """
+
+    async def effect() -> ToolMessage:
+        with counting_calls():
+            result = await run()
+        if not isinstance(result, ToolMessage):
+            raise _NotRecorded(result)
+        return result
+
+    try:
+        return await ag.current_context().once(f"{call['name']} {index} {fingerprint(call)}", effect)
+    except _NotRecorded as carried:
+        return carried.args[0]
 
 
 def _hidden_parameters(tool: BaseTool) -> Iterator[tuple[str, Any]]:
