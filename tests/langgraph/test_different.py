@@ -1,15 +1,23 @@
 """Each difference that docs/langgraph.md lists, shown on both libraries."""
 
+import contextlib
 import threading
+from typing import Annotated, TypedDict
 
 import pytest
-from langgraph.errors import InvalidUpdateError
+import trio
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphRecursionError, InvalidUpdateError
+from langgraph.managed import IsLastStep
+from pydantic import BaseModel
 
 import actorgraph as ag
+from actorgraph import langchain
 from tests.langgraph.sides import END, START, Ours, Theirs
 from tests.langgraph.test_same import State, graph_of, note
 
 INPUT = {"n": 0}
+CONFIG = {"configurable": {"thread_id": "t"}}
 
 
 def both(build, field, input=INPUT):
@@ -177,3 +185,194 @@ def test_new_input_does_not_void_an_open_question():
     assert [questions for _, questions in Theirs.converse(build(Theirs), {"n": 1}, {"n": 2})] == [[1], [2]]
     with pytest.raises(ag.ThreadUnfinished):
         Ours.converse(build(Ours), {"n": 1}, {"n": 2})
+
+
+def test_an_error_handlers_update_goes_on_along_the_nodes_edges():
+    def build(lib):
+        option = "on_error" if lib is Ours else "error_handler"
+        handler = (lambda s, error: {"log": ["handled"]}) if lib is Ours else note("handled")
+        return graph_of(lib, ">a a>b", a=(lambda s: 1 / 0, {option: handler}))
+
+    assert both(build, "log") == (["handled"], ["handled", "b"])
+
+
+async def test_an_edit_at_a_pause_does_not_run_the_router_again():
+    def build(lib):
+        return graph_of(lib, ">a b> c>").add_conditional_edges("a", lambda s: "c" if s["n"] else "b", ["b", "c"])
+
+    app = build(Theirs).compile(checkpointer=InMemorySaver(), interrupt_before=["b"])
+    app.invoke(INPUT, CONFIG)
+    app.update_state(CONFIG, {"n": 1})
+    assert app.invoke(None, CONFIG)["log"] == ["a", "c"]
+    async with ag.open_store("memory://") as store:
+        thread = build(Ours).compile(interrupt_before=["b"]).thread("t", store)
+        await thread.run(INPUT)
+        await thread.update({"n": 1})
+        assert (await thread.resume()).state["log"] == ["a", "b"]
+
+
+def test_the_first_input_skips_a_custom_reducer():
+    class Tags(TypedDict):
+        tags: Annotated[list[str], lambda old, new: sorted({*old, *new})]
+
+    def build(lib):
+        return graph_of(lib, ">a", Tags, a=lambda s: None)
+
+    assert both(build, "tags", {"tags": ["b", "a", "b"]}) == (["a", "b"], ["b", "a", "b"])
+
+
+def test_a_graph_that_a_node_runs_by_itself_neither_pauses_nor_resumes_with_its_parent():
+    def converse(lib, call, *steps):
+        began = []
+        nodes = {"a": began.append, "b": lib.asking(lambda s: {"text": lib.interrupt("sure?")})}
+        child = graph_of(lib, ">a a>b", **nodes).compile()
+        seen = lib.converse(graph_of(lib, ">a", a=lambda s: {"text": call(child).get("text", "none")}), INPUT, *steps)
+        return [(state.get("text"), questions) for state, questions in seen], len(began)
+
+    expected = [(None, ["sure?"]), ("yes", [])], 1
+    assert converse(Theirs, lambda child: child.invoke(INPUT), "yes") == expected
+    assert converse(Ours, lambda child: trio.from_thread.run(child.run, INPUT).state) == ([("none", [])], 1)
+    assert converse(Ours, lambda child: langchain.runnable(child).invoke(INPUT), "yes") == expected
+
+
+def test_a_called_graph_starts_afresh_if_its_input_has_changed():
+    def last_step(lib):
+        numbers = iter([1, 2])
+        child = graph_of(lib, ">a", a=lib.asking(lambda s: {"text": f"{lib.interrupt('sure?')} {s['n']}"})).compile()
+        child = langchain.runnable(child) if lib is Ours else child
+        parent = graph_of(lib, ">a", a=lambda s: {"text": child.invoke({"n": next(numbers)})["text"]})
+        state, questions = lib.converse(parent, INPUT, "yes")[-1]
+        return state.get("text"), questions
+
+    assert (last_step(Theirs), last_step(Ours)) == (("yes 1", []), (None, ["sure?"]))
+
+
+async def test_a_fork_keeps_its_old_question():
+    def build(lib):
+        return graph_of(lib, ">a", a=lib.asking(lambda s: {"text": lib.interrupt(s["n"])}))
+
+    app = build(Theirs).compile(checkpointer=InMemorySaver())
+    app.invoke(INPUT, CONFIG)
+    fork = app.update_state(app.get_state(CONFIG).config, {"n": 1})
+    assert app.get_state(fork).interrupts == ()
+    assert [question.value for question in app.invoke(None, fork)["__interrupt__"]] == [1]
+    async with ag.open_store("memory://") as store:
+        thread = build(Ours).compile().thread("t", store)
+        (old,) = (await thread.run(INPUT)).interrupts
+        fork = await thread.fork("f")
+        await fork.update({"n": 1})
+        assert (await fork.resume()).interrupts == (old,)
+        assert [question.payload for question in (await fork.resume({old.id: "yes"})).interrupts] == [1]
+
+
+def test_a_config_with_a_default_stays_none_unless_the_node_is_adapted():
+    def node(state, config=None):
+        return {"text": type(config).__name__}
+
+    assert both(lambda lib: graph_of(lib, ">a", a=node), "text") == ("dict", "NoneType")
+    assert Ours.run(graph_of(Ours, ">a", a=langchain.node(node)), INPUT)["text"] == "dict"
+
+
+async def test_a_recursion_limit_in_the_config_is_not_read():
+    def build(lib, adapt):
+        graph = graph_of(lib, ">a", a=adapt(lambda s: {"n": s["n"] + 1}))
+        return graph.add_conditional_edges("a", lambda s: "a" if s["n"] < 5 else END, ["a", END]).compile()
+
+    with pytest.raises(GraphRecursionError):
+        build(Theirs, lambda fn: fn).invoke(INPUT, {"recursion_limit": 3})
+    app = build(Ours, langchain.node)
+    assert (await app.run(INPUT, deps={"config": {"recursion_limit": 3}})).state["n"] == 5
+    with pytest.raises(ag.RunError, match="max_steps"):
+        await app.run(INPUT, max_steps=3)
+
+
+def test_a_change_in_place_raises_an_error_that_the_node_may_swallow():
+    def careless(state):
+        with contextlib.suppress(Exception):
+            state["log"].append("x")
+            return {"text": "went on"}
+
+    assert both(lambda lib: graph_of(lib, ">a", a=careless), "text") == ("went on", None)
+
+
+async def test_a_failed_thread_refuses_new_input():
+    def build(lib):
+        return graph_of(lib, ">a", a=lambda s: {"total": 1 // s["n"]})
+
+    app = build(Theirs).compile(checkpointer=InMemorySaver())
+    with pytest.raises(ZeroDivisionError):
+        app.invoke(INPUT, CONFIG)
+    assert app.invoke({"n": 1}, CONFIG)["total"] == 1
+    async with ag.open_store("memory://") as store:
+        thread = build(Ours).compile().thread("t", store)
+        with pytest.raises(ag.NodeError):
+            await thread.run(INPUT)
+        with pytest.raises(ag.ThreadUnfinished):
+            await thread.run({"n": 1})
+        assert (await thread.run({"n": 1}, discard=True)).state["total"] == 1
+
+
+async def test_a_thread_whose_reader_has_left_refuses_new_input():
+    app = graph_of(Theirs, ">a a>b").compile(checkpointer=InMemorySaver())
+    with contextlib.closing(app.stream(INPUT, CONFIG)) as updates:
+        next(updates)
+    assert app.invoke(INPUT, CONFIG)["log"][-2:] == ["a", "b"]
+
+    async def slow(state):
+        await trio.sleep_forever()
+
+    async with ag.open_store("memory://") as store:
+        thread = graph_of(Ours, ">a a>b", b=slow).compile().thread("t", store)
+        with trio.CancelScope() as request:
+            async with thread.stream(INPUT) as changes:
+                async for _ in changes:
+                    request.cancel()
+        assert (await thread.load()).status == "stopped"
+        with pytest.raises(ag.ThreadUnfinished):
+            await thread.run(INPUT)
+
+
+def test_a_nodes_own_schema_adds_no_field():
+    class Private(TypedDict):
+        secret: str
+
+    def reads(state: Private):
+        return {"text": state["secret"]}
+
+    def build(lib):
+        return graph_of(lib, ">a a>b", a=lambda s: {"secret": "x"}, b=reads)
+
+    assert Theirs.run(build(Theirs), INPUT)["text"] == "x"
+    with pytest.raises(ag.ValidationError, match="secret"):
+        Ours.run(build(Ours), INPUT)
+
+
+def test_a_class_in_a_stored_payload_must_be_known():
+    class Part(BaseModel):
+        name: str
+
+    def build(lib):
+        graph = graph_of(lib, "a>", a=lib.sent(lambda part: {"text": part.name}))
+        return graph.add_conditional_edges(START, lambda s: [lib.Send("a", Part(name="x"))], ["a"])
+
+    assert Theirs.converse(build(Theirs), INPUT)[0][0]["text"] == "x"
+    with pytest.raises(ag.ValidationError, match=r"ag\.register"):
+        Ours.converse(build(Ours), INPUT)
+
+
+async def test_one_step_left_is_langgraphs_last_step():
+    class Limited(State):
+        is_last_step: IsLastStep
+
+    def build(lib, schema, is_last):
+        def node(state):
+            seen.append(is_last(state))
+
+        return graph_of(lib, ">a", schema, a=node).add_conditional_edges("a", lambda s: "a", ["a", END]).compile()
+
+    seen = []
+    with pytest.raises(GraphRecursionError):
+        build(Theirs, Limited, lambda s: s["is_last_step"]).invoke(INPUT, {"recursion_limit": 4})
+    with pytest.raises(ag.RunError, match="max_steps"):
+        await build(Ours, State, lambda s: ag.current_context().steps_left == 1).run(INPUT, max_steps=4)
+    assert seen[:4] == seen[4:] == [False, False, True, False]
