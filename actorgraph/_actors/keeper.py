@@ -6,6 +6,7 @@ It takes all the messages in its mailbox as one batch, and each batch goes throu
    nothing. On a thread, the journal is given an entry for each change.
 2. **Save.** The journal writes the batch's entries to the store, all in one write.
 3. **Publish.** The new state becomes visible, subscribers get the change, and the next turns go to their nodes.
+   `publisher.py` has this step.
 
 So nobody sees a commit, and no turn follows from it, before it is stored.
 """
@@ -18,7 +19,7 @@ import trio
 
 from actorgraph._actors import binding
 from actorgraph._actors.announcer import Announcer
-from actorgraph._actors.events import Change, RunStatus, TurnStatus, describe
+from actorgraph._actors.events import RunStatus, describe
 from actorgraph._actors.feed import Feed
 from actorgraph._actors.inbox import InboxReader
 from actorgraph._actors.mailbox import Mailbox, Reply, Request
@@ -46,6 +47,7 @@ from actorgraph._actors.messages import (
     TurnEnded,
     Update,
 )
+from actorgraph._actors.publisher import Publisher, status_and_error
 from actorgraph._actors.questions import Ask
 from actorgraph._actors.scope import Scope
 from actorgraph._actors.settings import Settings
@@ -53,10 +55,9 @@ from actorgraph._actors.storage import Journal, Rest
 from actorgraph._actors.waits import Waits, Wakes
 from actorgraph._core.commands import Outcome
 from actorgraph._core.core import Core, Decision
-from actorgraph._core.entries import Asked, Recorded
+from actorgraph._core.entries import Recorded
 from actorgraph._errors import Error, RunEnded, RunError, StoreError
-from actorgraph._plan.plan import END, START
-from actorgraph._values.compare import Edit
+from actorgraph._plan.plan import END
 
 Mail = Message | Request[Message]
 
@@ -91,7 +92,7 @@ class StateKeeper:
         self._decided: list[tuple[Mail, Any]] = []
         self._inbox = inbox
         self._waits: Waits | None = None
-        self._subgraphs_to_check: dict[Scope, None] = {}
+        self._publisher = Publisher(root, feed, self.announcer, settings.on_start)
 
     @property
     def waits(self) -> Waits:
@@ -125,15 +126,14 @@ class StateKeeper:
                     self._publish_mail(*self._decided.pop(0))
                 for mail in batch:
                     if type(mail) is TurnEnded:
-                        self._publish_turn(mail, self._decide_turn(mail))
+                        self._publisher.publish_turn(mail, self._decide_turn(mail))
                     else:
                         self._publish_mail(mail, self._decide_mail(mail))
             else:
                 self._decided += [(mail, self._decide_mail(mail)) for mail in batch]
                 await self._save_and_publish(self._journal)
-            while self._subgraphs_to_check:
-                # Not sooner: later in the batch an answer may have started one of its turns.
-                self._subgraphs_to_check.popitem()[0].stop_if_idle()
+            if self._publisher.subgraphs_to_check:
+                self._publisher.stop_idle_subgraphs()
             if self._waits is not None and not root.stopped:
                 self._waits.check_signals()
             if feed.wants_changes:
@@ -165,29 +165,14 @@ class StateKeeper:
                 ending = self._decide_turn(message)
                 if self._journal is not None:
                     path = self._root.at(message.address).location.path
-                    self._journal.log_turn(path, message, *_status_and_error(message, ending))
+                    self._journal.log_turn(path, message, *status_and_error(message, ending))
                 return ending
             case AttemptFailed():
                 assert self._journal is not None
                 self._journal.log_attempt(message)
                 return None
-            case Record(address, turn, slot, value):
-                return core.of_turn(address, turn).note(Recorded((*address, turn.id)[0], slot, value))
-            case Read(address, turn):
-                return core.read(address, turn), core.of_turn(address, turn).ledger.seq
-            case CommitLive(address, turn, slot, update):
-                decision = core.of_turn(address, turn).commit_live(turn, slot, update, self._root.location.redact)
-                return decision, decision.refusal or core.recall_commit(address, turn, slot)
-            case Receive(address, turn, slot, name, or_miss):
-                core.of_turn(address, turn)
-                return self.waits.receive((*address, turn.id), slot, name, or_miss=or_miss)
-            case EnterSubgraph(address, turn, state, seen):
-                ledger, first = core.of_turn(address, turn).enter(turn, state, seen)
-                return ledger, self._watching_quorums(first)
-            case EnterNested():
-                ledger, first = binding.enter(core, self._journal, message)
-                self.waits.bound(ledger.address[0])
-                return ledger, self._watching_quorums(first)
+            case Record() | Read() | CommitLive() | Receive() | EnterSubgraph() | EnterNested():
+                return self._decide_call(message)
             case Start(update):
                 return self._watching_quorums(core.start(update))
             case Continue(answers, release):
@@ -214,6 +199,28 @@ class StateKeeper:
                 return core.clear()
             case Leave():
                 return None
+
+    def _decide_call(self, message: FromTurn) -> Any:
+        """As `_decide`, for what a running turn asks."""
+        core = self._core
+        match message:
+            case Record(address, turn, slot, value):
+                return core.of_turn(address, turn).note(Recorded((*address, turn.id)[0], slot, value))
+            case Read(address, turn):
+                return core.read(address, turn), core.of_turn(address, turn).ledger.seq
+            case CommitLive(address, turn, slot, update):
+                decision = core.of_turn(address, turn).commit_live(turn, slot, update, self._root.location.redact)
+                return decision, decision.refusal or core.recall_commit(address, turn, slot)
+            case Receive(address, turn, slot, name, or_miss):
+                core.of_turn(address, turn)
+                return self.waits.receive((*address, turn.id), slot, name, or_miss=or_miss)
+            case EnterSubgraph(address, turn, state, seen):
+                ledger, first = core.of_turn(address, turn).enter(turn, state, seen)
+                return ledger, self._watching_quorums(first)
+            case EnterNested():
+                ledger, first = binding.enter(core, self._journal, message)
+                self.waits.bound(ledger.address[0])
+                return ledger, self._watching_quorums(first)
 
     def _decide_mail(self, mail: Mail) -> Any:
         """As `_decide`. A request that is refused gets its reply at once, and has `_SKIPPED` as its decision."""
@@ -293,7 +300,7 @@ class StateKeeper:
             # The store refused the batch, so none of it happened.
             for mail, _ in self._decided:
                 if isinstance(mail, TurnEnded):
-                    self._publish_turn(mail, None)
+                    self._publisher.publish_turn(mail, None)
                 elif isinstance(mail, Request) and self.store_error is not None:
                     mail.reply.refuse(self.store_error)
         self._decided = []
@@ -317,94 +324,11 @@ class StateKeeper:
 
     # Step 3: publish.
 
-    def _publish(self, message: Message, decision: Any) -> Any:
-        """Make a decision visible, and return the reply to its message."""
-        root = self._root
-        match message:
-            case TurnEnded():
-                self._publish_turn(message, decision)
-            case Read():
-                return decision
-            case CommitLive():
-                self._publish_decision(root, START, decision[0])
-                return decision[1]
-            case Discard():
-                self._publish_decision(root, START, decision)
-            case EnterSubgraph(address, turn):
-                return root.at(address).add_child(turn, *decision)
-            case EnterNested(address, turn, slot, name, program):
-                return root.at(address).add_nested(turn, slot, name, program, *decision)
-            case Start() | Continue():
-                self.announcer.run_started()
-                self._publish_decision(root, START, decision)
-                if self._settings.on_start is not None:
-                    self._settings.on_start()
-            case Answer() | Signal() | Due() | SkipWaits() if decision:
-                self.announcer.run_started()
-                self._publish_wakes(decision)
-            case Update(_, node):
-                return self._publish_decision(root, node, decision)
-            case StartTurn(node):
-                self.announcer.run_started()
-                root.actor(node).sends.assign(decision.began[0])
-                self._publish_decision(root, node, decision)
-        return None
-
-    def _publish_wakes(self, wakes: Wakes) -> None:
-        for address, decision in wakes.quorums:
-            if (scope := self._root.find(address)) is not None and not scope.stopped:
-                self._publish_decision(scope, END, decision)
-            if address and decision.began:
-                self._root.wake(address)
-        for address in wakes.turns:
-            self._root.wake(address)
-
     def _publish_mail(self, mail: Mail, decision: Any) -> None:
         if not isinstance(mail, Request):
-            self._publish(mail, decision)
+            self._publisher.publish(mail, decision)
         elif decision is not _SKIPPED:
-            mail.reply.give(self._publish(mail.message, decision))
-
-    def _publish_decision(
-        self, scope: Scope, node: str, decision: Decision, turn: int | None = None, attempt: int | None = None
-    ) -> Change | None:
-        """Show the commits of a decision, and start the next turns. Returns its `Change` if no turn made it."""
-        change = None if decision.write is None else scope.show(node, decision, turn, attempt)
-        for other in decision.others:
-            if (where := self._root.find(other.address)) is not None and not (other.turn is None and where.has_ended):
-                where.show(other.node, other.decision, other.turn, None)
-        if decision.voided:
-            scope.cancel(decision.voided)
-        scope.deliver(decision.began)
-        return change
-
-    def _publish_turn(self, message: TurnEnded, decision: Decision | Ending) -> None:
-        """Publish what came of a turn, and add it to the report."""
-        turn, scope, error = message.turn, self._root, None
-        effect: Sequence[Edit] = ()
-        if message.address:
-            scope = scope.at(message.address)
-            self._subgraphs_to_check[scope] = None
-        status: TurnStatus
-        if type(decision) is Decision:
-            self._publish_decision(scope, turn.node, decision, turn.id, message.attempts)
-            assert decision.write is not None
-            status, effect = "done" if message.kept is None else "cancelled", decision.write.effect
-            if message.rescue is not None:
-                status, error = message.rescue, message.error
-        else:
-            status, error = _status_and_error(message, decision)
-            if isinstance(decision, Ask) and isinstance(decision.entry, Asked):
-                self.announcer.asked(scope.location, message, decision.entry.question)
-        row = self.announcer.turn_finished(scope.location, message, status, error, effect, self._root.stopped)
-        if scope.outer is not None:
-            scope.outer.report(row)
-        if message.reserved:
-            self._feed.release()
-        scope.release(turn)
-        # An answer may have come while a subgraph was winding down.
-        if status == "paused" and not scope.ledger.is_paused(turn):
-            scope.deliver([turn])
+            mail.reply.give(self._publisher.publish(mail.message, decision))
 
     # Resting and ending.
 
@@ -456,7 +380,7 @@ class StateKeeper:
         root, journal = self._root, self._journal
         discarded = self._decide(Discard()) if self.cancelled and not self.broken else None
         if discarded is not None and discarded.others and (journal is None or await self._save_shielded(journal)):
-            self._publish(Discard(), discarded)
+            self._publisher.publish(Discard(), discarded)
         ending: RunStatus = "cancelled" if self.cancelled else self._core.ledger.resting_status()
         self.status = "stopped" if self.broken else ending
         try:
@@ -474,13 +398,3 @@ class StateKeeper:
             finally:
                 if self.store_error is not None:
                     self.status = "failed"
-
-
-def _status_and_error(message: TurnEnded, decision: Decision | Ending) -> tuple[TurnStatus, BaseException | None]:
-    if type(decision) is Decision:
-        if message.rescue is not None:
-            return message.rescue, message.error
-        return "done" if message.kept is None else "cancelled", None
-    if isinstance(decision, RunError):
-        return "failed", message.error if decision is message.ending else decision
-    return "cancelled" if decision is None else "paused", None

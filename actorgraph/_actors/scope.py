@@ -322,7 +322,7 @@ class Scope:
         ended, reserved, kept = None, False, None
         try:
             race = self._racing.get(turn.id) if self._racing else None
-            result = await (running.run() if race is None else _race(running, race))
+            result = await (running.run() if race is None else running.race(race))
             ended = self._clock()
             if self._feed.blocking and result is not None and not isinstance(result, RunError):
                 if not self._feed.try_reserve():
@@ -436,14 +436,6 @@ class Scope:
 
     def thread_permit(self, node: Node) -> Awaitable[ThreadPermit]:
         return self._services.thread_limits.acquire((*self.location.path, node.name), node.concurrency)
-
-
-async def _race(running: RunningTurn, cancel_scope: trio.CancelScope) -> Ending:
-    """Run a turn that a `join="first"` node may cancel."""
-    with cancel_scope:
-        if not cancel_scope.cancel_called:
-            return await running.run()
-    return None
 
 
 def _too_deep(turn: Turn) -> StepLimitError:

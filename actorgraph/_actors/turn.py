@@ -112,6 +112,13 @@ class RunningTurn:
         # A question stands even if the node swallowed the exception that was to end it.
         return outcome if self._calls is None else self._calls.ask or outcome
 
+    async def race(self, cancel_scope: trio.CancelScope) -> Ending:
+        """As `run`, for a turn that is cancelled with this scope if it loses a race."""
+        with cancel_scope:
+            if not cancel_scope.cancel_called:
+                return await self.run()
+        return None
+
     async def rehearse(self) -> Ask | None:
         """Run only as far as the first open question, with no events and no new effects, and return that question."""
         self.attempt, self.is_running = 1, True
