@@ -41,14 +41,20 @@ def find(state: Review) -> ag.Update[Review]:
     root = Path(state.path)
     if not root.is_dir():
         root.stat()  # a missing path fails the run
-        return ag.update(Review, files=[root.name])
+        return new_review([root.name], unread=[])
     files: list[str] = []
     errors: list[OSError] = []
     for folder, folders, names in os.walk(root, onerror=errors.append):
         folders[:] = [name for name in folders if not is_skipped(Path(folder, name))]
         files += [Path(folder, name).relative_to(root).as_posix() for name in names if name.endswith(".py")]
     unread = [f"{os.path.relpath(error.filename, root)}: {error.strerror}" for error in errors]
-    return ag.update(Review, files=sorted(files), unread=sorted(unread))
+    return new_review(sorted(files), sorted(unread))
+
+
+def new_review(files: list[str], unread: list[str]) -> ag.Update[Review]:
+    """A thread keeps its state between runs, so replace the totals of an earlier review instead of adding to them."""
+    totals = {"findings": [], "unread": unread, "metrics": {}, "lines": 0}
+    return ag.update(Review, files=files, summary="", **{name: ag.overwrite(value) for name, value in totals.items()})
 
 
 def is_skipped(folder: Path) -> bool:

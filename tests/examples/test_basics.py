@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import actorgraph as ag
+
 ROOT = Path(__file__).parents[2]
 TANGLED = "def tangled(x):\n" + "".join(f"    if x == {n}:\n        return 'é'\n" for n in range(12))
 
@@ -63,6 +65,15 @@ def test_the_review_of_a_missing_path_fails_with_one_line(tmp_path):
     done = run_example("code_review.py", tmp_path / "gone")
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1 and "No such file" in line and "gone" in line
+
+
+async def test_a_second_review_on_a_thread_gives_what_a_first_would(app, tmp_path):
+    first = write(tmp_path / "one", {"a.py": TANGLED, "bad.py": "def"})
+    second = write(tmp_path / "two", {"b.py": "def f(): pass\n"})
+    async with ag.open_store("memory://") as store:
+        await app.thread("t", store).run(first)
+        for input in (second, first, {"path": str(tmp_path / "two" / "b.py")}):
+            assert (await app.thread("t", store).run(input)).state == (await app.run(input)).state
 
 
 async def test_the_review_of_an_empty_folder_says_so(app, tmp_path):
