@@ -12,6 +12,8 @@ from actorgraph._actors.alarms import Deadline, now
 from actorgraph._core.entries import Address, Answered, Asked, Declared, Question, Waiting, built
 from actorgraph._core.memos import Memo
 from actorgraph._errors import AnswerError, BadType, BadValue, Expired, MigrationError, ValidationError
+from actorgraph._types.compile import shape_of
+from actorgraph._types.json_schema import JsonSchemaWriter
 from actorgraph._types.structure import structure
 from actorgraph._values.diff import diff
 from actorgraph._values.freeze import freeze
@@ -119,11 +121,21 @@ class Interrupt:
         if deadline is not None and self.wake:
             deadline.require_a_date("expires")
         expires = None if deadline is None else deadline.due
-        question = Question("", path[-1], self.name, self.payload, path[:-1], expects, expires, display=display, **anew)
         is_plain = expect is None or _PLAIN_TYPES.get(expects or "") is expect
+        shown = {"display": display, "schema": None if is_plain else _schema_of(expect), **anew}
+        question = Question("", path[-1], self.name, self.payload, path[:-1], expects, expires, **shown)
         declared = None if is_plain else Declared(self.payload, expect)
         asked = Asked(question, address, slot, self.rules.check is not None or not is_plain, declared, bool(self.wake))
         return Ask(asked, self.rules, deadline if self.wake else None)
+
+
+def _schema_of(expect: Any) -> Any:
+    """None for a type that cannot be described, which can still be answered with an instance of it."""
+    writer = JsonSchemaWriter()
+    try:
+        return freeze(to_json(writer.document(writer.shape(shape_of(expect)))))
+    except Exception:
+        return None
 
 
 def checked_signal_name(name: object) -> str:

@@ -143,7 +143,8 @@ class Question:
 
     `path` names the subgraph nodes around `node`. `expects` is the name of the answer's type, if one was given,
     and `expires` a Unix time. `display` is text to show with it. A question that is asked anew, because the answer to
-    an earlier one no longer counts, has that one's id in `replaces` and says why in `reason`.
+    an earlier one no longer counts, has that one's id in `replaces` and says why in `reason`. `schema` is the JSON
+    Schema of an answer, where the name in `expects` is not simply bool, int, float, str, list or dict.
     """
 
     id: str
@@ -156,6 +157,7 @@ class Question:
     display: str | None = attrs.field(default=None, kw_only=True)
     replaces: str | None = attrs.field(default=None, kw_only=True)
     reason: str | None = attrs.field(default=None, kw_only=True)
+    schema: Any = attrs.field(default=None, kw_only=True, eq=False, repr=False)
 
 
 @attrs.frozen(eq=False)

@@ -126,16 +126,20 @@ def load_entry(line: dict[str, Any], decoders: Decoders) -> Any:
 
 def dump_asked(encoders: Encoders, asked: Asked) -> dict[str, Any]:
     """A payload that only `expect=` gives a class is also `shown` as JSON, for a process that lacks the class."""
-    question = attrs.evolve(asked.question, payload=asked.payload)
+    question = attrs.evolve(asked.question, payload=asked.payload, schema=None)
     data: dict[str, Any] = dump(attrs.evolve(asked, question=question, declared=None), Asked, encoders)
-    del data["declared"]
+    del data["declared"], data["question"]["schema"]
+    if asked.question.schema is not None:
+        data["schema"] = to_json(asked.question.schema)
     if is_declared(data["question"]["payload"]):
         data["shown"] = encoders.value(freeze(to_json(asked.question.payload)))
     return data
 
 
 def load_asked(decoders: Decoders, data: dict[str, Any]) -> Asked:
-    asked = load({key: value for key, value in data.items() if key != "shown"}, Asked, decoders)
+    asked = load({key: value for key, value in data.items() if key not in ("shown", "schema")}, Asked, decoders)
+    if "schema" in data:
+        asked = attrs.evolve(asked, question=attrs.evolve(asked.question, schema=freeze(data["schema"])))
     if not isinstance(declared := asked.question.payload, Unread):
         return asked
     payload = declared.build_if_known(decoders.value(data["shown"]))

@@ -32,11 +32,12 @@ def dump_question(app: ag.App[Any], question: ag.Question) -> dict[str, Any]:
         payload = encode(app, question.payload, "payload")
     except ag.ValidationError:  # Only the node's `expect=` names its class, and the client does not run the node.
         payload = encode(app, freeze(to_json(question.payload)), "payload")
-    return {**attrs.asdict(question, recurse=False), "payload": payload}
+    return {**attrs.asdict(question, recurse=False), "payload": payload, "schema": to_json(question.schema)}
 
 
 def load_question(app: ag.App[Any] | None, data: Mapping[str, Any]) -> ag.Question:
-    return ag.Question(**{**data, "payload": decode(app, data["payload"]), "path": tuple(data["path"])})
+    payload, schema = decode(app, data["payload"]), freeze(data.get("schema"))
+    return ag.Question(**{**data, "payload": payload, "path": tuple(data["path"]), "schema": schema})
 
 
 def dump_error(error: Exception) -> dict[str, Any]:

@@ -73,6 +73,7 @@ _SCHEMAS = {
         display=_optional("string"),
         replaces=_optional("string"),
         reason=_optional("string"),
+        schema=_optional("object"),
     ),
     "History": _record(changes=_list(_record(seq=_WHOLE, node=_TEXT, patch=_list(_OBJECT))), next=_optional("integer")),
     "Accepted": _record(run_id=_TEXT, thread=_TEXT, queued={"type": "boolean"}),
