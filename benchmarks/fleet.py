@@ -31,7 +31,7 @@ async def count(state: Any) -> dict[str, int]:
     return {"n": state["n"] + 1, "pid": os.getpid()}
 
 
-graph = ag.Graph()
+graph = ag.Graph(isolation="branch")
 graph.add_node("count", count)
 graph.add_edge(ag.START, "count")
 graph.add_conditional_edges(

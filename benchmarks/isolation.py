@@ -23,14 +23,14 @@ COLUMNS = ("shape", "isolation", "each", "time", "memory", "time, stored", "byte
 
 
 def beside_shared(task: str, size: int, most: float) -> tuple[Row, ...]:
-    shared = Entry(OURS, task, size)
-    return Row(shared), Row(Entry(OURS, f"{task}/branch", size), shared, at_most=most)
+    shared = Entry(OURS, f"{task}/shared", size)
+    return Row(shared), Row(Entry(OURS, task, size), shared, at_most=most)
 
 
-_UNEVEN = (Row(Entry(OURS, "uneven", 1)), Row(Entry(OURS, "uneven/branch", 1), at_most=0.22 * 1.03))
+_UNEVEN = (Row(Entry(OURS, "uneven/shared", 1)), Row(Entry(OURS, "uneven", 1), at_most=0.22 * 1.03))
 _VARYING = (
-    Row(Entry(OURS, "varying", 100), figure="varying"),
-    Row(Entry(OURS, "varying/branch", 100), figure="varying", at_most=0),
+    Row(Entry(OURS, "varying/shared", 100), figure="varying"),
+    Row(Entry(OURS, "varying", 100), figure="varying", at_most=0),
     *(Row(Entry(library, "varying", 100), figure="varying") for library in (LANGGRAPH, PYDANTIC, BURR)),
 )
 WORKLOADS = (

@@ -93,6 +93,7 @@ def _peak_memory() -> int:
 
 _EXPECTED: dict[str, Callable[[Job], Any]] = {
     "loop": lambda job: job.size,
+    "def-loop": lambda job: job.size,
     "asyncio-loop": lambda job: job.size,
     "tokens": lambda job: job.tokens,
     "token-burst": lambda job: job.tokens,

@@ -49,7 +49,7 @@ async def tick(state: Ticking, ctx: ag.Context) -> ag.Update[Ticking]:
 
 async def run_server(store: str) -> None:
     """Print the port, and then each second the time, the peak memory in MB and the processor time."""
-    graph = ag.Graph(Ticking).add_node("tick", tick).add_edge(ag.START, "tick")
+    graph = ag.Graph(Ticking, isolation="branch").add_node("tick", tick).add_edge(ag.START, "tick")
     graph.add_conditional_edges("tick", lambda state: "tick" if state.at < state.until else ag.END, ["tick", ag.END])
     async with trio.open_nursery() as nursery:
         url = await nursery.start(partial(serve, [graph.compile(name="load")], store=store, port=0, drain=0))

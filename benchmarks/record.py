@@ -50,7 +50,7 @@ def loop(steps: int, write: Write) -> ag.App[Any]:
     async def step(state: State) -> dict[str, Any]:
         return {**write(state), "n": state["n"] + 1}
 
-    graph = ag.Graph(State).add_node("step", step).add_edge(ag.START, "step")
+    graph = ag.Graph(State, isolation="branch").add_node("step", step).add_edge(ag.START, "step")
     graph.add_conditional_edges("step", lambda state: "step" if state["n"] < steps else ag.END, ["step", ag.END])
     return graph.compile()
 

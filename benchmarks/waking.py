@@ -28,7 +28,7 @@ async def wait(state: Any, ctx: ag.Context) -> dict[str, float]:
     return {"woke": time.time(), "sent": sent}
 
 
-app = ag.Graph().add_node("wait", wait).add_edge(ag.START, "wait").compile(name="support")
+app = ag.Graph(isolation="branch").add_node("wait", wait).add_edge(ag.START, "wait").compile(name="support")
 
 
 async def host(url: str) -> None:

@@ -74,6 +74,8 @@ _FANOUT: dict[str, float | None] = {LANGGRAPH: 10, PYDANTIC: None, BURR: 4}
 _TRIO = Entry(FLOOR, "import", 1)
 
 _LOOP = versus("loop", 2000, {LANGGRAPH: 10, _ALIKE: None, PYDANTIC: None, BURR: 1.2, FLOOR: None})
+# LangGraph's `invoke` calls a `def` node in place. Its `ainvoke` hands it to an OS thread, as we do.
+_DEF_LOOP = versus("def-loop", 2000, {LANGGRAPH: 2.5, f"{LANGGRAPH}/ainvoke": None})
 _ASYNCIO_LOOP = versus("asyncio-loop", 2000, {LANGGRAPH: 2.5, _ALIKE: None})
 # In the first, the node lets its event loop run between tokens, as a model's client does. In the second it never waits.
 _TOKENS = versus("tokens", 5000, {LANGGRAPH: 1.5})
@@ -104,6 +106,7 @@ _IMPORT = (
 WORKLOADS = (
     Workload("loop", "Loop, 2,000 steps", _LOOP, "step"),
     Workload("stream", "The loop with a stream consumer", versus("stream", 2000, {LANGGRAPH: 8, BURR: 1.1}), "step"),
+    Workload("def-loop", "A loop of `def` nodes", _DEF_LOOP, "step"),
     Workload("asyncio-loop", "A loop of asyncio nodes, from asyncio", _ASYNCIO_LOOP, "step"),
     Workload("asyncio-tokens", "5,000 tokens under asyncio, one at a time", _TOKENS, "token"),
     Workload("asyncio-burst", "5,000 tokens under asyncio, all at once", _TOKEN_BURST, "token"),

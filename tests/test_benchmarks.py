@@ -27,10 +27,11 @@ def test_each_task_gives_the_expected_result_and_a_figure(name, task, tmp_path):
     assert "time" in sample(LIBRARIES[name], task, setup, 40, tmp_path)
 
 
-@pytest.mark.parametrize("task", [task for task in with_actorgraph.TASKS if "/" in task])
+@pytest.mark.parametrize("task", [task for task in with_actorgraph.TASKS if "/" in task or task == "varying"])
 def test_each_task_on_isolation_gives_the_expected_result(task, tmp_path):
     figures = sample(with_actorgraph, task, "defaults", 3 if task.startswith("varying") else 40, tmp_path)
-    assert "time" in figures and ("stored" in figures) == task.endswith("/stored") and not figures.get("varying")
+    assert "time" in figures and ("stored" in figures) == task.endswith("/stored")
+    assert task == "varying/shared" or not figures.get("varying")
 
 
 def test_every_shape_is_measured():

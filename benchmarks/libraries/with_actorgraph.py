@@ -1,4 +1,4 @@
-"""actorgraph, with its defaults, through its public API."""
+"""actorgraph through its public API, with `isolation="branch"` and otherwise its defaults."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from benchmarks.job import BRANCHES, CHAIN, THREAD_STEPS, Job, transcript
 from benchmarks.libraries import actorgraph_shapes
 from benchmarks.random_graphs import Chain, Delays, count_varying, edges, entry
 
-Isolation = Literal["branch"] | None
+Isolation = Literal["shared", "branch"]
 
 run_async = trio.run
 
@@ -50,7 +50,7 @@ class Reads:
 
 
 def looping(
-    schema: type, step: Callable[..., Any], steps: int, isolation: Isolation = None, **options: Any
+    schema: type, step: Callable[..., Any], steps: int, isolation: Isolation = "branch", **options: Any
 ) -> ag.App[Any]:
     graph: ag.Graph[Any] = ag.Graph(schema, isolation=isolation)
     graph.add_node("step", step, **options)
@@ -59,7 +59,7 @@ def looping(
     return graph.compile()
 
 
-def counting(steps: int, isolation: Isolation = None, **options: Any) -> ag.App[Any]:
+def counting(steps: int, isolation: Isolation = "branch", **options: Any) -> ag.App[Any]:
     async def step(state: Counter) -> dict[str, int]:
         return {"count": state.count + 1}
 
@@ -73,8 +73,18 @@ def appending(schema: type, messages: Sequence[Any]) -> ag.App[Any]:
     return looping(schema, step, len(messages))
 
 
-async def loop(job: Job, isolation: Isolation = None) -> Any:
+async def loop(job: Job, isolation: Isolation = "branch") -> Any:
     app = counting(job.size, isolation)
+    with job.timed():
+        result = await app.run({}, max_steps=job.size)
+    return result.state.count
+
+
+async def def_loop(job: Job) -> Any:
+    def step(state: Counter) -> dict[str, int]:
+        return {"count": state.count + 1}
+
+    app = looping(Counter, step, job.size)
     with job.timed():
         result = await app.run({}, max_steps=job.size)
     return result.state.count
@@ -97,7 +107,7 @@ def under_asyncio(fn: Callable[..., Any], **options: Any) -> Callable[[Job], Any
 
 
 async def asyncio_loop(job: Job) -> Any:
-    app = counting(job.size, "branch", loop="asyncio")
+    app = counting(job.size, loop="asyncio")
     with job.timed():
         result = await app.run({}, max_steps=job.size)
     return result.state.count
@@ -155,7 +165,7 @@ async def keep_changes(job: Job) -> Any:
     return [change.after.messages[-1] for change in kept]
 
 
-async def fanout(job: Job, isolation: Isolation = None) -> Any:
+async def fanout(job: Job, isolation: Isolation = "branch") -> Any:
     async def double(state: Batch, ctx: ag.Context) -> dict[str, list[int]]:
         return {"items": [2 * ctx.input]}
 
@@ -176,7 +186,7 @@ async def concurrent(job: Job) -> Any:
     async def run(start: int) -> None:
         counts[start] = (await app.run({"count": start})).state.count
 
-    graph = ag.Graph(Counter)
+    graph = ag.Graph(Counter, isolation="branch")
     graph.add_sequence([(name, step) for name in CHAIN])
     graph.add_edge(ag.START, CHAIN[0])
     app, counts = graph.compile(), [0] * job.size
@@ -187,7 +197,7 @@ async def concurrent(job: Job) -> Any:
     return counts
 
 
-async def uneven(job: Job, isolation: Isolation = None) -> Any:
+async def uneven(job: Job, isolation: Isolation = "branch") -> Any:
     def waiting(branch: str, delay: float) -> Callable[..., Any]:
         async def step(state: Branches) -> dict[str, int]:
             await trio.sleep(delay)
@@ -223,7 +233,7 @@ async def run_chain(chain: Chain, delays: Delays, isolation: Isolation) -> Any:
     return (await graph.compile().run({})).state.log
 
 
-async def varying(job: Job, isolation: Isolation = None) -> Any:
+async def varying(job: Job, isolation: Isolation = "branch") -> Any:
     return await count_varying(job, partial(run_chain, isolation=isolation))
 
 
@@ -257,10 +267,11 @@ async def load(job: Job) -> Any:
             return (await app.thread("t", store).load()).state.count
 
 
-_ISOLATED: list[Callable[..., Any]] = [loop, fanout, uneven, varying]
+_ALSO_SHARED: list[Callable[..., Any]] = [loop, fanout, uneven, varying]
 TASKS: dict[str, Any] = {
     "loop": {"defaults": loop},
     "stream": {"defaults": stream},
+    "def-loop": {"defaults": def_loop},
     "asyncio-loop": {"defaults": under_asyncio(asyncio_loop)},
     "tokens": {"defaults": under_asyncio(tokens, waits=True)},
     "token-burst": {"defaults": under_asyncio(tokens, waits=False)},
@@ -275,6 +286,6 @@ TASKS: dict[str, Any] = {
     "load": {"defaults": load},
     "import": {"defaults": lambda job: job.time_import("actorgraph")},
     "varying": {"defaults": varying},
-    **{f"{fn.__name__}/branch": {"defaults": partial(fn, isolation="branch")} for fn in _ISOLATED},
+    **{f"{fn.__name__}/shared": {"defaults": partial(fn, isolation="shared")} for fn in _ALSO_SHARED},
     **actorgraph_shapes.TASKS,
 }

@@ -87,6 +87,10 @@ async def loop(job: Job, asynchronous: bool, router: bool) -> Any:
     return (await invoke(job, looping(job.size, asynchronous, router), {"count": 0}, asynchronous))["count"]
 
 
+async def def_loop_under_asyncio(job: Job) -> Any:
+    return (await invoke(job, looping(job.size, False, False), {"count": 0}, True))["count"]
+
+
 async def messages(job: Job, asynchronous: bool, router: bool) -> Any:
     graph = looping(job.size, asynchronous, router, job.messages)
     return (await invoke(job, graph, {"count": 0}, asynchronous))["messages"]
@@ -228,6 +232,11 @@ def loop_forms(fn: Callable[..., Any]) -> dict[str, Any]:
 TASKS = {
     "loop": loop_forms(loop),
     "loop/async router": {"written as ours is": partial(loop, asynchronous=True, router=True)},
+    "def-loop": {
+        "sync, Command": partial(loop, asynchronous=False, router=False),
+        "sync, router": partial(loop, asynchronous=False, router=True),
+    },
+    "def-loop/ainvoke": {"def nodes, Command": def_loop_under_asyncio},
     "asyncio-loop": {
         "async, Command": partial(loop, asynchronous=True, router=False),
         "async, router": partial(loop, asynchronous=True, router=True),
