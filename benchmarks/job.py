@@ -25,6 +25,7 @@ from benchmarks.disk import watch_sqlite
 CHAIN = ("a", "b", "c", "d", "e")
 BRANCHES = {"left": (0.1, 0.01, 0.1, 0.01), "right": (0.01, 0.1, 0.01, 0.1)}
 THREAD_STEPS = 20
+LAST_RUNS = 10
 
 
 class WrongResult(Exception):
@@ -84,6 +85,10 @@ def transcript(messages: Any) -> Any:
     return [(message.type, message.content) for message in messages] if len(ids) == len(messages) else None
 
 
+def _chat(job: Job) -> Any:
+    return [message for text in job.messages for message in (("human", text), ("ai", text[::-1]))]
+
+
 def _peak_memory() -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -106,12 +111,15 @@ _EXPECTED: dict[str, Callable[[Job], Any]] = {
     "uneven": lambda job: {name: len(delays) for name, delays in BRANCHES.items()},
     "durable": lambda job: job.blobs,
     "threads": lambda job: [job.blobs[:THREAD_STEPS] for _ in job.threads],
+    "postgres": lambda job: [job.blobs[:THREAD_STEPS] for _ in job.threads],
+    "chat": _chat,
+    "chat-end": _chat,
     "load": lambda job: job.size,
     "import": lambda job: True,
     "varying": lambda job: True,
     "shape": lambda job: job.size,
 }
-_WRITE_TO_DISK = ("durable", "threads")
+_WRITE_TO_DISK = ("durable", "threads", "chat", "chat-end")
 
 
 def sample(

@@ -3,11 +3,13 @@
 import attrs
 
 OURS, FLOOR, LANGGRAPH, PYDANTIC, BURR = "actorgraph", "floor", "LangGraph", "pydantic-graph", "Burr"
+DBOS = "DBOS"
 PACKAGES = {
     OURS: ("actorgraph", "trio"),
-    LANGGRAPH: ("langgraph", "langgraph-checkpoint-sqlite"),
+    LANGGRAPH: ("langgraph", "langgraph-checkpoint-sqlite", "langgraph-checkpoint-postgres"),
     PYDANTIC: ("pydantic-graph",),
     BURR: ("apache-burr",),
+    DBOS: ("dbos",),
 }
 
 
@@ -94,6 +96,10 @@ _THREADS = (
     *versus("threads", 2000, dict.fromkeys([LANGGRAPH, _DELTA])),
     *capped(0.5, versus("threads", 2000, dict.fromkeys([LANGGRAPH, _DELTA]), "transactions")),
 )
+_POSTGRES = (
+    *versus("postgres", 1000, {LANGGRAPH: 10, _DELTA: None, DBOS: 6}),
+    *versus("postgres", 1000, dict.fromkeys([LANGGRAPH, DBOS]), "transactions"),
+)
 _UNEVEN = capped(
     0.22 * 1.03, versus("uneven", 1, dict.fromkeys([LANGGRAPH, f"{LANGGRAPH}/subgraphs", PYDANTIC, FLOOR]))
 )
@@ -119,11 +125,15 @@ WORKLOADS = (
     Workload("memory", "Memory for those 1,000 runs", _MEMORY, fresh=True),
     Workload("durable", "Durable SQLite loop, 2,000 steps", _DURABLE, "step"),
     Workload("threads", "100 durable threads of 20 steps", _THREADS, "step"),
+    Workload("postgres", "50 threads of 20 steps on PostgreSQL", _POSTGRES, "step"),
+    Workload("chat", "150 runs of a chat on one SQLite thread", versus("chat", 150, {LANGGRAPH: 5}), "run"),
+    Workload("chat-end", "The last ten runs of a chat, by its length", scaling("chat-end", 20, 2000, 2)),
     Workload("uneven", "Uneven branches, 220 ms path", _UNEVEN),
     Workload("import", "Import", _IMPORT),
     Workload("scale-loop", "Ten times the steps", scaling("loop", 5000, 50_000, 16), "step"),
     Workload("scale-messages", "Ten times the messages", scaling("messages", 5000, 50_000, 16), "step"),
     Workload("scale-fanout", "Ten times the branches", scaling("fanout", 5000, 50_000, 16), "branch"),
     Workload("scale-changes", "Keeping every change", scaling("changes", 5000, 50_000, 16, "growth"), fresh=True),
+    Workload("scale-chat", "Ten times the runs of a chat", scaling("chat", 200, 2000, 16), "run"),
     Workload("scale-load", "Loading a thread, by its commits", scaling("load", 1000, 100_000, 3)),
 )

@@ -1,7 +1,9 @@
 """The benchmark harness, on our own workloads at tiny sizes."""
 
 import sqlite3
+import tempfile
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -12,6 +14,7 @@ from benchmarks.job import WrongResult, sample
 from benchmarks.libraries import with_actorgraph, with_floor
 from benchmarks.runner import Failed, Samples, measure
 from benchmarks.workloads import BURR, FLOOR, LANGGRAPH, OURS, WORKLOADS, Workload, capped, scaling, versus
+from tests.servers import find_program
 
 LIBRARIES = {OURS: with_actorgraph, FLOOR: with_floor}
 ENTRIES = [entry for workload in WORKLOADS for entry in workload.entries if entry.library in LIBRARIES]
@@ -21,7 +24,9 @@ def library(task, fn):
     return SimpleNamespace(__name__="faulty", TASKS={task: {"only": fn}})
 
 
-@pytest.mark.parametrize(("name", "task"), sorted({(entry.library, entry.task) for entry in ENTRIES}))
+@pytest.mark.parametrize(
+    ("name", "task"), sorted({(entry.library, entry.task) for entry in ENTRIES} - {(OURS, "postgres")})
+)
 def test_each_task_gives_the_expected_result_and_a_figure(name, task, tmp_path):
     [setup] = LIBRARIES[name].TASKS[task]
     assert "time" in sample(LIBRARIES[name], task, setup, 40, tmp_path)
@@ -73,6 +78,14 @@ def test_workers_sample_every_entry_and_leave_no_files(fresh, tmp_path):
     samples = measure(workload, 2, tmp_path)
     assert [len(samples[entry].of("time")) for entry in workload.entries] == [2, 2]
     assert not list(tmp_path.iterdir())
+
+
+def test_the_workload_on_postgresql_starts_a_server_of_its_own_and_counts_its_transactions():
+    find_program("initdb", "postgresql")
+    workload = Workload("tiny", "Tiny", versus("postgres", 40, {}))
+    # Not under pytest's folder, which the server's account may not enter.
+    [samples] = measure(workload, 1, Path(tempfile.gettempdir())).values()
+    assert 0 < samples.of("transactions")[0] < 2
 
 
 def test_a_worker_that_fails_stops_the_run(tmp_path):

@@ -8,7 +8,7 @@ import trio
 
 import actorgraph as ag
 from benchmarks.job import BRANCHES, CHAIN, THREAD_STEPS, Job, transcript
-from benchmarks.libraries import actorgraph_shapes
+from benchmarks.libraries import actorgraph_shapes, actorgraph_stored
 from benchmarks.random_graphs import Chain, Delays, count_varying, edges, entry
 
 Isolation = Literal["shared", "branch"]
@@ -288,4 +288,5 @@ TASKS: dict[str, Any] = {
     "varying": {"defaults": varying},
     **{f"{fn.__name__}/shared": {"defaults": partial(fn, isolation="shared")} for fn in _ALSO_SHARED},
     **actorgraph_shapes.TASKS,
+    **actorgraph_stored.TASKS,
 }

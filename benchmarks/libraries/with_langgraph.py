@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Annotated, Any, TypedDict
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send, StreamWriter
@@ -221,6 +221,74 @@ async def threads(job: Job, asynchronous: bool, schema: Any) -> Any:
     return await write_threads(job, job.threads, THREAD_STEPS, asynchronous, schema)
 
 
+async def chat(job: Job, asynchronous: bool) -> Any:
+    from langgraph.checkpoint.sqlite import SqliteSaver
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+    def reply(state: MessagesState) -> Any:
+        return {"messages": [AIMessage(state["messages"][-1].content[::-1])]}
+
+    graph: Any = StateGraph(MessagesState).add_node("reply", in_form(reply, asynchronous)).add_edge(START, "reply")
+    path, config = str(job.folder / "runs.db"), {"configurable": {"thread_id": "t"}}
+    if asynchronous:
+        async with AsyncSqliteSaver.from_conn_string(path) as async_saver:
+            await async_saver.setup()
+            await async_saver.conn.execute("PRAGMA synchronous = FULL")
+            app = graph.compile(checkpointer=async_saver)
+            with job.timed():
+                for text in job.messages:
+                    await app.ainvoke({"messages": [HumanMessage(text)]}, config, durability="sync")
+    else:
+        with SqliteSaver.from_conn_string(path) as saver:
+            saver.setup()
+            saver.conn.execute("PRAGMA synchronous = FULL")
+            app = graph.compile(checkpointer=saver)
+            with job.timed():
+                for text in job.messages:
+                    app.invoke({"messages": [HumanMessage(text)]}, config, durability="sync")
+    with SqliteSaver.from_conn_string(path) as saver:
+        return transcript(graph.compile(checkpointer=saver).get_state(config).values["messages"])
+
+
+async def on_postgres(job: Job, asynchronous: bool, pooled: bool, schema: Any) -> Any:
+    from langgraph.checkpoint.postgres import PostgresSaver
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+    from psycopg.rows import dict_row
+    from psycopg_pool import AsyncConnectionPool, ConnectionPool
+
+    from benchmarks import postgres
+
+    def config(id: str) -> Any:
+        return {**LIMIT, "configurable": {"thread_id": id}}
+
+    def run(id: str) -> Any:
+        return (app.ainvoke if asynchronous else app.invoke)({"count": 0}, config(id), durability="sync")
+
+    graph = looping(THREAD_STEPS, asynchronous, False, job.blobs[:THREAD_STEPS], schema)
+    pool = {"min_size": 10, "open": False, "kwargs": {"autocommit": True, "row_factory": dict_row}}
+    with postgres.new_database(job) as url, PostgresSaver.from_conn_string(url) as reader:
+        reader.setup()
+        if asynchronous:
+            async with AsyncConnectionPool(url, **pool) if pooled else AsyncPostgresSaver.from_conn_string(url) as made:
+                app = graph.compile(checkpointer=AsyncPostgresSaver(made) if pooled else made)
+                await asyncio.gather(*map(run, postgres.warm_up_ids(job)))
+                with postgres.timed(job, url):
+                    await asyncio.gather(*map(run, job.threads))
+        else:
+            opening = ConnectionPool(url, **pool) if pooled else PostgresSaver.from_conn_string(url)
+            with opening as made, ThreadPoolExecutor() as os_threads:
+                app = graph.compile(checkpointer=PostgresSaver(made) if pooled else made)
+                list(os_threads.map(run, postgres.warm_up_ids(job)))
+                with postgres.timed(job, url):
+                    list(os_threads.map(run, job.threads))
+        app = graph.compile(checkpointer=reader)
+        return [app.get_state(config(id)).values["messages"] for id in job.threads]
+
+
+def postgres_forms(schema: Any) -> dict[str, Any]:
+    return forms(on_postgres, pooled=False, schema=schema) | forms(on_postgres, ", pool", pooled=True, schema=schema)
+
+
 def forms(fn: Callable[..., Any], note: str = "", **options: Any) -> dict[str, Any]:
     return {f"{name}{note}": partial(fn, asynchronous=name == "async", **options) for name in ("sync", "async")}
 
@@ -257,6 +325,9 @@ TASKS = {
     | forms(durable, ", snapshot_frequency=1000", schema=SparseDeltaChat),
     "threads": forms(threads, schema=Chat),
     "threads/DeltaChannel": forms(threads, schema=DeltaChat),
+    "chat": forms(chat),
+    "postgres": postgres_forms(Chat),
+    "postgres/DeltaChannel": postgres_forms(DeltaChat),
     "varying": {"async": partial(count_varying, run=run_chain)},
     "import": {"langgraph.graph": lambda job: job.time_import("langgraph.graph")},
 }
