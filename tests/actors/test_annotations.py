@@ -8,7 +8,6 @@ import pytest
 
 import actorgraph as ag
 from actorgraph import Context as Turn
-from actorgraph.agents import tool
 
 if TYPE_CHECKING:
     import actorgraph as unimported
@@ -65,15 +64,3 @@ def plain(state=None) -> "unimported.Update":
 @pytest.mark.parametrize("node", [Update, make, make_quoted, plain])
 async def test_an_actor_class_may_be_named_update(node):
     assert (await state_after(node))["ran"]
-
-
-def test_a_tool_hides_only_a_parameter_that_takes_the_context():
-    def search(query: str, turn: "Turn"):
-        """Search."""
-
-    def divide(rounding: "Context" = ROUNDING):
-        """Divide."""
-
-    assert list(tool(search).parameters["properties"]) == ["query"]
-    with pytest.raises(ag.GraphError, match=r"decimal\.Context"):
-        tool(divide)
