@@ -57,6 +57,10 @@ class Snapshot(ThreadInfo, Generic[S]):
     subgraphs: tuple[SubgraphSnapshot, ...] = ()
 
 
+class ThreadExists(StoreError):
+    """The id of a fork is taken."""
+
+
 def info_of(id: str, summary: Summary, leased: bool) -> ThreadInfo:
     return ThreadInfo(
         id=id,
@@ -170,7 +174,7 @@ class StoredThread(Bridged, Generic[S]):
         lines, summary = await read_unleased(self._ref, lambda view: fork_of(view, at, question))
         async with writing(target) as writer:
             if writer.summary is not None:
-                raise StoreError(f"The thread {id!r} exists already. Fork to another id, or delete it first.")
+                raise ThreadExists(f"The thread {id!r} exists already. Fork to another id, or delete it first.")
             await writer.copy(lines, summary)
         return self._at(target)
 

@@ -70,6 +70,11 @@ async def read_turns(view: View, blueprint: Blueprint | None, since: int, limit:
     return reader.found
 
 
+async def count_turns(view: View) -> int:
+    """The `number` of the last stored turn. Those that a crash broke may follow it."""
+    return (await view.load(None)).tally.turns
+
+
 async def _read_from(view: View, position: int, reader: "TurnReader") -> "TurnReader":
     groups = GroupReader(view.summary.salt, position)
     while groups.position < view.end and not reader.is_full:

@@ -11,8 +11,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import actorgraph as ag
 from actorgraph._errors import BadCall, BadType, BadValue
-from actorgraph.server._guard import Authorize, Guard
-from actorgraph.server._handlers import Call, Service
+from actorgraph.server._call import Call, RunOptionsHook, Service
+from actorgraph.server._guard import Authorize, ExtraAction, Guard
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._replies import Refusal, refusal_for
 from actorgraph.server._requests import BodyLimits, Exchange, bad_request, checked, read_body, read_query, segments_of
@@ -136,7 +136,9 @@ def create_app(
     store: str | ag.Store | None = None,
     token: str | None = None,
     authorize: Authorize | None = None,
+    extra_actions: Iterable[ExtraAction] = (),
     deps: Any = None,
+    run_options: RunOptionsHook | None = None,
     host: RunHost | None = None,
     drain: float = DRAIN,
     max_runs: int = MAX_RUNS,
@@ -149,7 +151,8 @@ def create_app(
 
     `store` is a URL, an open store, or None for memory. In its place `host` may be an open `ag.Host`, which its owner
     recovers and drains, or a fleet's `Client`. With neither `token` nor `authorize(request, graph, thread, action)`,
-    only this machine is answered. Raises `ValueError` or `TypeError` for a bad option.
+    only this machine is answered. `run_options`, with the same arguments, returns a run's `metadata` and `deps`.
+    Raises `ValueError` or `TypeError` for a bad option.
     """
     if host is not None and store is not None:
         raise BadValue("A host has its own store. Give store= or host=, not both.")
@@ -162,10 +165,12 @@ def create_app(
             raise BadValue(f"{name} must be a whole number of at least 1, not {count!r}.")
     if type(drain) not in (int, float) or not drain >= 0:
         raise BadValue(f"drain must be a number of seconds, 0 or more, not {drain!r}.")
-    guard = Guard(token, authorize, allowed_hosts, allowed_origins)
+    if run_options is not None and not callable(run_options):
+        raise BadType("run_options must be a function of (request, graph, thread, action), or None.")
+    guard = Guard(token, authorize, allowed_hosts, allowed_origins, extra_actions)
     options = {} if deps is None else {"deps": deps}
     if host is None:
         options["report_size"] = 1  # nobody can read these runs' reports, which would grow with each turn
-    service = Service(by_name(apps), guard, options, host)
+    service = Service(by_name(apps), guard, options, host, run_options)
     body_limits = BodyLimits(max_body_bytes, max_body_items)
     return Server(service, "memory://" if store is None else store, drain, max_runs, body_limits)

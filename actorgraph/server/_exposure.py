@@ -15,6 +15,7 @@ from actorgraph._errors import BadValue, redacted, show_path
 from actorgraph._state.compile import schema_of
 from actorgraph._state.options import FieldOptions
 from actorgraph._state.schema import Schema
+from actorgraph._threads.turns import TurnRecord
 from actorgraph._types.hints import field_hints, inner_extras, local_names, unwrap
 from actorgraph._values.json_view import to_json
 from actorgraph._values.paths import Path
@@ -30,7 +31,7 @@ class Exposure:
         self._program = program = program_of(app)
         self._read_only, self._hidden = _of_graph(program, "input"), _of_graph(program, "output")
         programs = list(_programs(program))
-        self._hides_any = any(_closed(each.schema, "output") for each in programs)
+        self._hidden_names = {name for each in programs for name in _leaves(_closed(each.schema, "output"))}
         for each in programs:
             _require_enforceable(each.schema, each.schema.name)
 
@@ -38,6 +39,13 @@ class Exposure:
         """Raise `ValidationError` if an input or an update names a field with `input=False`."""
         if self._read_only and input:
             _refuse_closed(self._read_only, input, ())
+
+    def update(self, update: Mapping[str, Any], overwrite: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A client's update in the declared types. The fields in `overwrite` bypass their reducers."""
+        self.check_input(update)
+        self.check_input(overwrite)
+        schema = self._program.schema
+        return schema.structure({**update, **_overwriting(schema, overwrite)})
 
     def input_schema(self) -> dict[str, Any]:
         """The JSON Schema of what `check_input` lets through, with no default of a hidden field."""
@@ -51,6 +59,21 @@ class Exposure:
         """The JSON Patch from what `state` gives for one side of a change to what it gives for the other."""
         return _open_operations(change.diff.json_patch(), self._hidden_at(change.path, change.after))
 
+    def stored_state(self, state: Any, path: tuple[str, ...]) -> Any:
+        """As `state`, for one that was read from the store. None inside a `ctx.run`: see `_is_declared`."""
+        return self.state(state, path) if self._is_declared(path) else None
+
+    def stored_patch(self, change: ag.Change[Any]) -> list[dict[str, Any]] | None:
+        return self.patch(change) if self._is_declared(change.path) else None
+
+    def turn(self, turn: TurnRecord) -> dict[str, Any]:
+        """The JSON of a stored turn. A `Send` often carries a state, so its inputs lose hidden names at any depth."""
+        data = turn.to_json()
+        if not self._is_declared(turn.path):
+            return {**data, "inputs": None, "patch": None}
+        patch = _open_operations(data["patch"], self._hidden_at(turn.path, None))
+        return {**data, "inputs": _without_anywhere(data["inputs"], self._hidden_names), "patch": patch}
+
     def event(self, event: ag.Event) -> dict[str, Any]:
         """The JSON of an event. What a node emits or asks is its own choice, and is sent as it is."""
         data = event.to_json()
@@ -60,7 +83,17 @@ class Exposure:
 
     def message(self, error: BaseException) -> str:
         """An error's text. A refusal may show a field's present value, so with hidden fields it shows no value."""
-        return redacted(error) if self._hides_any else str(error)
+        return redacted(error) if self._hidden_names else str(error)
+
+    def _is_declared(self, path: tuple[str, ...]) -> bool:
+        """False inside a `ctx.run`. What that stored comes back as plain data, which does not tell what it hides."""
+        program = self._program
+        for name in path:
+            node = program.nodes.get(name)
+            if node is None or not isinstance(node.body, Subgraph):
+                return False
+            program = node.body.program
+        return True
 
     def _hidden_at(self, path: tuple[str, ...], state: Any) -> Tree:
         """A subgraph takes fields by name from the graphs around it, so what those hide is hidden in it too."""
@@ -110,6 +143,23 @@ def _merged(one: Tree, other: Tree) -> Tree:
     return merged
 
 
+def _leaves(tree: Tree) -> Iterator[str]:
+    for name, inner in tree.items():
+        yield from [name] if inner is None else _leaves(inner)
+
+
+def _overwriting(schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
+    """A channel is overwritten field by field. To replace it whole would reset its closed fields."""
+    marked = {}
+    for name, value in values.items():
+        field = (schema.fields or {}).get(schema.aliases.get(name, name))
+        if field is None or field.channel is None:
+            marked[name] = ag.overwrite(value)
+        else:
+            marked[name] = _overwriting(field.channel, value) if isinstance(value, Mapping) else value
+    return marked
+
+
 def _refuse_closed(tree: Tree, given: Any, path: Path) -> None:
     for name, value in given.items() if isinstance(given, Mapping) else ():
         if name in tree and (inner := tree[name]) is not None:
@@ -123,6 +173,14 @@ def _without(data: Any, tree: Tree) -> Any:
     if not tree or not isinstance(data, dict):
         return data
     return {key: _without(item, inner) for key, item in data.items() if (inner := tree.get(key, {})) is not None}
+
+
+def _without_anywhere(data: Any, names: set[str]) -> Any:
+    if names and isinstance(data, list):
+        return [_without_anywhere(item, names) for item in data]
+    if names and isinstance(data, dict):
+        return {key: _without_anywhere(item, names) for key, item in data.items() if key not in names}
+    return data
 
 
 def _open_operations(patch: list[dict[str, Any]], tree: Tree) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ import hmac
 import inspect
 import ipaddress
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Literal
+from typing import Literal, get_args
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
@@ -12,7 +12,9 @@ from starlette.requests import Request
 from actorgraph._errors import BadType, BadValue
 from actorgraph.server._replies import Refusal
 
-Action = Literal["list", "read", "run", "resume", "answer", "cancel", "delete"]
+ExtraAction = Literal["signal", "update", "fork", "frames"]
+"""A hook that was written without these in mind may let them all through, so it is asked only about those listed."""
+Action = Literal["list", "read", "run", "resume", "answer", "cancel", "delete", ExtraAction]
 Authorize = Callable[[Request, str | None, str | None, Action], bool | Awaitable[bool]]
 
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
@@ -30,7 +32,12 @@ class Guard:
     """Each check raises a `Refusal`."""
 
     def __init__(
-        self, token: str | None, authorize: Authorize | None, hosts: Iterable[str], origins: Iterable[str]
+        self,
+        token: str | None,
+        authorize: Authorize | None,
+        hosts: Iterable[str],
+        origins: Iterable[str],
+        extra_actions: Iterable[str],
     ) -> None:
         if token is not None and not (isinstance(token, str) and token and all("!" <= c <= "~" for c in token)):
             raise BadValue("token must be printable ASCII with no spaces, and not empty. Give None for no token.")
@@ -39,6 +46,12 @@ class Guard:
         self._token, self._authorize = token, authorize
         self._hosts, self._origins = _lowered(hosts), _lowered(origins)
         self.is_open = token is None and authorize is None
+        extra = {extra_actions} if isinstance(extra_actions, str) else set(extra_actions)
+        for name in extra - set(get_args(ExtraAction)):
+            raise BadValue(f"extra_actions takes any of {', '.join(get_args(ExtraAction))}, not {name!r}.")
+        if extra and authorize is None:
+            raise BadValue("extra_actions is for an authorize hook. With no hook all actions are allowed, so drop it.")
+        self._switched_off = set(get_args(ExtraAction)) - extra
         if self.is_open and self._hosts:
             raise BadValue("allowed_hosts lets other machines in, so it needs a token or an authorize hook too.")
 
@@ -80,6 +93,9 @@ class Guard:
     async def check_action(self, request: Request, graph: str | None, thread: str | None, action: Action) -> None:
         if self._authorize is None:
             return
+        if action in self._switched_off:
+            message = f"The action {action!r} is switched off. The server's owner can add it to extra_actions."
+            raise Refusal(403, "forbidden", message)
         verdict = self._authorize(request, graph, thread, action)
         if (await verdict if inspect.isawaitable(verdict) else verdict) is not True:
             raise Refusal(403, "forbidden", f"The action {action!r} is not allowed here.")

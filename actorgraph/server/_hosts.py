@@ -38,14 +38,18 @@ class RunHost(Protocol):
         /,
         *,
         thread: str,
-        on_busy: Literal["reject", "queue", "cancel"],
-        metadata: Mapping[str, Any] | None,
-        discard: bool,
+        on_busy: Literal["reject", "queue", "cancel"] = ...,
+        key: str | None = ...,
+        metadata: Mapping[str, Any] | None = ...,
+        discard: bool = ...,
     ) -> RunHandle:
         """Start a run from input or from `ag.Resume`."""
 
     async def answer(self, app: ag.App[Any], thread: str, id: str, value: Any, /) -> RunHandle:
         """Answer a question, and return the run that goes on with it."""
+
+    async def signal(self, app: ag.App[Any], thread: str, name: str, value: Any, key: str | None, /) -> None:
+        """Store a message for `ctx.receive`, and wake the thread if it waits for that name."""
 
     async def cancel(self, app: ag.App[Any], thread: str, /) -> None:
         """Void what the thread has in hand."""

@@ -83,7 +83,12 @@ def info_json(graph: str, info: ag.ThreadInfo) -> dict[str, Any]:
         "error": info.error,
         "updated": info.updated,
         "due": info.due,
+        "new_fork": info.new_fork,
     }
+
+
+def change_json(graph: ServedGraph, change: ag.Change[Any]) -> dict[str, Any]:
+    return {"seq": change.seq, "node": change.node, "patch": graph.exposure.stored_patch(change), "time": change.time}
 
 
 def status_json(snapshot: ag.Snapshot[Any]) -> dict[str, Any]:
@@ -93,8 +98,15 @@ def status_json(snapshot: ag.Snapshot[Any]) -> dict[str, Any]:
         "error": snapshot.error,
         "next": list(snapshot.next),
         "interrupts": to_json(snapshot.interrupts),
+        "waits": to_json(snapshot.waits),
     }
 
 
 def snapshot_json(graph: ServedGraph, snapshot: ag.Snapshot[Any]) -> dict[str, Any]:
-    return {**info_json(graph.name, snapshot), **status_json(snapshot), "state": graph.exposure.state(snapshot.state)}
+    exposure = graph.exposure
+    subgraphs = [
+        {"path": list(inner.path), "next": list(inner.next), "state": exposure.stored_state(inner.state, inner.path)}
+        for inner in snapshot.subgraphs
+    ]
+    states = {"state": exposure.state(snapshot.state), "subgraphs": subgraphs}
+    return {**info_json(graph.name, snapshot), **status_json(snapshot), **states}

@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes
 
@@ -12,6 +12,7 @@ import trio
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
+from actorgraph._errors import BadValue
 from actorgraph._threads.bulk import in_thread_if_big
 from actorgraph.server._replies import Refusal
 
@@ -44,6 +45,15 @@ def segments_of(scope: Scope) -> list[str]:
 
 def bad_request(message: str) -> Refusal:
     return Refusal(400, "bad_request", message)
+
+
+@contextmanager
+def bad_values() -> Iterator[None]:
+    """For a block that passes a client's values to a call that checks them: its `ValueError` is the client's fault."""
+    try:
+        yield
+    except BadValue as error:
+        raise bad_request(str(error)) from None
 
 
 def read_query(request: Request, declared: Parameters) -> dict[str, Any]:
@@ -86,6 +96,8 @@ def _unmet(value: Any, schema: Mapping[str, Any]) -> str | None:
         low, high = schema["minimum"], schema.get("maximum", math.inf)
         fits = type(value) is int and low <= value <= high
         return None if fits else f"a whole number from {low}" + (f" to {high}" if high < math.inf else "")
+    if kind == "number":
+        return None if type(value) in (int, float) else "a number"
     return None if kind is None or type(value) is _KINDS[kind] else f"a JSON {kind}"
 
 

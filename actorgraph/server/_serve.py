@@ -24,7 +24,8 @@ from actorgraph._actors.exception_groups import first_error
 from actorgraph._bridge.entry import bridged
 from actorgraph._errors import BadValue
 from actorgraph.server._app import DRAIN, MAX_BODY_BYTES, MAX_BODY_ITEMS, MAX_RUNS, Server, create_app
-from actorgraph.server._guard import Authorize, is_loopback
+from actorgraph.server._call import RunOptionsHook
+from actorgraph.server._guard import Authorize, ExtraAction, is_loopback
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._served import Apps
 
@@ -43,7 +44,9 @@ async def serve(
     port: int = 8000,
     token: str | None = None,
     authorize: Authorize | None = None,
+    extra_actions: Iterable[ExtraAction] = (),
     deps: Any = None,
+    run_options: RunOptionsHook | None = None,
     host: RunHost | None = None,
     drain: float = DRAIN,
     max_runs: int = MAX_RUNS,
@@ -64,9 +67,10 @@ async def serve(
     if token is None and authorize is None and not is_loopback(bind):
         raise BadValue(f"Other machines could reach {bind!r}. Give a token or an authorize hook, or use 127.0.0.1.")
     access: dict[str, Any] = {"allowed_hosts": allowed_hosts, "allowed_origins": allowed_origins}
+    access |= {"token": token, "authorize": authorize, "extra_actions": extra_actions}
     limits: dict[str, Any] = {"drain": drain, "max_runs": max_runs}
     limits |= {"max_body_bytes": max_body_bytes, "max_body_items": max_body_items}
-    server = create_app(apps, store=store, token=token, authorize=authorize, deps=deps, host=host, **access, **limits)
+    server = create_app(apps, store=store, deps=deps, run_options=run_options, host=host, **access, **limits)
     with ExitStack() as stack:
         listeners = await _listen(bind, port, stack)
         signals = None

@@ -14,7 +14,7 @@ from actorgraph import aio
 from actorgraph.distributed import FleetError, open_client, run_worker
 from tests.distributed.fleet import free_port
 from tests.distributed.graphs import Job, Parcel, asking, counting, gated, unserved
-from tests.server import test_exposure
+from tests.server import test_exposure, tickets
 from tests.server.support import serving
 
 PARCEL = Parcel(date(2030, 1, 2), (1, 2))
@@ -351,3 +351,9 @@ async def test_closed_fields_pass_through_no_route_of_a_fleets_server(fleet, nur
     await nursery.start(partial(fleet.work, apps=[desk]))
     async with fleet.client() as client, serving([desk], host=client) as http:
         await test_exposure.check_nothing_closed_passes(http)
+
+
+async def test_a_ticket_is_signalled_inspected_forked_and_edited_through_a_fleets_server(fleet, nursery):
+    await nursery.start(partial(fleet.work, apps=[tickets.TICKETS], redact=tickets.redact))
+    async with fleet.client() as client, serving([tickets.TICKETS], host=client) as http:
+        await tickets.check_a_ticket(http)

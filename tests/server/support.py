@@ -81,6 +81,11 @@ async def run(client, path=T, **input):
     return reply.json()
 
 
+def refusal(reply):
+    assert "Traceback" not in reply.text
+    return reply.status_code, reply.json()["error"]
+
+
 class Watcher:
     def __init__(self, lines):
         self._lines, self.events, self.state, self.seq = lines, [], None, None

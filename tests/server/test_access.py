@@ -98,6 +98,9 @@ async def test_named_hosts_and_origins_are_let_in():
         ([APP], {"store": "memory://", "host": object()}, "not both"),
         ([APP], {"deps": 1, "host": object()}, "workers"),
         ([APP], {"drain": -1}, "drain"),
+        ([APP], {"authorize": bool, "extra_actions": ["froks"]}, "fork"),
+        ([APP], {"extra_actions": ["fork"]}, "authorize"),
+        ([APP], {"run_options": {}}, "function"),
     ],
 )
 def test_bad_options_are_refused(apps, options, cause):
@@ -109,3 +112,56 @@ async def test_misuse_in_a_hook_is_the_servers_fault_and_its_text_is_withheld():
     async with serving(authorize=lambda *_: ag.Every(commits="private")) as client:
         reply = await client.get("/graphs")
     assert (reply.status_code, reply.json()["error"]) == (500, "internal") and "private" not in reply.text
+
+
+EXTRA = [
+    ("signal", "POST", f"{T}/signals", {"name": "go"}),
+    ("update", "POST", f"{T}/update", {"update": {"left": 2}}),
+    ("fork", "POST", f"{T}/fork", {"id": "copy"}),
+    ("frames", "GET", f"{T}/turns?frames=true", None),
+]
+
+
+@pytest.mark.parametrize("listed", [(), ("signal", "frames"), ("update", "fork")])
+async def test_a_hook_that_allows_everything_gets_only_the_extra_actions_that_are_listed(listed):
+    async with serving(authorize=lambda *_: True, extra_actions=listed) as client:
+        await run(client)
+        for action, method, path, body in EXTRA:
+            reply = await client.request(method, path, json=body)
+            assert reply.is_success if action in listed else reply.status_code == 403 and "extra_actions" in reply.text
+
+
+async def test_each_extra_action_is_the_hooks_to_refuse_and_a_fork_is_checked_for_both_threads():
+    refused = set()
+    hook = {"authorize": lambda request, graph, thread, action: (thread, action) not in refused}
+    async with serving(**hook, extra_actions=[action for action, *_ in EXTRA]) as client:
+        await run(client)
+        for action, method, path, body in EXTRA:
+            refused = {("t", action)}
+            assert (await client.request(method, path, json=body)).status_code == 403
+        for check in [("t", "read"), ("copy", "fork"), ("copy", "run")]:
+            refused = {check}
+            assert (await client.post(f"{T}/fork", json={"id": "copy"})).status_code == 403
+        assert (await client.get("/graphs/work/threads/copy")).status_code == 404
+
+
+async def test_the_application_fixes_a_runs_metadata_and_deps_from_the_request():
+    async def run_options(request, graph, thread, action):
+        return {"metadata": {"tenant": "a", action: request.headers["user"]}, "deps": request.headers["user"]}
+
+    async with serving(run_options=run_options, deps="default") as client:
+        body = {"input": {"mode": "ask", "left": 2}, "metadata": {"tenant": "b", "topic": "x"}, "wait": True}
+        asked = (await client.post(f"{T}/runs", json=body, headers={"user": "ada"})).json()["interrupts"][0]["id"]
+        body = {"id": asked, "value": True, "wait": True}
+        asked = (await client.post(f"{T}/answers", json=body, headers={"user": "bob"})).json()["interrupts"][0]["id"]
+        await client.post(f"{T}/resume", json={"answers": {asked: False}, "wait": True}, headers={"user": "cy"})
+        thread = (await client.get(T)).json()
+    assert thread["state"]["log"] == ["True bob", "False cy"]
+    assert thread["metadata"] == {"tenant": "a", "topic": "x", "run": "ada", "answer": "bob", "resume": "cy"}
+
+
+@pytest.mark.parametrize("returned", [None, {"tenant": "a"}, {"metadata": "a"}])
+async def test_a_mistake_in_run_options_starts_no_run(returned, caplog):
+    async with serving(run_options=lambda *_: returned) as client:
+        assert (await client.post(f"{T}/runs")).status_code == 500 and "run_options" in caplog.text
+        assert (await client.get(T)).status_code == 404

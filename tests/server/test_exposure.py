@@ -84,7 +84,15 @@ async def check_nothing_closed_passes(client):
     assert failed["status"] == "failed" and failed["state"]["mode"] == "fail"
     async with watching(client, params={"since": 0}) as replay:
         await replay.until("change", seq=4)
-    paths = [T, f"{T}?at=1", f"{T}/history", "/graphs/work", "/graphs/work/threads", "/openapi.json"]
+    paths = [
+        T,
+        f"{T}?at=1",
+        f"{T}/history?subgraphs=true",
+        f"{T}/turns",
+        "/graphs/work",
+        "/graphs/work/threads",
+        "/openapi.json",
+    ]
     read = [(await client.get(path)).raise_for_status().json() for path in paths]
     sent = json.dumps([paused, done, failed, watcher.events, replay.events, read, [each.json() for each in too_long]])
     assert SECRET not in sent

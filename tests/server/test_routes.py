@@ -11,18 +11,13 @@ import pytest
 import trio
 
 import actorgraph as ag
-from tests.server.support import APP, T, run, serving, watching, work
+from tests.server.support import APP, T, refusal, run, serving, watching, work
 
 
 @pytest.fixture
 async def client():
     async with serving([APP, work("other")], deps="deps") as client:
         yield client
-
-
-def refusal(reply):
-    assert "Traceback" not in reply.text
-    return reply.status_code, reply.json()["error"]
 
 
 async def test_a_run_returns_at_once_and_makes_its_thread_busy(client):
@@ -198,7 +193,7 @@ async def test_the_openapi_document_is_valid_and_true_to_the_replies(client):
             if schema := response["content"].get("application/json", {}).get("schema"):
                 jsonschema.validate(reply.json(), {**schema, "components": document["components"]})
                 checked += 1
-    assert checked == 10
+    assert checked == 15
 
 
 async def test_the_page_may_run_only_its_own_script(client):
