@@ -35,7 +35,7 @@ class GraphError(Error):
     """A graph or a schema is declared wrongly. `problems` lists each fault with its remedy."""
 
     def __init__(self, *problems: str) -> None:
-        self.problems = problems
+        self.problems: tuple[str, ...] = problems
         listed = "".join(f"\n  - {problem}" for problem in problems)
         super().__init__(problems[0] if len(problems) == 1 else f"The graph has {len(problems)} problems:{listed}")
 
@@ -68,7 +68,7 @@ class ValidationError(RunError):
         self, problem: str, *, path: Sequence[Hashable] = (), value: Any = None, node: str | None = None
     ) -> None:
         super().__init__(problem, node=node)
-        self.path = tuple(path)
+        self.path: tuple[Hashable, ...] = tuple(path)
         self.value = value
 
     def __str__(self) -> str:
@@ -82,7 +82,7 @@ class ConflictError(RunError):
     def __init__(self, message: str, *, field: str, path: Sequence[Hashable], nodes: tuple[str, str]) -> None:
         super().__init__(message, node=nodes[1])
         self.field = field
-        self.path = tuple(path)
+        self.path: tuple[Hashable, ...] = tuple(path)
         self.nodes = nodes
 
 
@@ -115,7 +115,7 @@ class StoreError(Error):
 
 
 class MigrationError(StoreError):
-    """Stored data does not fit this schema or graph. It is left as it was."""
+    """Stored data does not match this schema or graph. It is left as it was."""
 
 
 class ThreadNotFound(Error):

@@ -235,7 +235,7 @@ class Context(Generic[Deps, Input]):
         """Ask a person, and end the turn by a `BaseException` until there is an answer.
 
         The turn then starts again from its top and this call returns the answer, unless the payload has changed,
-        in which case it asks anew. An answer must fit the type `expect`, and `check` must neither raise nor return
+        in which case it asks anew. An answer must be of the type `expect`, and `check` must neither raise nor return
         false for it. After `expires` (seconds, a timedelta or an aware datetime) a resume raises `Expired` here.
         `display` is text to show with the question. Unlike the payload it is not compared, so it may vary. With `wake`,
         the run goes on by itself at the expiry, as after `sleep`.

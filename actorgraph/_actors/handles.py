@@ -70,7 +70,7 @@ class Run(Keeper[S]):
 
     @without_waiting
     def cancel(self) -> None:
-        """Cancel the running turns, and void all outstanding work and questions. Does not block."""
+        """Cancel the running turns, and drop all outstanding work and questions. Does not block."""
         self._execution.cancel()
 
     async def wait(self) -> Result[S]:

@@ -111,7 +111,7 @@ class Interrupt:
         try:
             return self.rules.judge(self.name, built(memo.value, self.rules.expect)), None
         except (AnswerError, MigrationError):
-            return None, "The answer does not fit what the node now expects."
+            return None, "The node now expects another kind of answer."
 
     def ask(self, path: tuple[str, ...], address: Address, slot: str, **anew: str | None) -> Ask:
         """The question of the turn at `address`. `path` ends with its node. `anew` has `replaces` and `reason`."""

@@ -69,7 +69,7 @@ class App(Bridged, Runner[S]):
     def start(
         self, input: Any = None, *, keep_alive: bool = False, replay: int = REPLAY, **options: Unpack[RunOptions]
     ) -> AbstractAsyncContextManager[Run[S]]:
-        """Run beside the block. Leaving it waits for the work in hand, and raises a failure that nobody saw.
+        """Run beside the block. Leaving it waits until the run ends or pauses, and raises a failure that nobody saw.
 
         With `keep_alive`, an idle run waits for messages until the block ends. The last `replay` changes, and as
         many events, are kept for `since=`.

@@ -88,7 +88,7 @@ def command() -> None:
 @click.option("--thread", metavar="ID", help="Store the run under this name, so that it can be resumed.")
 @click.option("--store", metavar="URL", envvar=STORE_VARIABLE, help=_STORE_HELP)
 @click.option("--metadata", metavar="JSON", help="Read-only data for nodes, stored with the thread.")
-@click.option("--discard", is_flag=True, help="Void the thread's unfinished work, and take the new input.")
+@click.option("--discard", is_flag=True, help="Drop the thread's unfinished work, and take the new input.")
 @_run_options
 @_with_screen
 def run(screen: Screen, store: str | None, thread: str | None, discard: bool, **options: Any) -> int:

@@ -145,7 +145,7 @@ async def run(screen: Screen, arguments: RunArguments, app: ag.App, input: Any, 
         except ag.ThreadUnfinished:
             problem = f"The thread {arguments.thread!r} is {(await thread.info()).status}, so it takes no new input."
             resume_hint = "\n".join(paint(line, False) for line in arguments.resume_hint())
-            raise CommandError(f"{problem} Add --discard to void its unfinished work.\n{resume_hint}") from None
+            raise CommandError(f"{problem} Add --discard to drop its unfinished work.\n{resume_hint}") from None
 
 
 async def resume(screen: Screen, arguments: RunArguments, app: ag.App, given: Sequence[str]) -> int:

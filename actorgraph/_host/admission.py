@@ -27,7 +27,7 @@ class CompiledGraph(Protocol[S]):
 
 
 class ThreadBusyHere(ThreadBusy):
-    """This host or fleet has a run of the thread in hand."""
+    """This host or fleet has an unfinished run of the thread."""
 
 
 class _Paused(ThreadBusy, ThreadUnfinished):
@@ -71,7 +71,7 @@ def lasting(options: Mapping[str, Any]) -> dict[str, Any]:
 def busy(thread: str | None, *, is_input: bool = False) -> ThreadBusy:
     """The error for a thread that has a run. It suggests `on_busy` only for new input, where that helps."""
     remedy = _REMEDY if is_input else "Wait for it, or cancel it."
-    return ThreadBusyHere(f"The thread {thread!r} has a run in hand. {remedy}", retry_after=1.0)
+    return ThreadBusyHere(f"The thread {thread!r} has an unfinished run. {remedy}", retry_after=1.0)
 
 
 def paused(thread: str) -> ThreadBusy:

@@ -68,7 +68,7 @@ class Host(Live):
         """Start a run, and return once its input is stored. Waits while `max_runs` are running.
 
         If the thread is running or paused, `on_busy` decides. `"reject"` raises `ThreadBusy`. `"queue"` returns
-        a queued run once its input is in the thread's inbox. `"cancel"` voids what the thread has in hand and
+        a queued run once its input is in the thread's inbox. `"cancel"` drops the thread's unfinished work and
         what is queued; a run in another process cannot be cancelled, and is `ThreadBusy`. Otherwise it raises as
         `Thread.run` does before it begins, and `GraphError` if the thread belongs to a graph of another name.
         Cancelling the call withdraws a run that has not begun, unless it has a `key`.
@@ -226,7 +226,7 @@ class Host(Live):
                     return await self.start(app, Resume({id: value}), thread=thread, **{**remembered, **options})
 
     async def cancel(self, app: CompiledGraph[Any], thread: str) -> None:
-        """Cancel a thread's run and queue, void its turns and questions, and wait until that is stored.
+        """Cancel a thread's run and queue, drop its turns and questions, and wait until that is stored.
 
         Raises `ThreadNotFound`, or `ThreadBusy` if another process is running it.
         """
@@ -282,7 +282,7 @@ class Host(Live):
         """Resume this graph's threads that are stopped or due, queue the input that others left, and return the runs.
 
         Until the host closes it goes on looking, twice per lease for threads whose writer has died. One that does
-        not fit the graph is logged and left alone, and one that was taken over five times with no commit is failed.
+        not match the graph is logged and left alone, and one that was taken over five times with no commit is failed.
         A fork waits until somebody resumes it. Waits while `max_runs` are running; cancelling the call leaves the
         remaining threads to those later looks.
         """
@@ -352,7 +352,7 @@ async def open_host(
 ) -> AsyncIterator[Host]:
     """Open a host. With no `store`, named threads are kept in memory.
 
-    Leaving the block waits up to `drain` seconds for the runs in hand, and then stops them, as an error or a
+    Leaving the block waits up to `drain` seconds for unfinished runs, and then stops them, as an error or a
     cancellation does at once. Stopped threads can be resumed. The last `replay` events of each thread are kept for
     `since=`.
     """

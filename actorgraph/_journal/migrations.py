@@ -81,7 +81,7 @@ def _as_migration_error() -> Iterator[None]:
     except Exception as error:  # a class's own default factory, hash or comparison may raise anything
         said = str(error) if isinstance(error, ValidationError) else f"{error!r}."
         raise MigrationError(
-            f"A stored value no longer fits: {said} To convert stored values, raise the state's version and add "
+            f"A stored value is no longer valid: {said} To convert stored values, raise the state's version and add "
             "ag.transform_field to its migrations."
         ) from error
 

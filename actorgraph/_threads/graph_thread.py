@@ -49,7 +49,7 @@ class GraphThread:
         """
         save = checked_policy(options.get("save", self.save))
         if isinstance(input, Resume) and options.get("discard"):
-            raise BadValue("discard=True voids the work that Resume goes on with. Give new input, or drop discard.")
+            raise BadValue("discard=True drops the work that Resume goes on with. Give new input, or omit discard.")
         settings, writer = attrs.evolve(settings, archive=self._archive), await take_lease(self.ref)
         try:
             if writer.summary is None and not isinstance(input, Resume):
@@ -103,7 +103,7 @@ class GraphThread:
         if not options.get("discard"):
             raise ThreadUnfinished(
                 f"The thread {self.ref.id!r} is {_resting_status(summary)}, so it takes no new input. Resume it, or "
-                "pass discard=True to void its outstanding turns and questions."
+                "pass discard=True to drop its outstanding turns and questions."
             )
         return True
 

@@ -115,7 +115,7 @@ class StoredThread(Bridged, Generic[S]):
     async def load(self, at: int | None = None) -> Snapshot[S]:
         """The thread as it is, or as it was after the commit `at`; 0 is the starting state.
 
-        Raises `MigrationError` if it does not fit the graph, and `ValueError` if there is no such commit.
+        Raises `MigrationError` if it does not match the graph, and `ValueError` if there is no such commit.
         """
         return await read_unleased(self._ref, lambda view: self._load(view, at))
 

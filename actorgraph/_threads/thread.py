@@ -29,7 +29,7 @@ class ResumeOptions(RunOptions, total=False):
 
 
 class ThreadOptions(ResumeOptions, total=False):
-    """Those of a resume, and `discard` to void a thread's unfinished work for new input."""
+    """Those of a resume, and `discard` to drop a thread's unfinished work for new input."""
 
     discard: bool
 
@@ -74,7 +74,7 @@ class Thread(StoredThread[S], Runner[S]):
         return await self._thread.update(update, node)
 
     async def cancel(self) -> None:
-        """Void the turns and questions of a paused, failed or stopped thread. Has no effect on a finished one."""
+        """Drop the turns and questions of a paused, failed or stopped thread. Has no effect on a finished one."""
         await self._thread.cancel()
 
     async def _prepare(self, input: Any, settings: Settings, options: Mapping[str, Any]) -> Execution:

@@ -71,7 +71,7 @@ def _either(value: Any, shape: UnionOf, path: Path) -> Any:
         except ValidationError as error:
             errors.append(error)
     if isinstance(value, Mapping) and any(other != built[0] for other in built[1:]):
-        raise refusal(path, value, f"it fits several members of {shape.name}. Give each a Literal field of its own.")
+        raise refusal(path, value, f"it matches several members of {shape.name}. Give each a Literal field of its own.")
     if built:
         return built[0]
     # An error that lies deeper, or that a constructor gave, says more than that no member fits.

@@ -47,7 +47,7 @@ def create_agent(
 
     `tools` is a list, or a function from the run's `deps` to one. `history(state)` picks the messages to send.
     `policy(call, ctx)` returns `"allow"`, `"deny"`, `"ask"` or `"review"`. `final_answer` is a type that the model is
-    asked for until its answer fits. A run makes at most `max_iterations` requests, and tests `stop_when(state)` before
+    asked for until it gives one. A run makes at most `max_iterations` requests, and tests `stop_when(state)` before
     each but the first. `retry` is for the model's turns, and `concurrency` bounds the calls that run at once. With
     `keep_partial`, a cancelled run keeps the text that the model had streamed, as a reply. Raises `GraphError` for a
     bad argument.

@@ -75,7 +75,7 @@ async def watch(
 async def to_asyncio(fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """From a trio node, middleware or any trio task, await an asyncio function, and give its result or raise its error.
 
-    It runs as an asyncio node does: on the same loop, and with the turn's `Context` at hand. Cancelling the call
+    It runs as an asyncio node does: on the same loop, and in the turn's `Context`. Cancelling the call
     cancels the function, and waits until it has ended. Raises `RuntimeError` if asyncio cancels it.
     """
     if not trio.lowlevel.in_trio_task():

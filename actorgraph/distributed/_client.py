@@ -86,11 +86,11 @@ class Client(Live):
         return await self._send(app, thread, attrs.evolve(request, body=_encode_answers(app, {id: value})))
 
     async def cancel(self, app: ag.App[Any], thread: str) -> None:
-        """Cancel a thread's run and queue, void its turns and questions, and wait until that is stored."""
+        """Cancel a thread's run and queue, drop its turns and questions, and wait until that is stored."""
         await self._send(app, thread, _request(app, "cancel"))
 
     async def wait(self, app: ag.App[S], thread: str) -> ag.Snapshot[S]:
-        """Wait until the thread has no run in hand, through any takeover, and load it. Raises `ThreadNotFound`."""
+        """Wait until the thread has no run going on, through any takeover, and load it. Raises `ThreadNotFound`."""
         admission.require_app(app)
         stored, notes = app.thread(thread, self.store), Notes(self._backend, thread)
         await notes.seek()
@@ -199,7 +199,9 @@ class RemoteRun(Live, Generic[S]):
     """A run on the fleet. `id` is that of its events in `Client.events`; `queued` is as of the last call."""
 
     def __init__(self, client: Client, app: ag.App[S], thread: ag.Thread[S], id: str, notes: Notes) -> None:
-        self.id, self.thread_id, self.queued = id, thread.id, True
+        self.id = id
+        self.thread_id: str = thread.id
+        self.queued: bool = True
         self._client, self._app, self._thread, self._notes = client, app, thread, notes
         self._replied = self._was_queued = self._is_repeat = False
         self._refusal: Note | None = None

@@ -34,7 +34,7 @@ class Events(Bridged):
         except ag.ThreadNotFound:
             self._seq = 0
         self._changes = await self._thread.follow(since=self._seq).__aenter__()
-        self.state = self._changes.state
+        self.state: Any = self._changes.state
         return self
 
     async def __aexit__(self, *_: object) -> None:

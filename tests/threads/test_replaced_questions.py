@@ -27,7 +27,7 @@ async def test_an_answer_that_the_node_has_stopped_accepting_is_given_as_the_rea
     result = await chain(ask=asks("n")).thread("t", store).run()
     stricter = chain(ask=asks("n", expect=int)).thread("t", store)
     (second,) = (await stricter.resume(answering(result, "many"))).interrupts
-    assert (second.replaces, "does not fit" in second.reason) == (result.interrupts[0].id, True)
+    assert (second.replaces, "another kind of answer" in second.reason) == (result.interrupts[0].id, True)
 
 
 async def test_display_text_is_shown_and_not_compared(store):
