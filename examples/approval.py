@@ -26,7 +26,7 @@ async def send_money(amount: int, key: str) -> str:
 
 
 async def review(state: Refund, ctx: ag.Context) -> ag.Command:
-    # The answer counts only for this payload: if the amount changes meanwhile, the question is asked anew.
+    # The answer counts only for this payload: if the amount changes meanwhile, the question is asked again.
     approved = await ctx.interrupt("approve", {"order": state.order, "amount": state.amount}, expect=bool)
     return ag.Command(update={"log": ["approved" if approved else "declined"]}, goto="pay" if approved else ag.END)
 

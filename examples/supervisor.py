@@ -42,7 +42,7 @@ async def supervisor(desk: Desk) -> ag.Command:
 
 
 def hand_off(case: Case) -> ag.Command | None:
-    """What repairs cannot mend, billing may refund."""
+    """What repairs cannot fix, billing may refund."""
     if case.advice is None:
         return ag.Command(goto=ag.Send("billing", {"question": f"refund: {case.question}"}))
     return None
