@@ -14,11 +14,12 @@ import trio
 
 # For each hold, the real time at which it gives up. None while no task is holding the clock.
 _holds: trio.lowlevel.RunVar[dict[object, float] | None] = trio.lowlevel.RunVar("actorgraph.clock", None)
+_NO_HOLD = nullcontext()
 
 
 def hold_mock_clock(seconds: float = math.inf) -> AbstractContextManager[None]:
     """Keep a mock clock from jumping inside a `with` block, for at most `seconds` of real time."""
-    return _hold(seconds) if is_mock_clock() else nullcontext()
+    return _hold(seconds) if is_mock_clock() else _NO_HOLD
 
 
 def is_mock_clock() -> bool:

@@ -77,7 +77,7 @@ _TRIO = Entry(FLOOR, "import", 1)
 
 _LOOP = versus("loop", 2000, {LANGGRAPH: 10, _ALIKE: None, PYDANTIC: None, BURR: 1.2, FLOOR: None})
 # LangGraph's `invoke` calls a `def` node in place. Its `ainvoke` hands it to an OS thread, as we do.
-_DEF_LOOP = versus("def-loop", 2000, {LANGGRAPH: 2.5, f"{LANGGRAPH}/ainvoke": None})
+_DEF_LOOP = versus("def-loop", 2000, {LANGGRAPH: 2.5, f"{LANGGRAPH}/ainvoke": None, FLOOR: None})
 _ASYNCIO_LOOP = versus("asyncio-loop", 2000, {LANGGRAPH: 2.5, _ALIKE: None})
 # In the first, the node lets its event loop run between tokens, as a model's client does. In the second it never waits.
 _TOKENS = versus("tokens", 5000, {LANGGRAPH: 1.5})

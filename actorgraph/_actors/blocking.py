@@ -1,7 +1,6 @@
 """Running `def` nodes in OS threads, and letting those threads call back into the event loop."""
 
 import inspect
-import math
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -14,7 +13,18 @@ T = TypeVar("T")
 
 THREADS_PER_NODE = 64
 
-_unlimited: trio.lowlevel.RunVar[trio.CapacityLimiter | None] = trio.lowlevel.RunVar("actorgraph.unlimited", None)
+
+class _NoLimit:
+    """A limiter for `trio.to_thread`, for a caller that has a permit. trio's own would cost a round of the loop."""
+
+    async def acquire_on_behalf_of(self, borrower: object) -> None:
+        pass
+
+    def release_on_behalf_of(self, borrower: object) -> None:
+        pass
+
+
+_NO_LIMIT: Any = _NoLimit()
 
 
 class ThreadLimits:
@@ -53,12 +63,12 @@ class ThreadPermit:
 
     async def call(self, fn: Callable[..., Any], args: tuple[Any, ...], *, abandon: bool) -> Any:
         """Call `fn` and give the permit back. An abandoned thread no longer counts, or hung ones would use up all."""
-        if (limiter := _unlimited.get()) is None:
-            _unlimited.set(limiter := trio.CapacityLimiter(math.inf))
         try:
             # A lambda around an async function looks like a plain one until it is called, and trio would refuse the
             # bare coroutine as a thread's result.
-            (answer,) = await trio.to_thread.run_sync(lambda: (fn(*args),), abandon_on_cancel=abandon, limiter=limiter)
+            (answer,) = await trio.to_thread.run_sync(
+                lambda: (fn(*args),), abandon_on_cancel=abandon, limiter=_NO_LIMIT, thread_name="actorgraph node"
+            )
         finally:
             self._limit.release()
         return await answer if inspect.iscoroutine(answer) else answer

@@ -2,10 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterable
-from itertools import count, repeat
+from itertools import repeat
 from typing import Any
-
-import attrs
 
 from actorgraph._actors.events import Emitted
 from actorgraph._actors.feed import Feed
@@ -40,27 +38,36 @@ class EmitQueue:
         self._publish(attempt, len(self.items))
 
     def _publish(self, attempt: int, most: float) -> int:
-        feed, take = self._feed, self.items.popleft
-        items = [take() for _ in range(int(min(most, len(self.items))))]
+        feed, size = self._feed, int(min(most, len(self.items)))
         is_heard = feed.wants_events and not feed.idle
-        if items and (is_heard or self._copies):
-            first = Emitted(**self._where.event_fields(0, self._turn, attempt), kind="", data=None)
-            kinds, data = zip(*items, strict=True)
-            events = _copies_of(
-                first, len(items), id=count(feed.last_id + 1) if is_heard else repeat(0), kind=kinds, data=data
-            )
-            for copy in self._copies:
-                copy += events
-            if is_heard:
-                feed.publish_emitted(events)
-                feed.end_burst()
-        return len(items)
+        if not (size and (is_heard or self._copies)):
+            for _ in range(size):
+                self.items.popleft()
+            return size
+        events = self._take(range(feed.last_id + 1, feed.last_id + 1 + size) if is_heard else repeat(0, size), attempt)
+        for copy in self._copies:
+            copy += events
+        if is_heard:
+            feed.publish_emitted(events)
+            feed.end_burst()
+        return size
+
+    def _take(self, ids: Iterable[int], attempt: int) -> list[Emitted]:
+        """Turn the oldest items into events, one for each id."""
+        node, path, turn = self._turn.node, self._where.path, self._where.label(self._turn.id)
+        events, take = [], self.items.popleft
+        for id in ids:
+            event: Any = _Unfinished()
+            event.id, event.node, event.path = id, node, path
+            event.turn, event.attempt = turn, attempt
+            event.kind, event.data = take()
+            event.__class__ = Emitted
+            events.append(event)
+        return events
 
 
-def _copies_of(event: Emitted, size: int, **differences: Iterable[Any]) -> list[Emitted]:
-    """Filling one field of all the copies at a time takes a third as long as building each."""
-    copies = list(map(object.__new__, repeat(Emitted, size)))
-    for field in attrs.fields(Emitted):
-        values = differences.get(field.name) or repeat(getattr(event, field.name))
-        deque(map(getattr(Emitted, field.name).__set__, copies, values), maxlen=0)
-    return copies
+class _Unfinished(Emitted):
+    """An event whose fields can still be set. That is several times as quick as a frozen class's `__init__`."""
+
+    __slots__ = ()
+    __init__, __setattr__, __delattr__ = object.__init__, object.__setattr__, object.__delattr__

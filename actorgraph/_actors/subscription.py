@@ -7,6 +7,7 @@ run has held that many turns anyway, so memory stays in proportion too. One that
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, TypeVar
 
 import attrs
@@ -204,7 +205,7 @@ class Buffer:
         source = self._past or self._items
         if self._merged is not None or self._gap is not None:
             return []
-        items = [source.popleft() for _ in range(min(len(source), self._size - 1))]
+        items = list(map(deque.popleft, repeat(source, min(len(source), self._size - 1))))
         self.reads += len(items)
         self._unread_there = len(items) + 1
         if self._feed.publishers_wait:

@@ -5,7 +5,6 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -106,8 +105,10 @@ class AsyncioLoop(_Loop):
 
     def post(self, callback: Callable[[], object]) -> None:
         """Have the loop run `callback`, which must not raise. A closed loop never will, and nobody waits there."""
-        with suppress(RuntimeError):
+        try:  # noqa: SIM105 - `suppress` would add three calls to every crossing
             self.loop.call_soon_threadsafe(callback, context=Context())
+        except RuntimeError:
+            pass
 
 
 # The loops that the caller's work came from. A call goes back to them, since stores and clients are tied to a loop.

@@ -82,9 +82,13 @@ def echoed(state: object, update: Mapping[str, Any]) -> Mapping[str, Any]:
         return update
     if len(update) < 2 or not isinstance(state, (dict, Mapping)) or len(update) < len(state):
         return {}
-    if not all(name in update for name in state):
-        return {}
-    return {name: value for name, value in state.items() if update[name] is value and type(value) not in ATOMS}
+    repeated = {}
+    for name, value in state.items():
+        if name not in update:
+            return {}
+        if update[name] is value and type(value) not in ATOMS:
+            repeated[name] = value
+    return repeated
 
 
 def changed_fields(schema: ModelSchema, state: Any, instance: Any) -> Mapping[str, Any]:

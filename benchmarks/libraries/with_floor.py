@@ -1,5 +1,6 @@
 """The floors: what trio and SQLite cost with no library on top."""
 
+import operator
 import sqlite3
 from contextlib import closing
 from typing import Any
@@ -26,6 +27,14 @@ async def round_trips(job: Job) -> Any:
             while count < job.size:
                 ask.send_nowait(count)
                 count = await answers.receive()
+    return count
+
+
+async def thread_calls(job: Job) -> Any:
+    count = 0
+    with job.timed():
+        while count < job.size:
+            count = await trio.to_thread.run_sync(operator.add, count, 1)
     return count
 
 
@@ -56,6 +65,7 @@ def commits(job: Job) -> Any:
 
 TASKS = {
     "loop": {"trio channel round trip": round_trips},
+    "def-loop": {"trio.to_thread": thread_calls},
     "uneven": {"trio sleeps": sleeps},
     "durable": {"SQLite commit": commits},
     "import": {"import trio": lambda job: job.time_import("trio")},

@@ -6,6 +6,7 @@ import threading
 
 import aiohttp
 import anyio
+import attrs
 import pytest
 import sniffio
 import trio
@@ -300,6 +301,21 @@ def test_events_keep_their_order_and_their_data_at_the_call(options, reader):
                 await ctx.emit(reused)
 
     assert [data[0] for _, data in reader(emitted_by(asyncio_app(node), **options))] == list(range(1500))
+
+
+async def test_an_event_from_asyncio_is_like_one_from_trio():
+    async def node(state, ctx):
+        await ctx.emit("one", kind="token")
+        await ctx.emit({"n": [2]})
+
+    async def events_on(loop):
+        async with app_of(app_of(node, loop=loop)).start({}) as run, run.events() as events:
+            return [event async for event in events if type(event) is ag.Emitted]
+
+    first, second = await events_on("asyncio")
+    assert [attrs.asdict(first), attrs.asdict(second)] == list(map(attrs.asdict, await events_on("trio")))
+    with pytest.raises(attrs.exceptions.FrozenInstanceError):
+        first.data = "other"
 
 
 @on_asyncio

@@ -91,7 +91,8 @@ from tests.aio.support import app_of
 
 async def node(state):
     try:
-        print("waiting", flush=True)
+        # Printed once the node is waiting, or the signal could be raised in the node itself.
+        asyncio.get_running_loop().call_soon(lambda: print("waiting", flush=True))
         await asyncio.sleep(999)
     finally:
         await asyncio.sleep(0.01)
