@@ -1,12 +1,14 @@
 # Each target sets up its own environment, with nothing but Python 3.11 or newer.
 #   make test ARGS="-k stream"                  arguments for pytest
-#   make demo ARGS=path/to/code                 another folder to review
+#   make demo ARGS=actorgraph                   another folder to review
 #   make test PYTHON=python3.13 VENV=.venv-313  another Python, in a folder of its own
 
 PYTHON ?= python3
 ARGS ?=
 # Exact versions to install beside the project.
 PINS ?=
+# Each file that the demo reviews prints four changes, so by default it takes a small folder.
+DEMO_FOLDER = actorgraph/_plan
 
 # The folder of one set of extras, unless VENV names one for all of them.
 venv = $(or $(VENV),.venv-$(1))
@@ -14,7 +16,7 @@ venv = $(or $(VENV),.venv-$(1))
 .PHONY: demo test test-core test-lowest check simulate bench bench-isolation
 
 demo: $(call venv,demo)/.installed-demo
-	$(<D)/bin/python -c 'import json, sys; print(json.dumps({"path": sys.argv[1]}))' $(or $(ARGS),actorgraph) \
+	$(<D)/bin/python -c 'import json, sys; print(json.dumps({"path": sys.argv[1]}))' $(or $(ARGS),$(DEMO_FOLDER)) \
 		| $(<D)/bin/actorgraph run examples/code_review.py:app --input -
 
 test: $(call venv,test)/.installed-test

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -59,6 +60,13 @@ def test_the_review_prints_changes_and_then_a_ranked_summary(tmp_path):
         "   4  pkg/b.py (highest complexity 13, 1 without a docstring)",
         "   1  a.py (highest complexity 1, 1 without a docstring)",
     ]
+
+
+def test_the_folder_of_make_demo_gives_output_short_enough_to_follow():
+    folder = re.search(r"^DEMO_FOLDER = (.+)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1]
+    done = run_example("code_review.py", ROOT / folder)
+    assert "Most imported" in done.stdout
+    assert 20 < len(done.stdout.splitlines()) < 80
 
 
 def test_the_review_of_a_missing_path_fails_with_one_line(tmp_path):
