@@ -12,6 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"  # its blocks are files, which test_tutorial.py saves and runs
 FENCE = re.compile(r"^([ \t]*)```(\w*)[^\n]*\n(.*?)^\1```[ \t]*$", re.MULTILINE | re.DOTALL)
 
 
@@ -44,7 +45,10 @@ def broken_links(page):
             yield link
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if script_of(text_of(page))], ids=lambda page: page.name)
+SCRIPTS = [page for page in PAGES if page != TUTORIAL and script_of(text_of(page))]
+
+
+@pytest.mark.parametrize("page", SCRIPTS, ids=lambda page: page.name)
 def test_the_python_blocks_of_a_page_run(page, tmp_path):
     script, folder = tmp_path / f"{page.stem}_page.py", tmp_path / "empty"
     script.write_text(script_of(text_of(page)), encoding="utf-8")
