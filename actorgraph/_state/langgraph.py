@@ -7,6 +7,10 @@ from actorgraph._values.langgraph import channel_class
 
 _JOIN = "Remove the field: a node with several edges into it waits for them by itself."
 _LAST = 'Use ag.field(on_conflict="last").'
+_STEPS = (
+    "Remove the field, and use ctx.{0}. In a dataclass or a pydantic model, make it a property that returns "
+    "ag.current_context().{0}, and the nodes need no change."
+)
 _INSTEAD = {
     "Topic": (
         "To keep every item, use Annotated[list[T], ag.gather]. To hand items to the next node alone, return "
@@ -20,8 +24,8 @@ _INSTEAD = {
     "NamedBarrierValueAfterFinish": _JOIN,
     "DeltaChannel": "Use a reducer of (old, new), such as operator.add or add_messages: only changes are stored.",
     "TranscriptChannel": "Use add_messages: only changes are stored anyway.",
-    "RemainingStepsManager": "Remove the field, and read ctx.steps_left.",
-    "IsLastStepManager": "Remove the field, and test ctx.steps_left.",
+    "RemainingStepsManager": _STEPS.format("steps_left"),
+    "IsLastStepManager": _STEPS.format("steps_left == 1"),
 }
 
 

@@ -5,6 +5,7 @@ import sys
 import traceback
 import typing
 from collections.abc import Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any, Literal
 
 import actorgraph as ag
@@ -13,12 +14,16 @@ from actorgraph._core.commands import Part
 from actorgraph._errors import BadCall
 from actorgraph._state.schema import Schema
 
+_IN_A_TOOL = "In a tool, add the parameter `runtime: ToolRuntime` and read"
 # These read LangGraph's own runtime. Each has its module, and what takes its place.
 _EQUIVALENTS = {
     "interrupt": ("types", "ag.current_context().interrupt(name, payload), or .sync.interrupt in a `def`"),
-    "get_stream_writer": ("config", "a parameter named writer, or ag.current_context().sync.emit"),
-    "get_store": ("config", 'a parameter named store, which gets deps["store"]'),
-    "get_runtime": ("runtime", 'a parameter named runtime, whose context is deps["context"]'),
+    "get_stream_writer": ("config", "ag.current_context().sync.emit, or in a node a parameter named writer"),
+    "get_store": ("config", f'a parameter named store, which gets deps["store"]. {_IN_A_TOOL} runtime.store'),
+    "get_runtime": (
+        "runtime",
+        f'a parameter named runtime, whose context is deps["context"]. {_IN_A_TOOL} runtime.context',
+    ),
 }
 
 
@@ -108,8 +113,18 @@ def runtime_misuse(error: Exception) -> BadCall | None:
     for name, (module, equivalent) in _EQUIVALENTS.items():
         if (function := public(module, name)) is None:
             continue
-        # With no runtime, get_runtime returns None, so its caller is the one to fail.
-        gave_none = isinstance(error, AttributeError) and error.obj is None and name in frames[-1].f_code.co_names
+        gave_none = name == "get_runtime" and _used_missing_runtime(error, frames, function)
         if gave_none or any(frame.f_code is function.__code__ for frame in frames):
             return BadCall(f"LangGraph's {name}() needs LangGraph's own runtime. Use {equivalent}.")
     return None
+
+
+def _used_missing_runtime(error: Exception, frames: list[FrameType], get_runtime: Any) -> bool:
+    """With no runtime, `get_runtime` returns None. So its caller is the one to fail, or a function that it calls."""
+    if not isinstance(error, AttributeError) or error.obj is not None:
+        return False
+    return hasattr(public("runtime", "Runtime"), error.name or "") and any(
+        name == "get_runtime" or frame.f_globals.get(name) is get_runtime
+        for frame in frames
+        for name in frame.f_code.co_names
+    )

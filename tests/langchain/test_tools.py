@@ -7,8 +7,11 @@ import pytest
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import InjectedToolCallId, tool
+from langgraph.config import get_store
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolNode, ToolRuntime, tools_condition
+from langgraph.runtime import get_runtime
+from langgraph.runtime import get_runtime as renamed
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
@@ -140,3 +143,29 @@ async def test_a_tool_can_ask_for_approval_even_if_errors_are_handled(is_async):
         result, emitted = await watch(thread, ag.Resume({question.id: True}))
     assert (question.payload, result.state["messages"][2].text) == (5, "paid")
     assert "".join(event.data for event in emitted) == "all done"
+
+
+def tier_of(runtime):
+    return runtime.context["tier"]
+
+
+@pytest.mark.parametrize("handle", [None, True])
+@pytest.mark.parametrize(
+    "read", [lambda: get_runtime().context, lambda: renamed().store, lambda: tier_of(get_runtime()), get_store]
+)
+async def test_a_tool_that_needs_langgraphs_runtime_is_told_of_tool_runtime(read, handle):
+    async def search() -> str:
+        """Search."""
+        return read()
+
+    with pytest.raises(ag.NodeError, match="In a tool, add the parameter `runtime: ToolRuntime`"):
+        await ours(("search", {}), tools=[search], handle_tool_errors=handle).run(INPUT, deps=DEPS)
+
+
+async def test_another_use_of_none_is_not_blamed_on_langgraphs_runtime():
+    async def pay() -> str:
+        """Pay."""
+        return await ag.current_context().interrupt("pay", {}.get("order").total)
+
+    with pytest.raises(ag.NodeError, match="AttributeError: 'NoneType' object has no attribute 'total'"):
+        await ours(("pay", {}), tools=[pay]).run(INPUT)

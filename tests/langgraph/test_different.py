@@ -1,6 +1,7 @@
 """Each difference that docs/langgraph.md lists, shown on both libraries."""
 
 import contextlib
+import dataclasses
 import threading
 from typing import Annotated, TypedDict
 
@@ -376,3 +377,34 @@ async def test_one_step_left_is_langgraphs_last_step():
     with pytest.raises(ag.RunError, match="max_steps"):
         await build(Ours, State, lambda s: ag.current_context().steps_left == 1).run(INPUT, max_steps=4)
     assert seen[:4] == seen[4:] == [False, False, True, False]
+
+
+@pytest.mark.parametrize("kind", ["dataclass", "pydantic"])
+async def test_a_property_in_place_of_is_last_step_leaves_the_node_as_it_is(kind):
+    base, decorate = (object, dataclasses.dataclass) if kind == "dataclass" else (BaseModel, lambda cls: cls)
+
+    @decorate
+    class Before(base):
+        n: int = 0
+        is_last_step: IsLastStep = False
+
+    @decorate
+    class After(base):
+        n: int = 0
+
+        @property
+        def is_last_step(self):
+            return ag.current_context().steps_left == 1
+
+    def node(state):
+        return {"n": -state.n if state.is_last_step else state.n + 1}
+
+    def build(lib, schema, node, route=lambda state: END if state.n < 0 else "a"):
+        return graph_of(lib, ">a", schema, a=node).add_conditional_edges("a", route, ["a", END]).compile()
+
+    with pytest.raises(ag.GraphError, match=r"a property that returns ag.current_context\(\).steps_left == 1"):
+        build(Ours, Before, langchain.node(node))
+    ours = await build(Ours, After, langchain.node(node)).run(INPUT, max_steps=6)
+    assert ours.state.n == build(Theirs, Before, node).invoke(INPUT, {"recursion_limit": 6})["n"] == -4
+    with pytest.raises(ag.RunError, match="current_context"):
+        await build(Ours, After, langchain.node(node), lambda state: END if state.is_last_step else "a").run(INPUT)
