@@ -9,10 +9,12 @@ It takes all the messages in its mailbox as one batch, and each batch goes throu
    `publisher.py` has this step.
 
 So nobody sees a commit, and no turn follows from it, before it is stored.
+
+The keeper's own task does this, with one shortcut. If there is nothing to save and the run's only turn ends while the
+keeper sleeps, that turn's task handles the message as a batch of one: see `_handle_alone`.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import trio
@@ -88,8 +90,9 @@ class StateKeeper:
         self.cancelled = self.resting = self.broken = False
         self.announcer = Announcer(feed, root.location, settings.report_size)
         self._mailbox, self._feed, self._journal, self._settings = mailbox, feed, journal, settings
-        self._batch: Sequence[Mail] = ()
+        self._batch: list[Mail] = []
         self._decided: list[tuple[Mail, Any]] = []
+        self._raised_alone: BaseException | None = None
         self._inbox = inbox
         self._waits: Waits | None = None
         self._publisher = Publisher(root, feed, self.announcer, settings.on_start)
@@ -132,19 +135,42 @@ class StateKeeper:
             else:
                 self._decided += [(mail, self._decide_mail(mail)) for mail in batch]
                 await self._save_and_publish(self._journal)
-            if self._publisher.subgraphs_to_check:
-                self._publisher.stop_idle_subgraphs()
-            if self._waits is not None and not root.stopped:
-                self._waits.check_signals()
-            if feed.wants_changes:
-                feed.end_burst(len(batch))
-            batch.clear()
+            self._end_batch()
             if feed.overfull:
                 await feed.let_readers_catch_up()
             if not mailbox.messages:
                 if not root.active:
                     return
-                await (mailbox.sleep() if self._journal is None else self.wait_for_mail())
+                await (self._sleep_offering_handler() if self._journal is None else self.wait_for_mail())
+
+    def _end_batch(self) -> None:
+        if self._publisher.subgraphs_to_check:
+            self._publisher.stop_idle_subgraphs()
+        if self._waits is not None and not self._root.stopped:
+            self._waits.check_signals()
+        if self._feed.wants_changes:
+            self._feed.end_burst(len(self._batch))
+        self._batch.clear()
+
+    async def _sleep_offering_handler(self) -> None:
+        self._mailbox.handler = self._handle_alone
+        try:
+            await self._mailbox.sleep()
+        finally:
+            self._mailbox.handler = None
+            if self._raised_alone is not None:
+                raise self._raised_alone
+
+    def _handle_alone(self, message: TurnEnded) -> None:
+        """Handle a batch of one in the sender's task, and wake the keeper's own only for what needs a task."""
+        self._batch.append(message)
+        try:
+            self._publisher.publish_turn(message, self._decide_turn(message))
+            self._end_batch()
+        except BaseException as error:  # such as a reducer's `sys.exit`, which is no fault of the sender's
+            self._raised_alone = error
+        if self._batch or self._feed.overfull or not self._root.active:
+            self._mailbox.wake()
 
     async def wait_for_mail(self) -> None:
         """Sleep until a message comes, the run is stopped, or a save is due."""

@@ -98,19 +98,31 @@ class Mailbox(Waiter, Generic[T]):
 
     Posting never waits. The size is bounded all the same, because each sender waits until its message is handled.
     A trio channel would cost a scheduling round for each send and each receive.
+
+    While it sleeps, the reader may offer a `handler`. A sender can then `hand_over` a message, which is handled before
+    the call returns, with no task switch. There is still one handler at a time, and it sees the reader's context
+    variables.
     """
 
-    __slots__ = ("closed", "messages")
+    __slots__ = ("closed", "handler", "messages")
 
     def __init__(self) -> None:
         super().__init__()
         self.messages: list[T | Request[T]] = []
+        self.handler: Callable[[Any], None] | None = None
         self.closed = False
 
     @enable_ki_protection
     def post(self, message: T | Request[T]) -> None:
         self.messages.append(message)
         self.wake()
+
+    def hand_over(self, message: T) -> None:
+        """Handle the message in the caller's task if the reader allows it, or else post it."""
+        if self.task is None or self.handler is None:
+            self.post(message)
+        else:
+            self.task.context.run(self.handler, message)
 
     async def request(self, message: T) -> Any:
         """Post a message, and wait for the reader's reply."""

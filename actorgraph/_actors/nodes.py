@@ -9,6 +9,7 @@ import trio
 from actorgraph._actors.actor import ActorInstance
 from actorgraph._actors.current import running_turn
 from actorgraph._actors.mailbox import Waiter
+from actorgraph._actors.messages import TurnEnded
 from actorgraph._actors.program import ActorFactory, Node
 from actorgraph._core.work import Turn
 
@@ -19,13 +20,21 @@ WAVE = 256
 # Waking a task is cheaper than starting one, so this many workers wait for the next turn.
 _IDLE_WORKERS = 4
 
+# A worker that goes straight from one turn to the next lets other tasks run after this many turns, or this long.
+_MOST_IN_A_ROW = 32
+_LONGEST_ROW_SECONDS = 0.00025
+
 
 class TurnRunner(Protocol):
     """What the workers of a pool run turns with."""
 
     stopped: bool
 
-    async def run_turn(self, actor: "NodeActor", turn: Turn) -> None: ...
+    async def run_turn(self, actor: "NodeActor", turn: Turn) -> TurnEnded | None:
+        """Run a turn and tell the keeper, or return its end if that is to go through `hand_over`."""
+
+    def hand_over(self, end: TurnEnded) -> bool:
+        """Give the keeper that end, in this task if possible. Returns whether the next turn may start at once."""
 
     def keeper_is_behind(self) -> bool:
         """Whether many messages wait for the keeper. A wide fan-out then slows down, so that they do not pile up."""
@@ -127,12 +136,16 @@ class NodeActor:
         """Pop a turn that has no worker on its way, unless the last turn changed this worker's context variables."""
         if len(self.mailbox) - self._over_limit <= self._requested or runner.keeper_is_behind():
             return None
+        return self._pop() if self.can_run_in(context) else None
+
+    def can_run_in(self, context: Context) -> bool:
+        """Whether a worker's context variables are those that this node's turns start with."""
         if len(context) != len(self.context) + (running_turn not in self.context):
-            return None
+            return False
         for variable, value in context.items():
-            if self.context.get(variable, self) is not value and variable is not running_turn:
-                return None
-        return self._pop()
+            if variable is not running_turn and self.context.get(variable, self) is not value:
+                return False
+        return True
 
     def finished(self, turn: Turn) -> None:
         """The keeper has handled the end of `turn`, so the next one that waits for the limit may start."""
@@ -164,27 +177,44 @@ class NodeActor:
             self._pool.request_worker(self)
 
 
-class _IdleWorker(Waiter):
-    __slots__ = ("actor",)
-    actor: NodeActor
+class _Worker(Waiter):
+    """`actor` is the node whose turn it is to take next. `in_a_row` counts its turns since it last gave way."""
+
+    __slots__ = ("actor", "give_way_at", "in_a_row")
+
+    def __init__(self) -> None:
+        self.task, self.in_a_row, self.give_way_at = None, 0, 0.0
+        self.actor: NodeActor | None = None
+
+    def may_go_on_after(self, end: TurnEnded) -> bool:
+        if not self.in_a_row:
+            self.give_way_at = end.started + _LONGEST_ROW_SECONDS
+        self.in_a_row += 1
+        return self.in_a_row < _MOST_IN_A_ROW and end.ended < self.give_way_at
 
 
 class TaskPool:
-    """The worker tasks of one graph. They live in `nursery`, from `open` on."""
+    """The worker tasks of one graph. They live in `nursery`, from `open` on.
 
-    __slots__ = ("_idle", "_runner", "nursery")
+    While a worker hands a turn's end to the keeper, it is `_handing_over`, and gets the first turn that follows.
+    """
+
+    __slots__ = ("_handing_over", "_idle", "_runner", "nursery")
 
     def __init__(self) -> None:
         self.nursery: trio.Nursery | None = None
         self._runner: TurnRunner | None = None
-        self._idle: list[_IdleWorker] = []
+        self._idle: list[_Worker] = []
+        self._handing_over: _Worker | None = None
 
     def open(self, nursery: trio.Nursery, runner: TurnRunner) -> None:
         self.nursery, self._runner = nursery, runner
 
     def request_worker(self, actor: NodeActor) -> None:
         """Have a worker take a turn from `actor`, in a copy of its context so that turns leak nothing to each other."""
-        if self._idle and (task := (worker := self._idle.pop()).task) is not None:
+        if self._handing_over is not None:
+            self._handing_over.actor, self._handing_over = actor, None
+        elif self._idle and (task := (worker := self._idle.pop()).task) is not None:
             worker.actor, task.context = actor, actor.context.copy()
             worker.wake()
         else:
@@ -204,17 +234,36 @@ class TaskPool:
 
     @trio.lowlevel.enable_ki_protection
     async def _work(self, runner: TurnRunner, actor: NodeActor) -> None:
-        idle, turn = _IdleWorker(), actor.take(runner)
+        worker, task, turn = _Worker(), trio.lowlevel.current_task(), actor.take(runner)
         while turn is not None:
-            await runner.run_turn(actor, turn)
-            turn = actor.take_another(runner, trio.lowlevel.current_task().context) if actor.mailbox else None
-            if turn is None and not runner.stopped and len(self._idle) < _IDLE_WORKERS:
-                self._idle.append(idle)
-                try:
-                    await idle.sleep()
-                except BaseException:
-                    runner.stop()
-                    raise
-                if not runner.stopped:
-                    actor = idle.actor
+            end, worker.actor = await runner.run_turn(actor, turn), None
+            if end is not None:
+                self._handing_over = worker
+                at_once = runner.hand_over(end)
+                self._handing_over = None
+                if at_once and worker.actor and worker.may_go_on_after(end) and worker.actor.can_run_in(task.context):
+                    actor = worker.actor
                     turn = actor.take(runner)
+                    continue
+            turn = actor.take_another(runner, task.context) if actor.mailbox and not worker.actor else None
+            if turn is None and await self._wait_for_work(runner, worker, task):
+                assert worker.actor is not None
+                actor = worker.actor
+                turn = actor.take(runner)
+
+    async def _wait_for_work(self, runner: TurnRunner, worker: _Worker, task: trio.lowlevel.Task) -> bool:
+        """Let other tasks run, and sleep if the worker has no node to go to. Returns False if the worker should end."""
+        if runner.stopped or (worker.actor is None and len(self._idle) >= _IDLE_WORKERS):
+            return False
+        worker.in_a_row = 0
+        try:
+            if worker.actor is None:
+                self._idle.append(worker)
+                await worker.sleep()
+            else:
+                task.context = worker.actor.context.copy()
+                await trio.lowlevel.checkpoint()
+        except BaseException:
+            runner.stop()
+            raise
+        return not runner.stopped

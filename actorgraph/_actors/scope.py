@@ -74,6 +74,7 @@ class Scope:
         self.children: dict[int, Scope] = {}
         self.active: set[int] = set()
         self._services, self._parent = services, parent
+        self._depth: int = 1 if parent is None else parent._depth + 1
         self._mailbox, self._feed = services.mailbox, services.feed
         self._clock = trio.lowlevel.current_clock().current_time
         self.loop = this_trio_loop()
@@ -315,11 +316,14 @@ class Scope:
 
     # For its workers.
 
-    async def run_turn(self, actor: NodeActor, turn: Turn) -> None:
-        """Run a turn, and post its end to the keeper, however it ends. Ctrl-C lands only inside `RunningTurn.run`."""
+    async def run_turn(self, actor: NodeActor, turn: Turn) -> TurnEnded | None:
+        """Run a turn, and post its end to the keeper, however it ends. Ctrl-C lands only inside `RunningTurn.run`.
+
+        If it was the run's only turn, its end is returned instead, and the caller must `hand_over` that at once.
+        """
         running, started = RunningTurn(self, actor.node, actor.instance, turn), self._clock()
         ending: Ending = None
-        ended, reserved, kept = None, False, None
+        ended, reserved, kept, is_alone = None, False, None, False
         try:
             race = self._racing.get(turn.id) if self._racing else None
             result = await (running.run() if race is None else running.race(race))
@@ -330,7 +334,7 @@ class Scope:
                 reserved = True
             # An OS thread cannot be interrupted, so a `def` node may return after it was cancelled.
             if not (self.stopped or (self._parent and self._parent._is_cancelled())) or isinstance(result, RunError):
-                ending = result
+                ending, is_alone = result, self._feed.active_turns == self._depth
             elif self._calls_on_cancel(actor.node, turn):
                 kept = await running.run_on_cancel()
         except BaseException as error:
@@ -344,9 +348,20 @@ class Scope:
         finally:
             address, ended = self.location.address, self._clock() if ended is None else ended
             attempts, seen, raised, rescue = running.attempt, running.seen, running.error, running.rescue
-            self._mailbox.post(
-                TurnEnded(address, turn, ending, started, ended, attempts, seen, raised, rescue, reserved, kept)
-            )
+            end = TurnEnded(address, turn, ending, started, ended, attempts, seen, raised, rescue, reserved, kept)
+            if not is_alone:
+                self._mailbox.post(end)
+        return end if is_alone else None
+
+    def hand_over(self, end: TurnEnded) -> bool:
+        """Give the keeper a turn's end. Returns whether the next turn may start before any other task runs.
+
+        It may not if it has siblings, if somebody is watching, or if the task that waits for this scope has been woken,
+        which is also how cancellation shows.
+        """
+        self._mailbox.hand_over(end)
+        feed = self._feed
+        return feed.active_turns == self._depth and not feed.wants_changes and self._waits_for_stop.task is not None
 
     def keeper_is_behind(self) -> bool:
         return len(self._mailbox.messages) >= WAVE
