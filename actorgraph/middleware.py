@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import attrs
 import trio
 
-from actorgraph import Change, Command, Context, Middleware, RunInfo, ValidationError, overwrite
+import actorgraph
+from actorgraph import Change, Command, Context, Middleware, NodeError, RunInfo, ValidationError, overwrite
 from actorgraph._actors.middleware import EditInfo
+from actorgraph._actors.tracing import REMOTE_TRACE
 from actorgraph._errors import BadValue
 
 if TYPE_CHECKING:
@@ -179,26 +181,39 @@ class OpenTelemetry(Middleware):
     """A span for each run, named after the graph, and inside it one for each turn, named after the node.
 
     The turns of a subgraph, and spans that a node opens, nest under their turn. A run started inside a span joins
-    that trace. Raises `ImportError` without the extra `otel`. The global `tracer_provider` is the default.
+    that trace, and one started over HTTP that of the request's `traceparent`. Raises `ImportError` without the extra
+    `otel`. The global `tracer_provider` is the default.
     """
 
     def __init__(self, *, tracer_provider: "TracerProvider | None" = None) -> None:
         try:
             from opentelemetry import context, trace
+            from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
         except ImportError as error:
             raise ImportError(
                 "The OpenTelemetry middleware needs opentelemetry-api. Install it with: pip install 'actorgraph[otel]'"
             ) from error
-        self._trace, self._context = trace, context
+        self._trace, self._context, self._propagator = trace, context, TraceContextTextMapPropagator()
         self._tracer = trace.get_tracer("actorgraph", tracer_provider=tracer_provider)
         self._run_span: ContextVar[Span] = ContextVar("actorgraph.run_span")
 
     def on_start(self, run: RunInfo) -> None:
         attributes = {"actorgraph.graph": run.graph, **_identity(run)}
+        self._join_remote_trace()
         span = self._tracer.start_span(run.graph, attributes=attributes)
         self._run_span.set(span)
         # The context belongs to this run and ends with it, so there is nothing to detach from.
         self._context.attach(self._trace.set_span_in_context(span))
+
+    def _join_remote_trace(self) -> None:
+        """Where the web framework has joined that trace already, its own span is the better parent."""
+        if (headers := REMOTE_TRACE.get()) is None:
+            return
+        REMOTE_TRACE.set(None)  # A run that a node starts goes under that node's current span.
+        remote = self._propagator.extract(headers, self._context.get_current())
+        here, there = (self._trace.get_current_span(each).get_span_context().trace_id for each in (None, remote))
+        if here != there:
+            self._context.attach(remote)
 
     async def around_turn(self, state: Any, ctx: Context, call: _Call) -> Command:
         attributes = {"actorgraph.node": ctx.node, "actorgraph.path": "/".join(ctx.path), **_identity(ctx)}
@@ -222,17 +237,34 @@ class OpenTelemetry(Middleware):
         if error is not None:
             self._record(span, error)
         elif status == "failed":
+            span.set_attribute("error.type", "_OTHER")
             span.set_status(self._trace.StatusCode.ERROR)
         span.end()
 
     def _record(self, span: "Span", error: BaseException) -> None:
         span.record_exception(error)
+        span.set_attribute("error.type", _error_type(error))
         span.set_status(self._trace.StatusCode.ERROR, f"{type(error).__name__}: {error}")
 
 
 def _identity(run: RunInfo | Context) -> dict[str, str]:
     thread = {} if run.thread_id is None else {"actorgraph.thread_id": run.thread_id}
     return {"actorgraph.run_id": run.run_id, **thread}
+
+
+def _error_type(error: BaseException) -> str:
+    """The class by which to group failures. A `NodeError` and a nursery's group only wrap the one that matters."""
+    if isinstance(error, BaseExceptionGroup):
+        return _error_type(error.exceptions[0])
+    if isinstance(error, NodeError) and error.__cause__ is not None:
+        return _error_type(error.__cause__)
+    cls = next(cls for cls in type(error).__mro__ if not cls.__module__.startswith("actorgraph.") or _is_exported(cls))
+    module = "actorgraph" if _is_exported(cls) else cls.__module__
+    return cls.__qualname__ if module == "builtins" else f"{module}.{cls.__qualname__}"
+
+
+def _is_exported(cls: type) -> bool:
+    return getattr(actorgraph, cls.__name__, None) is cls
 
 
 def _status_after(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Real Redis, PostgreSQL and PgBouncer servers on loopback, for the tests to start, stop and crash."""
+"""Real Redis, PostgreSQL, PgBouncer and nginx servers on loopback, for the tests to start, stop and crash."""
 
 import glob
 import os
@@ -201,3 +201,29 @@ class PgBouncer(Server):
         with self.postgres.client(self.postgres.url()) as client:
             client.execute(f"CREATE DATABASE pooled_{self.used}")
         return self.url(f"pooled_{self.used}")
+
+
+class Nginx(Server):
+    """One process, with these `location` blocks."""
+
+    crash_signal = signal.SIGKILL
+
+    def __init__(self, locations):
+        self.locations, self.program = locations, find_program("nginx", "nginx")
+
+    def create(self):
+        folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        (self.folder / "nginx.conf").write_text(
+            "daemon off; master_process off; pid pid; error_log stderr; events {}\n"
+            f"http {{ access_log off; {folders}\nserver {{ listen 127.0.0.1:{self.port};\n{self.locations}\n}} }}\n"
+        )
+
+    def command(self):
+        return [self.program, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]
+
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0

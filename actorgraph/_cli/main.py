@@ -61,6 +61,7 @@ _service = _all(
     click.argument("targets", metavar="TARGET...", nargs=-1, required=True),
     click.option("--lease", type=_SECONDS, metavar="SECONDS", help="When a dead process's hold on a thread lapses."),
     click.option("--drain", type=click.FloatRange(0), metavar="SECONDS", help="How long turns may go on at SIGTERM."),
+    click.option("--redact", metavar="FILE.py:NAME", help="A function that rewrites the text of each error."),
 )
 _fleet = _all(
     click.option("--queue", metavar="NAME", help="Temporal's task queue."),
@@ -254,6 +255,7 @@ def check(screen: Screen, target: str, url: str, as_json: bool) -> int:
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="Default: 8000; 0 picks one.")
 @click.option("--host", "bind", default="127.0.0.1", metavar="ADDRESS", help="Any but loopback needs a token.")
 @click.option("--token", envvar="ACTORGRAPH_TOKEN", metavar="TOKEN", help="A bearer token. Default: $ACTORGRAPH_TOKEN.")
+@click.option("--root-path", metavar="PATH", help="The prefix under which a proxy publishes it, such as /agents.")
 @click.option("--allow-host", "allowed_hosts", multiple=True, metavar="NAME", help="Accept this Host header too.")
 @click.option("--allow-origin", "allowed_origins", multiple=True, metavar="URL", help="Accept pages from this origin.")
 @click.option("--max-runs", type=_POSITIVE, metavar="N", help="How many runs it hosts at once.")

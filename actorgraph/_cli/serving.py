@@ -16,7 +16,9 @@ from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._cli import store_urls
 from actorgraph._cli.errors import FAILED, CommandError
 from actorgraph._cli.screen import Screen
+from actorgraph._cli.targets import load_function
 from actorgraph._cli.text import Line
+from actorgraph._threads.redaction import checked_redact
 from actorgraph.stores._open import is_local
 
 _YOUNG_OBJECTS = 20_000
@@ -53,9 +55,11 @@ async def serve(
     if not (options.get("token") or is_loopback(options["bind"])):
         # The server refuses this too, but in its own terms, and only once the store has been made.
         raise CommandError(f"Other machines could reach {options['bind']!r}. Set --token or ACTORGRAPH_TOKEN.")
+    options = _with_redact(options)
+    redact = options.pop("redact", None)
     _collect_less_often()
     async with AsyncExitStack() as stack:
-        store = await stack.enter_async_context(store_urls.open_store(url, create=True, lease=lease))
+        store = await stack.enter_async_context(store_urls.open_store(url, create=True, lease=lease, redact=redact))
         if distributed:
             client = await stack.enter_async_context(distributed.open_client(store=store, **_with_tls(fleet)))
             options = {**options, "host": client}
@@ -82,7 +86,7 @@ def _collect_less_often() -> None:
 async def work(screen: Screen, apps: Mapping[str, ag.App], url: str, options: dict[str, Any]) -> None:
     line: Line = [f"Worker ready: {', '.join(apps)} on the queue {options['queue']} at {options['temporal']}"]
     run_worker = _import_extra("distributed").run_worker
-    worker = partial(run_worker, list(apps.values()), store=url, **_with_tls(options))
+    worker = partial(run_worker, list(apps.values()), store=url, **_with_tls(_with_redact(options)))
     await _run_service(worker, lambda _: screen.show([line]))
 
 
@@ -91,6 +95,17 @@ async def _run_service(service: Callable[..., Awaitable[object]], ready: Callabl
     with ungrouped():
         async with trio.open_nursery() as nursery:
             ready(await nursery.start(service))
+
+
+def _with_redact(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, with the function that `--redact` names."""
+    if "redact" not in options:
+        return dict(options)
+    try:
+        checked_redact(redact := load_function(options["redact"]))
+    except TypeError as error:
+        raise CommandError(f"--{error}") from None
+    return {**options, "redact": redact}
 
 
 def _with_tls(options: Mapping[str, Any]) -> dict[str, Any]:

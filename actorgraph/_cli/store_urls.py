@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -31,13 +31,15 @@ def scheme_of(url: str, named: str = "--store") -> str:
 
 
 @asynccontextmanager
-async def open_store(url: str, *, create: bool, lease: float = 10, named: str = "") -> AsyncIterator[ag.Store]:
+async def open_store(
+    url: str, *, create: bool, lease: float = 10, named: str = "", redact: Callable[[str], str] | None = None
+) -> AsyncIterator[ag.Store]:
     """Without `create`, a local store that does not exist is an error, and is not made."""
     scheme_of(url)  # which explains a URL that is none, in the command's terms
     if not create and (path := local_path(url)) and _is_missing_or_empty(path):
         how = f"as {named}" if named else f"with --store or {STORE_VARIABLE}"
         raise CommandError(f"There is no store at {path}. Name the one that the run used, {how}.")
-    async with ag.open_store(url, lease=lease) as store:
+    async with ag.open_store(url, lease=lease, redact=redact) as store:
         yield store
 
 

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -49,6 +49,17 @@ def load_apps(targets: Iterable[str]) -> dict[str, ag.App[Any]]:
                 f"Two graphs are called {app.name!r}. Give {target} another name, with compile(name=...)."
             )
     return apps
+
+
+def load_function(target: str) -> Callable[..., Any]:
+    """Import `FILE.py:name` or `module:name`."""
+    source, _, name = target.rpartition(":")
+    if not (source and name.isidentifier()):
+        raise CommandError(f"{target!r} names no function. Give FILE.py:NAME or module:NAME.")
+    found: Callable[..., Any] | None = getattr(_import(source), name, None)
+    if not callable(found):
+        raise CommandError(f"{source} has no function {name!r}.")
+    return found
 
 
 def _import(source: str) -> ModuleType:

@@ -57,8 +57,12 @@ class SnapshotMark:
         return Tally(self.seq if self.turns is None else self.turns, self.run)
 
 
+class Damaged(StoreError):
+    """One thread cannot be read, though its store works."""
+
+
 def damaged(what: str) -> StoreError:
-    return StoreError(f"The stored thread is damaged: {what}. Restore the store from a backup, or delete the thread.")
+    return Damaged(f"The stored thread is damaged: {what}. Restore the store from a backup, or delete the thread.")
 
 
 class reading(AbstractContextManager[None]):

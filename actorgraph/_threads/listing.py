@@ -44,7 +44,7 @@ class Search:
         return Query(
             kind=self.kind,
             statuses=("running", "stopped") if self.status == "stopped" else statuses,
-            graph=self.graph,
+            graph=self.graph or None,  # A damaged log has no graph, but may still be indexed under one.
             due_before=self.due_before,
             updated_since=self.updated_since,
             updated_before=self.updated_before,
@@ -87,6 +87,12 @@ async def find_logs(
                     if in_order and len(found) == limit:
                         return list(found.values())
     return list(found.values()) if in_order else sorted(found.values(), key=search.sort_key)[:limit]
+
+
+async def has_no_graph(backend: Backend, thread: str) -> bool:
+    """Whether the thread is too damaged to describe, so that nobody can tell which graph it belongs to."""
+    head = await backend.head(thread)
+    return head is not None and await _exists(backend, head) and not _listed(head).graph
 
 
 async def find_flagged(backend: Backend, prefix: str, graph: str) -> list[str]:

@@ -11,6 +11,7 @@ import trio
 from temporalio.service import TLSConfig
 
 import actorgraph as ag
+from actorgraph._actors.tracing import REMOTE_TRACE
 from actorgraph._bridge.entry import Live, bridged
 from actorgraph.distributed import _internals as internals
 from actorgraph.distributed import _wire as wire
@@ -273,7 +274,7 @@ class RemoteRun(Live, Generic[S]):
 
 def _request(app: ag.App[Any], kind: Any, **details: Any) -> Request:
     admission.require_app(app)
-    return Request(id=os.urandom(16).hex(), kind=kind, graph=app.name, **details)
+    return Request(id=os.urandom(16).hex(), kind=kind, graph=app.name, trace=REMOTE_TRACE.get(), **details)
 
 
 def _encode_answers(app: ag.App[Any], answers: Mapping[str, Any] | None) -> Any:

@@ -40,7 +40,7 @@ _PAGE = 64
 class Request:
     """What a client asks for. `body` is the encoded input or answers, or for `withdraw` the id of a run.
 
-    `key` is the digest of the caller's.
+    `key` is the digest of the caller's, and `trace` has the W3C headers of the caller's trace.
     """
 
     id: str
@@ -50,10 +50,12 @@ class Request:
     on_busy: str = "reject"
     options: dict[str, Any] = attrs.field(factory=dict)
     key: str | None = None
+    trace: dict[str, str] | None = None
 
     def dump(self) -> bytes:
-        # With no key, it is a request that workers from before keys can read too.
-        return dump(attrs.asdict(self, recurse=False, filter=lambda field, value: field.name != "key" or bool(value)))
+        # With no key and no trace, it is a request that workers from before those can read too.
+        fields = attrs.asdict(self, recurse=False)
+        return dump({name: value for name, value in fields.items() if value or name not in ("key", "trace")})
 
 
 @attrs.define(kw_only=True)

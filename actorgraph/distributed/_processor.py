@@ -9,6 +9,7 @@ from typing import Any
 import trio
 
 import actorgraph as ag
+from actorgraph._actors.tracing import remote_trace
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._internals import (
     MOST_QUEUED,
@@ -182,7 +183,8 @@ class RequestProcessor:
 
     async def _handle(self, request: Request, at: int) -> None:
         try:
-            await self._apply(request, at)
+            with remote_trace(request.trace):
+                await self._apply(request, at)
         except Exception as error:
             # After such an error nobody knows what was stored. The next attempt finds out.
             if isinstance(error, (ag.StoreError, Handover)) and not isinstance(error, ag.MigrationError):

@@ -5,11 +5,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import trio
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 import actorgraph as ag
+from actorgraph._actors.tracing import remote_trace
 from actorgraph._errors import BadCall, BadType, BadValue
 from actorgraph.server._call import Call, RunOptionsHook, Service
 from actorgraph.server._guard import Authorize, ExtraAction, Guard
@@ -40,6 +42,15 @@ class Server:
         self._drain, self._max_runs, self._body_limits = drain, max_runs, body_limits
         self._given_host = service.host
         self._open = False
+        self._with_cors = CORSMiddleware(
+            self._respond,
+            allow_origin_regex=".*",  # Only requests from a listed origin come this way.
+            allow_methods=("GET", "HEAD", "POST", "DELETE"),
+            allow_headers=("*",),
+            allow_credentials=True,
+            allow_private_network=True,
+            expose_headers=("Retry-After",),
+        )
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -101,19 +112,26 @@ class Server:
         elif not trio.lowlevel.in_trio_task():
             await Refusal(500, "needs_trio", _NEEDS_TRIO).reply()(scope, receive, send)
         else:
-            exchange, host = Exchange(receive, send), self._service.host
+            exchange = Exchange(receive, send)
+            respond = self._with_cors if self._service.guard.is_listed_origin(Request(scope)) else self._respond
+            await respond(scope, exchange.receive, exchange.send)
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, host = Request(scope, receive), self._service.host
+        with remote_trace(request.headers):
             try:
-                response = await self._handle(Request(scope, exchange.receive))
+                response = await self._handle(request)
             except ClientDisconnect:
                 return
             except Exception as error:
                 response = refusal_for(error, None if host is None else host.store).reply()
-            await response(scope, exchange.receive, exchange.send)
+            await response(scope, receive, send)
 
     async def _handle(self, request: Request) -> ASGIApp:
-        guard = self._service.guard
-        guard.check_source(request)
-        route, names = find_route(request.method, segments_of(request.scope))
+        guard, segments = self._service.guard, segments_of(request.scope)
+        if segments != ["healthz"]:  # A probe names the pod or its address, and learns nothing of the graphs.
+            guard.check_source(request)
+        route, names = find_route(request.method, segments)
         if route.action is not None:
             guard.check_token(request)
             await guard.check_action(request, names.get("graph"), names.get("thread"), route.action)

@@ -83,6 +83,10 @@ class Call:
             key_digest(key)
         return key
 
+    async def require_without_graph(self, action: Action, thread: str) -> None:
+        """Ask the hook about a damaged thread, which may be of any graph and not the one in the path."""
+        await self.service.guard.check_action(self.request, None, thread, action)
+
     async def require(self, action: Action, *, when: object = True, thread: str | None = None) -> None:
         """Ask the hook about a second action that this request amounts to, on its own thread or on another."""
         if when:

@@ -4,7 +4,10 @@ import os
 
 from starlette.responses import Response
 
+import actorgraph as ag
 from actorgraph._errors import BadValue
+from actorgraph._threads.listing import has_no_graph
+from actorgraph._threads.store import backend_of
 from actorgraph._threads.stored import ThreadExists, check_thread_id
 from actorgraph.server._call import Call
 from actorgraph.server._replies import Refusal, change_json, reply, snapshot_json
@@ -54,7 +57,13 @@ async def fork(call: Call) -> Response:
 
 async def delete(call: Call) -> Response:
     """Delete a thread that is not running."""
-    thread = await call.existing_thread()
+    thread = call.thread
+    try:
+        await call.graph.require(thread)
+    except ag.StoreError:
+        if not await has_no_graph(backend_of(call.host.store), thread.id):
+            raise
+        await call.require_without_graph("delete", thread.id)
     streams = [stream for stream in call.service.streams if stream.thread.id == thread.id]
     await call.host.delete(thread.id)
     for stream in streams:

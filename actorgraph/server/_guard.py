@@ -70,8 +70,15 @@ class Guard:
             raise Refusal(403, "bad_host", message)
         origin = headers.get("origin")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}", *self._origins):
-            message = f"A page from {origin[:100]!r} may not use this server. Add that origin to allowed_origins."
+            message = (
+                f"A page from {origin[:100]!r} may not use this server. Add that origin to allowed_origins, or if it "
+                "is the server's own, have the proxy pass the Host header on."
+            )
             raise Refusal(403, "bad_origin", message)
+
+    def is_listed_origin(self, request: Request) -> bool:
+        origin = request.headers.get("origin")
+        return origin is not None and origin.lower() in self._origins
 
     def _takes_host(self, request: Request, name: str) -> bool:
         if is_loopback(name) or name in self._hosts:

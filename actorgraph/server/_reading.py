@@ -7,6 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 import actorgraph as ag
+from actorgraph._journal.records import Damaged
 from actorgraph._threads.reader import read_unleased
 from actorgraph._threads.store import ref_in
 from actorgraph._threads.stored import check_thread_id
@@ -21,9 +22,18 @@ async def list_threads(call: Call) -> Response:
     """A page of a graph's threads: by id, newest first, or soonest due first."""
     graph, limit, order = call.graph, call.query["limit"], call.query["order"]
     search = {**call.query, "after": _read_cursor(call.query["after"], order), "limit": limit + 1}
+    if damaged := search.pop("damaged"):
+        for name in search.keys() - {"after", "limit"}:
+            if search[name] not in (None, "id"):
+                raise bad_request(f"Nothing is known of a damaged thread but its id, so drop {name!r}.")
     with bad_values():
-        found = await call.host.store.threads(graph=graph.app.name, **search)
-    threads = [info_json(graph.name, info) for info in found[:limit]]
+        found = await call.host.store.threads(graph="" if damaged else graph.app.name, **search)
+    threads = []
+    for info in found[:limit]:
+        with suppress(Refusal):
+            if damaged:
+                await call.require_without_graph("read", info.id)
+            threads.append(info_json("" if damaged else graph.name, info))
     return reply({"threads": threads, "next": _cursor(found[limit - 1], order) if len(found) > limit else None})
 
 
@@ -38,7 +48,7 @@ async def list_questions(call: Call) -> Response:
     questions = []
     for info in page[:limit]:
         # One thread that is closed to this client, gone or unreadable must not hide the others.
-        with suppress(Refusal, ag.ThreadNotFound, ag.MigrationError):
+        with suppress(Refusal, ag.ThreadNotFound, ag.MigrationError, Damaged):
             await call.require("read", thread=info.id)
             now = await graph.app.thread(info.id, store).load()
             questions += [{"thread": info_json(graph.name, now), "question": to_json(q)} for q in now.interrupts]

@@ -25,6 +25,7 @@ _FILTERS: Parameters = {
     "status": STATUS,
     **dict.fromkeys(("updated_since", "updated_before", "due_before"), _TIME),
     "order": {"type": "string", "enum": ["id", "newest", "due"], "default": "id"},
+    "damaged": _FLAG,
     **_LISTING,
 }
 _PAGE: Parameters = {"since": {**SEQ, "default": 0}, "limit": _LIMIT}

@@ -5,6 +5,7 @@ shutdown, for ever. Accepting the connections here lets us cut them. That takes 
 document. Only this file uses them, and a test fails if their signatures change.
 """
 
+import re
 import signal
 import socket
 import threading
@@ -42,6 +43,7 @@ async def serve(
     store: str | ag.Store | None = None,
     bind: str = "127.0.0.1",
     port: int = 8000,
+    root_path: str = "",
     token: str | None = None,
     authorize: Authorize | None = None,
     extra_actions: Iterable[ExtraAction] = (),
@@ -58,12 +60,16 @@ async def serve(
 ) -> None:
     """Serve `create_app(apps, …)` until SIGTERM or SIGINT. `nursery.start` gives the URL; port 0 picks a free one.
 
+    `root_path` is the prefix, such as "/agents", under which a proxy publishes the server.
+
     A signal, which only the main thread can receive, gives the runs `drain` seconds and closes the streams. A second
     signal, or cancellation, stops the runs at once, ready to resume. Raises `ValueError` for an address other than
     loopback with neither `token` nor `authorize`, `OSError` if it cannot listen, and `StoreError`.
     """
     if not isinstance(bind, str) or type(port) is not int or not 0 <= port < 2**16:
         raise BadValue(f"bind must be an address and port a number from 0 to 65535, not {bind!r} and {port!r}.")
+    if not isinstance(root_path, str) or not re.fullmatch(r"(/[\w.~-]+)*/?", root_path, re.ASCII):
+        raise BadValue(f"The root path must be like '/agents', with letters, digits and -._~ only, not {root_path!r}.")
     if token is None and authorize is None and not is_loopback(bind):
         raise BadValue(f"Other machines could reach {bind!r}. Give a token or an authorize hook, or use 127.0.0.1.")
     access: dict[str, Any] = {"allowed_hosts": allowed_hosts, "allowed_origins": allowed_origins}
@@ -77,7 +83,7 @@ async def serve(
         if threading.current_thread() is threading.main_thread():
             signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
         try:
-            await _run(server, listeners, signals, task_status)
+            await _run(server, root_path, listeners, signals, task_status)
         except ExceptionGroup as group:
             error = first_error(group)
             raise error from error.__cause__
@@ -96,12 +102,13 @@ async def _listen(bind: str, port: int, stack: ExitStack) -> list[trio.SocketLis
 
 async def _run(
     server: Server,
+    root_path: str,
     listeners: list[trio.SocketListener],
     signals: AsyncIterator[int] | None,
     task_status: trio.TaskStatus[str],
 ) -> None:
     config, context = Config(), WorkerContext(None)
-    config.include_server_header = False
+    config.include_server_header, config.root_path = False, root_path
     connect = partial(_connect, ASGIWrapper(server), config, context)  # type: ignore[arg-type]
     address, port = listeners[0].socket.getsockname()[:2]
     async with trio.open_nursery() as outer:

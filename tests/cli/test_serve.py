@@ -45,6 +45,14 @@ def test_serve_takes_a_limit_on_the_items_of_a_request():
             post(runs, {"input": {"amount": 5}}, env["ACTORGRAPH_TOKEN"])
 
 
+def test_serve_takes_a_function_that_redacts_errors_and_a_root_path():
+    Path("clean.py").write_text("def redact(text):\n    return 'withheld'\n")
+    options = ["--port", "0", "--redact", "clean.py:redact", "--root-path", "/agents/"]
+    with started("serve", "flows.py:failing", *options) as server:
+        runs = server.stdout.readline().decode().split()[-1].rstrip("/") + "/agents/graphs/failing/threads/t/runs"
+        assert post(runs, {"input": {"amount": 5}, "wait": True}, "")["error"] == "withheld"
+
+
 def test_a_port_that_is_taken_is_explained():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         refused = cli("serve", "flows.py:order", "--port", str(taken.getsockname()[1]), code=1)
@@ -55,6 +63,10 @@ def test_a_port_that_is_taken_is_explained():
     ("arguments", "message"),
     [
         ("serve flows.py:order --host 0.0.0.0 --port 0", "--token"),
+        ("serve flows.py:order --redact flows.py", "FILE.py:NAME"),
+        ("serve flows.py:order --redact flows.py:none", "no function 'none'"),
+        ("serve flows.py:order --redact os:getpid", "--redact takes a plain function"),
+        ("serve flows.py:order --store memory:// --root-path agents", "'/agents'"),
         ("serve flows.py:order --queue q", "needs --temporal"),
         ("serve flows.py:order --tls-ca flows.py", "--tls-ca needs --temporal"),
         ("serve flows.py:order --temporal address", "needs --queue"),

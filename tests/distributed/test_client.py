@@ -14,8 +14,9 @@ from actorgraph import aio
 from actorgraph.distributed import FleetError, open_client, run_worker
 from tests.distributed.fleet import free_port
 from tests.distributed.graphs import Job, Parcel, asking, counting, gated, unserved
-from tests.server import test_exposure, tickets
-from tests.server.support import serving
+from tests.middleware.test_opentelemetry import Tracing
+from tests.server import test_exposure, test_tracing, tickets
+from tests.server.support import APP, serving
 
 PARCEL = Parcel(date(2030, 1, 2), (1, 2))
 
@@ -357,3 +358,10 @@ async def test_a_ticket_is_signalled_inspected_forked_and_edited_through_a_fleet
     await nursery.start(partial(fleet.work, apps=[tickets.TICKETS], redact=tickets.redact))
     async with fleet.client() as client, serving([tickets.TICKETS], host=client) as http:
         await tickets.check_a_ticket(http)
+
+
+async def test_a_traceparent_follows_a_request_to_the_worker(fleet, nursery):
+    app = APP.using((tracing := Tracing()).middleware)
+    await nursery.start(partial(fleet.work, apps=[app]))
+    async with fleet.client() as client, serving([app], host=client) as http:
+        await test_tracing.check_runs_join_their_requests_traces(http, tracing)

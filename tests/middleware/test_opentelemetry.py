@@ -27,6 +27,9 @@ class Tracing:
         names = {span.context.span_id: span.name for span in self.spans}
         return {span.name: span.parent and names[span.parent.span_id] for span in self.spans}
 
+    def error_types(self):
+        return {span.name: span.attributes["error.type"] for span in self.spans if "error.type" in span.attributes}
+
     def outcomes(self):
         return {span.name: (span.attributes["actorgraph.status"], span.status.status_code) for span in self.spans}
 
@@ -77,11 +80,18 @@ async def test_an_error_is_recorded_on_its_turn_and_its_run_but_not_on_a_cancell
     assert tracing.outcomes() == {"graph": failed, "a": failed, "b": cancelled, "n": cancelled}
     (span,) = [span for span in tracing.spans if span.name == "a"]
     assert (span.events[0].attributes["exception.message"], span.attributes["actorgraph.attempts"]) == ("down", 2)
+    assert tracing.error_types() == {"a": "OSError", "graph": "OSError"}
 
 
 async def test_a_refused_commit_is_an_error_of_the_run(tracing, autojump_clock):
     await failure(alone(writes(x="one")).using(tracing.middleware), ag.ValidationError)
     assert tracing.outcomes()["graph"] == ("failed", StatusCode.ERROR)
+    assert tracing.error_types() == {"graph": "actorgraph.ValidationError"}
+
+
+async def test_the_error_type_has_its_module_and_is_found_inside_a_group(tracing, autojump_clock):
+    await failure(alone(fails(ExceptionGroup("", [subprocess.SubprocessError()]))).using(tracing.middleware))
+    assert set(tracing.error_types().values()) == {"subprocess.SubprocessError"}
 
 
 async def test_a_pause_is_no_error(tracing, autojump_clock):

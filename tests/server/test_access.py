@@ -1,10 +1,11 @@
 import httpx
 import pytest
 import trio
+from starlette.middleware.cors import CORSMiddleware
 
 import actorgraph as ag
 from actorgraph.server import create_app, serve
-from tests.server.support import APP, T, run, serving, work
+from tests.server.support import APP, T, hosting, run, serving, work
 
 
 async def test_another_address_is_refused_before_listening(monkeypatch):
@@ -165,3 +166,29 @@ async def test_a_mistake_in_run_options_starts_no_run(returned, caplog):
     async with serving(run_options=lambda *_: returned) as client:
         assert (await client.post(f"{T}/runs")).status_code == 500 and "run_options" in caplog.text
         assert (await client.get(T)).status_code == 404
+
+
+async def test_a_listed_origin_gets_cors_headers_even_on_a_refusal_and_no_other_does():
+    preflight = {"Access-Control-Request-Method": "DELETE", "Access-Control-Request-Headers": "authorization"}
+    async with serving(token="secret", allowed_origins=["https://Page.invalid/", "*"]) as client:
+        client.headers["Origin"] = "https://page.invalid"
+        replies = [await client.options(T, headers=preflight), await client.get(T)]
+        allowed = [(reply.status_code, reply.headers["access-control-allow-origin"]) for reply in replies]
+        assert allowed == [(200, "https://page.invalid"), (401, "https://page.invalid")]
+        client.headers["Origin"] = "https://other.invalid"
+        for reply in (await client.options(T, headers=preflight), await client.get(T)):
+            assert reply.status_code == 403 and "access-control-allow-origin" not in reply.headers
+
+
+async def test_an_app_that_adds_its_own_cors_middleware_gets_each_header_once():
+    origins = ["https://page.invalid"]
+    async with hosting(CORSMiddleware(create_app([APP], allowed_origins=origins), origins)) as client:
+        reply = await client.get("/graphs", headers={"Origin": origins[0]})
+    assert reply.headers.get_list("access-control-allow-origin") == origins
+
+
+@pytest.mark.parametrize("options", [{}, {"token": "secret", "allowed_hosts": ["site.invalid"]}, {"authorize": max}])
+async def test_a_probe_may_name_any_host(options):
+    async with serving(**options) as client:
+        client.headers["Host"] = "pod-7.invalid:8000"
+        assert [(await client.get(path)).status_code for path in ("/healthz", "/openapi.json")] == [200, 403]
