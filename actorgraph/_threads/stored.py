@@ -11,6 +11,7 @@ from actorgraph._codec.classes import Classes
 from actorgraph._core.entries import Question, Wait
 from actorgraph._errors import BadType, BadValue, StoreError, is_count
 from actorgraph._journal.blueprint import Blueprint
+from actorgraph._journal.converter import Lost
 from actorgraph._journal.migrations import require_resumable
 from actorgraph._journal.records import reading
 from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of
@@ -46,7 +47,8 @@ class Snapshot(ThreadInfo, Generic[S]):
     """A thread after the commit `seq`. `next` has the node of each outstanding turn, in graph order.
 
     `interrupts` are its open questions, and `waits` the turns that wait for a time or a signal. `subgraphs` has
-    the `path`, `state` and `next` of each unfinished subgraph, at every depth.
+    the `path`, `state` and `next` of each unfinished subgraph, at every depth. `value` is that of the last run's
+    `Result`.
     """
 
     state: S
@@ -55,6 +57,7 @@ class Snapshot(ThreadInfo, Generic[S]):
     interrupts: tuple[Question, ...]
     waits: tuple[Wait, ...] = ()
     subgraphs: tuple[SubgraphSnapshot, ...] = ()
+    value: Any = None
 
 
 class ThreadExists(StoreError):
@@ -134,6 +137,7 @@ class StoredThread(Bridged, Generic[S]):
             seq=ledger.seq,
             next=next_nodes(ledger),
             subgraphs=subgraphs,
+            value=None if isinstance(ledger.value, Lost) else ledger.value,
             interrupts=ledger.questions(),
             waits=tuple(wait for _, wait in ledger.waits()),
         )

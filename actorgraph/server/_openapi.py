@@ -70,6 +70,7 @@ _SCHEMAS = {
         interrupts=_QUESTIONS,
         waits=_list(_ref("Wait")),
         state=_OBJECT,
+        value={},
         subgraphs=_list(_record(path=_list(_TEXT), next=_list(_TEXT), state=_optional("object"))),
     ),
     "Wait": _record(node=_TEXT, path=_list(_TEXT), name=_TEXT, due=_optional("number"), for_signal={"type": "boolean"}),

@@ -108,5 +108,5 @@ def snapshot_json(graph: ServedGraph, snapshot: ag.Snapshot[Any]) -> dict[str, A
         {"path": list(inner.path), "next": list(inner.next), "state": exposure.stored_state(inner.state, inner.path)}
         for inner in snapshot.subgraphs
     ]
-    states = {"state": exposure.state(snapshot.state), "subgraphs": subgraphs}
+    states = {"state": exposure.state(snapshot.state), "subgraphs": subgraphs, "value": to_json(snapshot.value)}
     return {**info_json(graph.name, snapshot), **status_json(snapshot), **states}
