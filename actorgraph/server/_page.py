@@ -7,18 +7,25 @@ from importlib import resources
 
 from starlette.responses import HTMLResponse
 
-# They become one script with one scope. Each uses only those before it.
-_SCRIPTS = ("dom", "values", "api", "turns", "thread", "layout", "graph", "timeline", "tree", "state", "forms", "main")
+# By folder. They become one script with one scope, and each uses only those before it.
+_SCRIPTS = {
+    "base": "dom values format throttle address wording api",
+    "model": "records live changes thread tracks axis layout",
+    "parts": "reader tree edits bars",
+    "forms": "schema field fields submit start questions waits fork",
+    "views": "graph turn timeline output history subgraphs result compare actions panels sidebar home main",
+}
 
 
-def _read(name: str) -> str:
-    return resources.files("actorgraph.server").joinpath("inspector").joinpath(name).read_text("utf-8")
+def _read(*path: str) -> str:
+    return resources.files("actorgraph.server").joinpath("inspector", *path).read_text("utf-8")
 
 
 @functools.cache
 def _load() -> tuple[str, str]:
     """The page, and a policy under which it can run its own script and reach this server, and nothing else."""
-    style, script = _read("style.css"), "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
+    style = _read("style.css")
+    script = "\n".join(_read(folder, f"{name}.js") for folder, names in _SCRIPTS.items() for name in names.split())
     page = _read("page.html").replace("/* style */", style).replace("/* script */", script)
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; "

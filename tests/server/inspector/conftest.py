@@ -51,7 +51,7 @@ class Server:
         return reply.json() if reply.content else None
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     """Not for the whole session, as Playwright keeps an asyncio loop running in this thread."""
     api = pytest.importorskip("playwright.sync_api")
@@ -62,7 +62,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def tab(browser):
     """One for all tests, as a new one costs about a second."""
     faults = []
@@ -86,7 +86,7 @@ def page(tab):
     assert faults == []
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def shared_server(browser, tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("server"), "memory://")
     server.start()

@@ -5,9 +5,12 @@ A turn that calls `gate` waits until a file of that name exists in the current f
 
 import sys
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
+import attrs
 import hypercorn.trio
 import trio
 from starlette.applications import Starlette
@@ -64,12 +67,77 @@ def single(name, node, *, called="only"):
     return ag.Graph().add_node(called, node).add_edge(ag.START, called).compile(name=name)
 
 
+@attrs.frozen
+class Verdict:
+    approved: bool
+    amount: int
+    note: str | None = None
+
+
 async def ask(state, ctx):
     kinds = {"bool": bool, "int": int, "str": str, "list": list[int], "choice": Literal["red", "blue"]}
+    kinds |= {"optional": str | None, "either": str | int, "any": None, "record": Verdict}
     answer = await ctx.interrupt(
         "pick", {"about": MARKUP}, expect=kinds[state["kind"]], check=lambda a: a != 13, display=f"Shown: {MARKUP}"
     )
-    return {"answer": answer}
+    return {"answer": attrs.asdict(answer) if isinstance(answer, Verdict) else answer}
+
+
+def approvals():
+    async def approve(state, ctx):
+        try:
+            answer = await ctx.interrupt("pay?", f"Invoice {ctx.input}", expect=bool, expires=state.get("expires"))
+        except ag.Expired:
+            answer = "expired"
+        return {ctx.input: answer}
+
+    graph = ag.Graph(isolation="branch").add_node("approve", approve)
+    graph.add_conditional_edges(ag.START, lambda s: [ag.Send("approve", name) for name in s["bills"]], ["approve"])
+    return graph.compile(name="approvals")
+
+
+def ticket():
+    async def listen(state, ctx):
+        return {"heard": await ctx.receive("customer")}
+
+    async def follow_up(state, ctx):
+        await ctx.sleep("follow-up", timedelta(days=3))
+
+    graph = ag.Graph(isolation="branch").add_sequence([("listen", listen), ("follow_up", follow_up)])
+    return graph.add_edge(ag.START, "listen").compile(name="ticket")
+
+
+@ag.state
+class Order:
+    customer: str | None = None
+    currency: str = ag.field(default="EUR", validator=attrs.validators.matches_re("[A-Z]{3}"))
+    log: Sequence[str] = ag.field(reducer=ag.append)
+    total: int = 0
+
+
+def rate_of(currency):
+    return {"EUR": 1, "USD": 2}[currency]
+
+
+def orders():
+    async def receive(state):
+        return {"log": ["received"]}
+
+    async def reserve(state):
+        return {"log": ["reserved"]}
+
+    async def charge(state, ctx):
+        return {"total": ctx.input["price"] * rate_of(state.currency)}
+
+    async def confirm(state):
+        receipt = "\n".join([f"Total: {state.total} {state.currency}", *(f"Term {n}." for n in range(2000))])
+        return ag.Command(update={"log": ["confirmed"]}, value=receipt)
+
+    billing = ag.Graph(Order).add_node("reserve", reserve).add_node("charge", charge).add_edge(ag.START, "reserve")
+    billing.add_conditional_edges("reserve", lambda s: [ag.Send("charge", {"price": 21})], ["charge"])
+    graph = ag.Graph(Order, isolation="branch")
+    graph.add_sequence([("receive", receive), ("billing", billing.compile()), ("confirm", confirm)])
+    return graph.add_edge(ag.START, "receive").compile(name="orders")
 
 
 async def fragile(state, ctx):
@@ -119,11 +187,24 @@ def nested():
     return graph.compile(name="nested")
 
 
+def delegating():
+    async def delegate(state, ctx):
+        await ctx.run("helper", single("helper", lambda state: rate_of("GBP"), called="convert"), {})
+
+    return single("delegating", delegate, called="lead")
+
+
 async def _hold(name, state):
     await gate(name)
 
 
 APPS = [research(), counter(), wide(), nested(), single("ask", ask), single("fragile", fragile, called=MARKUP)]
+APPS += [approvals(), ticket(), orders(), delegating(), single("slow", partial(_hold, "slow"))]
+
+
+def authorize(request, graph, thread, action):
+    """A file named "no-ACTION" forbids that action."""
+    return not Path(f"no-{action}").exists()
 
 
 async def main(port, store, token=None, prefix=None):
@@ -131,7 +212,12 @@ async def main(port, store, token=None, prefix=None):
         if prefix is None:
             url = await nursery.start(partial(serve, APPS, port=int(port), store=store, drain=0))
         else:
-            server, config = create_app(APPS, store=store, token=token), hypercorn.Config()
+            access = {
+                "token": token or None,
+                "authorize": authorize,
+                "extra_actions": ["signal", "update", "fork", "frames"],
+            }
+            server, config = create_app(APPS, store=store, **access), hypercorn.Config()
             config.bind = [f"127.0.0.1:{port}"]
             site = Starlette(routes=[Mount(prefix, server)], lifespan=server.lifespan)
             url = (await nursery.start(hypercorn.trio.serve, site, config))[0] + prefix

@@ -1,52 +1,23 @@
 """The inspector, used as a person would use it."""
 
 import itertools
-import json
 import re
 
-import pytest
 import trio
 
 import actorgraph as ag
 from tests.server.inspector.graphs import MARKUP, counter
-
-expect = pytest.importorskip("playwright.sync_api").expect
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def field(page, name):
-    return page.get_by_label(name, exact=True)
-
-
-def start(page, server, graph, thread, **fields):
-    page.goto(server.address(graph, thread))
-    expect(page.locator("h1")).to_have_text(thread)
-    for name, text in fields.items():
-        field(page, name).fill(str(text))
-    button(page, "Start run").click()
-
-
-def reaches(page, status):
-    expect(page.locator("#status")).to_have_text(status)
-
-
-def shows(page, name, value):
-    """Wait for a member of the state."""
-    text = re.compile(f"^{re.escape(name + json.dumps(value))}$")
-    expect(page.locator("#state .leaf").filter(has_text=text)).to_be_visible()
-
-
-def boxes(page, selector):
-    return page.evaluate(
-        "s => [...document.querySelectorAll(s)].map(e => e.getBoundingClientRect().toJSON())", selector
-    )
-
-
-def overlap(a, b, low, high):
-    return a[low] < b[high] and b[low] < a[high]
+from tests.server.inspector.steps import (
+    boxes,
+    button,
+    expect,
+    field,
+    overlap,
+    reaches,
+    run,
+    shows,
+    start,
+)
 
 
 def test_a_run_shows_its_parallel_turns_retries_tokens_and_result(page, server):
@@ -70,69 +41,6 @@ def test_a_run_shows_its_parallel_turns_retries_tokens_and_result(page, server):
     expect(page.locator("#notes")).to_be_empty()
     page.locator(".bar.retried").click()
     expect(page.locator("#turn")).to_contain_text("ConnectionError: the index is busy")
-
-
-def test_the_form_is_prefilled_and_shows_errors_beside_their_field(page, server):
-    page.goto(server.address("research", "form"))
-    expect(field(page, "width")).to_have_value("3")
-    expect(field(page, "tone").locator("option")).to_have_text(["plain", "formal"])
-    for name, text, message in [("notes", "[1,", "not JSON"), ("width", "x", "Give a number"), ("width", "0", "width")]:
-        field(page, "notes").fill("")
-        field(page, name).fill(text)
-        button(page, "Start run").click()
-        expect(page.locator(".field").filter(has=field(page, name)).locator(".error")).to_contain_text(message)
-        expect(field(page, name)).to_be_focused()
-        expect(field(page, name)).to_have_value(text)
-    field(page, "as JSON").check()
-    assert json.loads(field(page, "Input as JSON").input_value()) == {"topic": "", "width": 0}
-
-
-def test_a_later_input_sends_only_what_was_filled_in(page, server):
-    server.release("search", "write")
-    server.call("POST", "research", "again", "/runs", input={"topic": "one", "width": 1, "tone": "formal"}, wait=True)
-    page.goto(server.address("research", "again"))
-    button(page, "New run").click()
-    field(page, "topic").fill("two")
-    button(page, "Start run").click()
-    shows(page, "report", "On two")
-    shows(page, "width", 1)
-    shows(page, "tone", "formal")
-
-
-@pytest.mark.parametrize(
-    ("kind", "typed", "pressed", "answer"),
-    [
-        ("bool", None, "No", False),
-        ("choice", None, "blue", "blue"),
-        ("str", "true", "Send answer", "true"),
-        ("int", str(2**70 + 1), "Send answer", 2**70 + 1),
-        ("list", "[1, 2]", "Send answer", [1, 2]),
-    ],
-)
-def test_a_question_takes_an_answer_of_its_type(page, server, kind, typed, pressed, answer):
-    start(page, server, "ask", kind, **{"Input as JSON": json.dumps({"kind": kind})})
-    reaches(page, "paused")
-    expect(page.locator(".payload")).to_contain_text([f"Shown: {MARKUP}", MARKUP])
-    expect(page.locator(".bar.paused")).to_be_visible()
-    if typed:
-        page.locator(".question").get_by_role("textbox").fill(typed)
-    button(page, pressed).click()
-    reaches(page, "done")
-    expect(page.locator(".question")).to_have_count(0)
-    expect(page.locator(".bar")).to_have_count(2)
-    assert server.call("GET", "ask", kind)["state"]["answer"] == answer
-
-
-def test_a_refused_answer_keeps_its_form_and_cancel_voids_it(page, server):
-    start(page, server, "ask", "refused", **{"Input as JSON": '{"kind": "int"}'})
-    answer = page.locator(".question").get_by_role("textbox")
-    answer.fill("13")
-    answer.press("Enter")
-    expect(page.locator(".question .error")).to_contain_text("still open")
-    expect(answer).to_have_value("13")
-    button(page, "Cancel run").click()
-    reaches(page, "cancelled")
-    expect(page.locator(".question")).to_have_count(0)
 
 
 def test_markup_stays_text_and_special_keys_stay_keys_through_a_failure_and_its_resume(page, server):
@@ -172,15 +80,15 @@ def test_nested_graphs_and_loops_are_drawn_without_overlap(page, server):
     expect(page.locator(".edge-label")).to_have_text([re.compile("again"), re.compile("good")])
 
 
-def test_a_thread_joined_midway_says_so_and_lights_what_is_in_hand(page, server):
+def test_a_thread_joined_midway_shows_its_earlier_turns_and_the_node_at_work(page, server):
     start(page, server, "counter", "midway", to=5, hold=3)
     shows(page, "n", 3)
     page.reload()
-    expect(page.locator("#notes")).to_contain_text("before the page connected")
-    expect(field(page, "step: pending")).to_be_visible()
+    expect(page.locator(".bar.done").first).to_be_visible()
+    expect(page.get_by_label(re.compile("^step: (pending|running)"))).to_be_visible()
     server.release("step")
     shows(page, "n", 5)
-    expect(field(page, "step: done, \N{MULTIPLICATION SIGN}2")).to_be_visible()
+    expect(field(page, "step: done, \N{MULTIPLICATION SIGN}5")).to_be_visible()
 
 
 def test_the_slider_moves_through_a_long_history_by_keyboard(page, server):
@@ -216,6 +124,9 @@ def test_a_wide_fan_out_makes_few_elements(page, server):
     shows(page, "total", 10_000)
     expect(field(page, "one: done, \N{MULTIPLICATION SIGN}10,000")).to_be_visible()
     assert page.locator("*").count() < 3000
+    page.reload()
+    expect(page.locator("#turn-count")).to_contain_text("10,000 turns")
+    assert page.locator("*").count() < 3000
 
 
 def test_a_large_state_opens_range_by_range(page, server):
@@ -228,12 +139,14 @@ def test_a_large_state_opens_range_by_range(page, server):
     assert page.locator("*").count() < 3000
 
 
-def test_threads_are_listed_filtered_opened_and_forgotten(page, server):
-    server.call("POST", "counter", "listed", "/runs", input={"to": 2}, wait=True)
+def test_threads_are_listed_newest_first_filtered_opened_and_forgotten(page, server):
+    for thread in ("listed", "a newer", "newest"):
+        run(server, "counter", thread, to=2)
     page.goto(server.url)
     page.get_by_role("combobox", name="Graph").select_option("counter")
     link = page.get_by_role("link", name="listed done")
-    expect(link).to_be_visible()
+    expect(link).to_contain_text("just now")
+    assert page.locator("#threads .id").all_inner_texts()[:3] == ["newest", "a newer", "listed"]
     field(page, "Show threads by status").select_option("failed")
     expect(link).to_have_count(0)
     field(page, "Show threads by status").select_option("done")
@@ -272,7 +185,8 @@ def test_no_change_is_missed_across_a_restart(page, own_server):
     page.context.set_offline(False)
     reaches(page, "done")
     expect(page.locator("#state .members .value")).to_have_text([str(n) for n in range(1, 11)])
-    expect(page.locator("#notes")).to_contain_text("Some turns are missing")
+    expect(page.locator("#notes")).to_be_empty()
+    expect(page.locator("#turn-count")).to_contain_text("10 turns")
 
 
 def test_it_follows_another_process_and_says_what_was_pruned(page, own_server, tmp_path):
@@ -288,7 +202,7 @@ def test_it_follows_another_process_and_says_what_was_pruned(page, own_server, t
     shows(page, "n", 10)
     trio.run(run, {"to": 12})
     shows(page, "n", 12)
-    expect(page.locator("#notes")).to_contain_text("another process")
+    expect(page.locator("#turn-count")).to_contain_text("5 turns")
     page.get_by_role("slider").fill("2")
     expect(page.locator("#state")).to_contain_text("pruned")
     page.get_by_role("slider").fill("9")

@@ -1,10 +1,11 @@
 // JSON as a collapsible tree. Only what is open is made, and a long list opens range by range.
 
-const RANGE = 100, SHORT_TEXT = 160, TEXT_PIECE = 20_000, ROWS_OPEN_AT_FIRST = 150;
+const RANGE = 100, SHORT_TEXT = 160, TEXT_PIECE = 10_000, ROWS_OPEN_AT_FIRST = 150;
 
 class Tree {
   choices = new Map();
   marked = new Set();
+  texts = new Map();
 
   /** Call `changed` when the user opens or closes something in `element`. */
   constructor(element, changed) {
@@ -14,6 +15,7 @@ class Tree {
     };
     const isOpen = (event) => event.target.closest("button").getAttribute("aria-expanded") === "true";
     delegate(element, "click", "toggle", (id, event) => choose(id, !isOpen(event)));
+    delegate(element, "click", "read", (id) => openReader(...this.texts.get(id)));
     delegate(element, "keydown", "toggle", (id, { key }) => {
       if (key === "ArrowRight" || key === "ArrowLeft") choose(id, key === "ArrowRight");
     });
@@ -28,6 +30,11 @@ class Tree {
   rows(value, path = []) {
     this.budget = ROWS_OPEN_AT_FIRST;
     return keysOf(value)?.length ? this.members(value, keysOf(value), path, 0) : this.row(null, value, path, 0);
+  }
+
+  /** As `rows`, but text is shown as it would be read: whole, with no quotes or escapes. */
+  readable(value, path) {
+    return typeof value === "string" && value ? this.text(value, path) : html("div", { class: "tree" }, this.rows(value, path));
   }
 
   members(value, keys, path, depth, from = 0, to = keys.length) {
@@ -54,19 +61,18 @@ class Tree {
       return this.branch(id, startsOpen, summary(counted(keys.length, Array.isArray(value) ? "item" : "key")),
         () => this.members(value, keys, path, depth + 1));
     }
-    if (typeof value === "string" && value.length > SHORT_TEXT) {
-      return this.branch(id, false, summary(counted(value.length, "character")), () => this.text(value, path, 0));
+    if (typeof value === "string" && isLongText(value)) {
+      return this.branch(id, false, summary(counted(value.length, "character")), () => this.text(value, path));
     }
     return html("div", { class: this.marked.has(id) ? "leaf marked" : "leaf" }, name,
       html("span", { class: `value ${typeof value}` }, jsonText(value)));
   }
 
-  text(value, path, from) {
-    const to = from + TEXT_PIECE;
-    return [
-      html("p", { class: "value string" }, value.slice(from, to)),
-      to < value.length && this.branch(JSON.stringify([...path, [to]]), false, "more", () => this.text(value, path, to)),
-    ];
+  text(value, path) {
+    const id = JSON.stringify(path), title = path.findLast((step) => typeof step === "string" && !["ins", "del"].includes(step));
+    if (isLongText(value)) this.texts.set(id, [title ?? "Text", value]);
+    return html("div", { class: "text" }, html("p", { class: proseClass(value) }, clip(value, TEXT_PIECE)),
+      isLongText(value) && html("button", { type: "button", class: "small", "data-read": id }, value.length > TEXT_PIECE ? "Read all" : "Enlarge"));
   }
 
   branch(id, startsOpen, summary, contents) {
@@ -75,6 +81,8 @@ class Tree {
     return html("div", {}, html("button", attributes, summary), isOpen && html("div", { class: "members" }, contents()));
   }
 }
+
+const isLongText = (text) => text.length > SHORT_TEXT || text.includes("\n");
 
 /** A list stands for its own keys, as only their number is needed. */
 const keysOf = (value) => (!isContainer(value) ? null : Array.isArray(value) ? value : Object.keys(value));

@@ -44,15 +44,10 @@ function delegate(parent, type, name, handle) {
   });
 }
 
+const note = (...text) => html("p", { class: "note" }, text);
+const pill = (status) => html("span", { class: `pill ${status ?? "idle"}` }, status ?? "new");
+
 const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+const isSame = (parts, others) => parts.every((part, index) => part === others?.[index]);
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
-const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
-const numeral = (number) => number.toLocaleString("en");
-const counted = (number, noun) => `${numeral(number)} ${noun}${number === 1 ? "" : "s"}`;
-
-function duration(seconds) {
-  if (seconds < 0.9995) return `${Number((seconds * 1000).toPrecision(3))} ms`;
-  if (seconds < 120) return `${Number(seconds.toPrecision(3))} s`;
-  return seconds < 7200 ? `${Number((seconds / 60).toPrecision(3))} min` : `${(seconds / 3600).toFixed(1)} h`;
-}

@@ -30,6 +30,23 @@ function jsonText(value, room = Infinity) {
   return isList ? `[${text}]` : `{${text}}`;
 }
 
+/** Whole JSON, for a person to read or edit. It takes several lines if it is long. */
+function indentedJson(value) {
+  if (jsonText(value, 61).length <= 60) return jsonText(value);
+  return JSON.stringify(value, (key, item) => (typeof item === "bigint" ? JSON.rawJSON(String(item)) : item), 2);
+}
+
+/** Each place where two values differ, as `{path, left, right}`. What one of them lacks is undefined. */
+function* differences(left, right, path = []) {
+  if (!isContainer(left) || !isContainer(right) || Array.isArray(left) !== Array.isArray(right)) {
+    if (left !== right) yield { path, left, right };
+    return;
+  }
+  for (const key of new Set([...Object.keys(left), ...Object.keys(right)])) {
+    yield* differences(own(left, key), own(right, key), [...path, Array.isArray(left) ? Number(key) : key]);
+  }
+}
+
 /** Add, replace or remove one member. Returns what was there. Assignment would take `__proto__` for the prototype. */
 function edit(parent, key, op, value) {
   if (Array.isArray(parent)) return parent.splice(key, op === "add" ? 0 : 1, ...(op === "remove" ? [] : [value]))[0];

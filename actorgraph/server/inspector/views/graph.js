@@ -11,17 +11,18 @@ class GraphView {
     this.ruler.font = `500 13px ${getComputedStyle(element).fontFamily}`;
   }
 
-  render(topology, thread) {
+  /** `tracks` are the timeline's. */
+  render(topology, thread, tracks) {
     const room = this.element.clientWidth;
     if (topology !== this.topology || room !== this.room) this.draw(topology, room);
     Object.assign(this, { topology, room });
-    const asking = new Set([...thread.questions.values()].flatMap(({ path, node }) =>
+    const waiting = new Set([...thread.questions.values(), ...thread.waits].flatMap(({ path, node }) =>
       [...path, node].map((name, depth) => nodeKey(path.slice(0, depth), name))));
-    const author = thread.pinned !== null && thread.change(thread.cursor);
+    const author = Number.isInteger(thread.changes?.pinned) && thread.changes.get(thread.changes.cursor);
     for (const [key, { group, badge, label }] of this.nodes) {
-      const track = thread.turns.tracks.get(key);
-      const status = nodeStatus(track, asking.has(key), thread.inHand.has(key));
-      const count = track?.turns > 1 && (track.running ? `${numeral(track.running)} of ${numeral(track.turns)}` : `×${numeral(track.turns)}`);
+      const track = tracks.get(key), turns = track?.turns.size;
+      const status = nodeStatus(track, waiting.has(key), thread.pending.has(key));
+      const count = turns > 1 && (track.running ? `${numeral(track.running)} of ${numeral(turns)}` : `×${numeral(turns)}`);
       group.setAttribute("class", `node ${status}${author && key === nodeKey([], author.node) ? " author" : ""}`);
       group.setAttribute("aria-label", `${label}: ${status}${count ? `, ${count}` : ""}`);
       show(badge, count && badgeOf(count));
@@ -74,10 +75,10 @@ class GraphView {
   }
 }
 
-function nodeStatus(track, isAsking, isInHand) {
+function nodeStatus(track, isWaiting, isPending) {
   if (track?.running) return "running";
-  if (isAsking) return "paused";
-  if (isInHand) return "pending";
+  if (isWaiting) return "paused";
+  if (isPending) return "pending";
   if (track?.failed) return "failed";
   return !track || track.status === "paused" ? "idle" : track.status;
 }

@@ -45,28 +45,33 @@ const credentials = {
 };
 credentials.token = credentials.stored((storage) => storage.getItem(TOKEN_KEY));
 
+/** A browser resolves dots even when they are percent-encoded, and would ask for something else. */
+const isAddressable = (name) => name !== "." && name !== "..";
+
 function segment(name) {
-  // A browser resolves dots even when they are percent-encoded, and would ask for something else.
-  if (name === "." || name === "..") {
+  if (!isAddressable(name)) {
     throw new Refusal({ message: `A browser cannot put the name "${name}" in a URL. Choose another name.` });
   }
   return encodeURIComponent(name);
 }
 
 const graphUrl = (graph) => `graphs/${segment(graph)}`;
+const threadUrl = (graph, id) => `${graphUrl(graph)}/threads/${segment(id)}`;
 
 /** A GET, or a POST if there is a `body`, which is JSON text. Throws a `Refusal` for any reply but success. */
-async function request(url, { body, signal } = {}) {
+async function request(url, { body, signal, method = body ? "POST" : "GET" } = {}) {
   for (;;) {
     const { token } = credentials;
     const headers = { ...(token && { Authorization: `Bearer ${token}` }), ...(body && { "Content-Type": "application/json" }) };
-    const reply = await fetch(url, { method: body ? "POST" : "GET", headers, body, signal, cache: "no-store" }).catch(() => {
-      throw new Refusal({ error: "unreachable", message: "The server cannot be reached. Check that it is running." });
+    const reply = await fetch(url, { method, headers, body, signal, cache: "no-store" }).catch(() => {
+      throw new Refusal({ error: "unreachable" });
     });
     if (reply.ok) return reply;
     if (reply.status !== 401) {
       const said = await reply.json().catch(() => null);
-      throw new Refusal({ message: `The server answered with status ${reply.status}.`, ...said });
+      // A proxy answers for a server that is down.
+      const error = [502, 503, 504].includes(reply.status) ? "unreachable" : undefined;
+      throw new Refusal({ error, message: `The server answered with status ${reply.status}.`, ...said });
     }
     if (token === credentials.token) await credentials.ask();
   }
