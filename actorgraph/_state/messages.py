@@ -31,6 +31,8 @@ from actorgraph._values.updates import ABSENT, DELETE, Marker, Overwrite, Remove
 
 NewId = Callable[[], str]
 
+FRONT_END = "front_end"  # a key in the `response_metadata` of a message that a front end sent
+
 _ID = operator.attrgetter("id")
 _REMOVE_ALL = "__remove_all__"  # the value of LangGraph's REMOVE_ALL_MESSAGES
 _FORMS = 'Give a LangChain message, a string, a (role, text) pair, or {"role": "user", "content": "..."}.'

@@ -78,6 +78,15 @@ def info_of(id: str, summary: Summary, leased: bool) -> ThreadInfo:
     )
 
 
+async def has_asked(thread: "StoredThread[Any]", question: str) -> bool:
+    """Whether the history that the thread has kept includes this question. It reads all of that history."""
+    try:
+        await read_unleased(thread._ref, lambda view: fork_of(view, None, question))
+    except BadValue:
+        return False
+    return True
+
+
 def check_thread_id(id: object) -> str:
     if not isinstance(id, str):
         raise BadType(f"A thread id is a str, not {id!r}.")

@@ -38,7 +38,7 @@ class AnthropicModel(Model):
     _pauses = True
 
     def _request(self, history: list[Message], system: str | None, tools: list[Tool], params: Message) -> Message:
-        pieces = (piece for message in history for piece in _apart(message))
+        pieces = (piece for message in history for piece in _apart(_from_chat_format(message)))
         messages = _together(paired(pieces, _calls_of, _answers, lambda id: self._result(id, NO_RESULT, True)))
         _trim_end(messages)
         budget = (params.get("thinking") or {}).get("budget_tokens") or 0
@@ -59,6 +59,36 @@ class AnthropicModel(Model):
 
 def _offer(tool: Tool) -> Message:
     return {"name": tool.name, "description": tool.description, "input_schema": accepted_schema(tool.parameters)}
+
+
+def _from_chat_format(message: Message) -> Message:
+    """The message in this API's form, if it has the results, calls or attachments of Chat Completions."""
+    content = message.get("content")
+    if isinstance(content, list):
+        content = [_attachment(part) for part in content]
+    if message.get("role") == "tool":
+        result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}
+        return {"role": "user", "content": [result]}
+    if not message.get("tool_calls"):
+        return {**message, "content": content}
+    calls = [
+        read_call(call["id"], call["function"]["name"], call["function"]["arguments"]) for call in message["tool_calls"]
+    ]
+    uses = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in calls]
+    said = content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
+    return {"role": "assistant", "content": said + uses}
+
+
+def _attachment(part: Message) -> Message:
+    if part.get("type") == "image_url":
+        kind, url = "image", part["image_url"]["url"]
+    elif part.get("type") == "file" and "file_data" in part["file"]:
+        kind, url = "document", part["file"]["file_data"]
+    else:
+        return part
+    media, is_inline, data = url.removeprefix("data:").partition(";base64,")
+    source = {"type": "base64", "media_type": media, "data": data} if is_inline else {"type": "url", "url": url}
+    return {"type": kind, "source": source}
 
 
 def _blocks(message: Message, kind: str) -> list[Message]:

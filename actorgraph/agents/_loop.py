@@ -1,7 +1,8 @@
 """The model-and-tools loop, as a graph of two nodes.
 
 The number of requests so far travels with the turns, not in the state. So it starts at 0 in each run and in each
-nested agent, survives a resume, and is nothing that two parallel agents could both write.
+nested agent, survives a resume, and is nothing that two parallel agents could both write. It is None after a
+reply that also called a tool of the client's, since the model cannot go on until the client has answered.
 """
 
 import inspect
@@ -16,6 +17,7 @@ from actorgraph._errors import BadType
 from actorgraph.agents import _final
 from actorgraph.agents._approval import Policy
 from actorgraph.agents._calls import run_call
+from actorgraph.agents._client_tools import client_tools
 from actorgraph.agents._functions import ToolLike, toolbox
 from actorgraph.agents._history import Message
 from actorgraph.agents._model import IncompleteReply, Model, Reply, update_of
@@ -53,8 +55,8 @@ def create_agent(
     bad argument.
 
     The run's value is `{"text": ..., "stop": ...}`. `stop` is `"done"`, `"length"` or `"refusal"`; or, with None
-    for the text, `"max_iterations"` or `"stop_when"`. With `final_answer`, the value and the state both have the
-    answer under that name, or None unless `stop` is `"done"`.
+    for the text, `"max_iterations"`, `"stop_when"` or `"client_tools"`. With `final_answer`, the value and the state
+    both have the answer under that name, or None unless `stop` is `"done"`.
     """
     if problems := list(_problems(model, state, max_iterations, policy, system, history, stop_when)):
         raise ag.GraphError(*problems)
@@ -88,20 +90,22 @@ class _Loop:
     max_iterations: int
     stop_when: Callable[[Any], bool] | None
 
-    async def ask(self, state: Any, ctx: ag.Context[Any, int]) -> ag.Command:
-        made = ctx.inputs[0]
+    async def ask(self, state: Any, ctx: ag.Context[Any, int | None]) -> ag.Command:
+        if (made := ctx.inputs[0]) is None:
+            return self._end(None, None, "client_tools")
         if made and self.stop_when is not None and self.stop_when(state):
             return self._end(None, None, "stop_when")
         if made >= self.max_iterations:
             return self._end(None, None, "max_iterations")
         system = self.system(state) if callable(self.system) else self.system
-        tools = list(self.tools(ctx.deps).values())
-        reply = await self.model.ask(ctx, self.history(state), system=system, tools=tools)
+        own = self.tools(ctx.deps)
+        theirs = client_tools(state, own)
+        reply = await self.model.ask(ctx, self.history(state), system=system, tools=[*own.values(), *theirs.values()])
         update = update_of(reply)
         if self.final is not None and state.final_answer is not None:  # It answered an earlier run.
             update[_final.NAME] = None
         if reply.stop == "tools":
-            return await self._dispatch(reply, update, made + 1, ctx)
+            return await self._dispatch(reply, update, made + 1, theirs, ctx)
         unrun = f"The tool did not run, because the reply that called it ended early ({reply.stop})."
         update["messages"] += [self.model._result(call.id, unrun, True) for call in reply.calls]
         if reply.stop == "done" and self.final is not None:
@@ -112,15 +116,19 @@ class _Loop:
 
     async def call(self, state: Any, ctx: ag.Context) -> ag.Command:
         call = ToolCall(**ctx.input["call"])
-        result = await run_call(call, self.tools(ctx.deps), self.policy, state, ctx)
+        own = self.tools(ctx.deps)
+        result = await run_call(call, {**own, **client_tools(state, own)}, self.policy, state, ctx)
         update = _update_in(result.command, call.name)
         messages = [await self._report(call, result, ctx), *update.get("messages", ())]
         return ag.Command(update={**update, "messages": messages}, value=ctx.input["made"])
 
-    async def _dispatch(self, reply: Reply, update: dict[str, Any], made: int, ctx: ag.Context) -> ag.Command:
+    async def _dispatch(
+        self, reply: Reply, update: dict[str, Any], count: int, theirs: Mapping[str, Tool], ctx: ag.Context
+    ) -> ag.Command:
         """Send each call to `tool`, but judge a final answer here, since it has no effect and may end the run."""
-        sends = []
-        for call in reply.calls:
+        calls = [call for call in reply.calls if call.name not in theirs or call.error is not None]
+        sends, made = [], count if len(calls) == len(reply.calls) else None
+        for call in calls:
             if self.final is None or call.name != _final.NAME:
                 sends.append(ag.Send("tool", {"made": made, "call": attrs.asdict(call)}))
                 continue

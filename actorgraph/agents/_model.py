@@ -95,6 +95,8 @@ class Model(ABC):
         history = _plain([{"role": "user", "content": messages}] if isinstance(messages, str) else messages)
         if not history:
             raise BadValue('There is no message to reply to. Give input like {"messages": [{"role": "user", ...}]}.')
+        for message in history:
+            message.pop("id", None)  # A front end knows its messages by this, and providers refuse it.
         request = self._request(
             history,
             self._system if system is None else system,

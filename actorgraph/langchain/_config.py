@@ -12,6 +12,7 @@ from langchain_core.runnables.config import merge_configs
 
 import actorgraph as ag
 from actorgraph._errors import BadType
+from actorgraph._state.messages import FRONT_END
 
 T = TypeVar("T")
 
@@ -58,27 +59,49 @@ def turn_config(ctx: ag.Context) -> RunnableConfig:
     return merge_configs(config_of(ctx.deps, ctx.thread_id), {"callbacks": [_TOKENS]})
 
 
+@attrs.define
+class _Reply:
+    """What one call of a model has said so far."""
+
+    _owes_id: bool
+    has_begun: bool = False
+    _id: str | None = None
+
+    def emit(self, message: Any) -> None:
+        self.has_begun, emit = True, ag.current_context().sync.emit
+        if self._id is None or self._id.startswith("lc_"):  # As in the whole reply, the provider's id wins.
+            self._id = message.id or self._id
+        for kind, text in _texts(message):
+            if self._owes_id and self._id is not None:
+                emit(self._id, kind="message_id")
+            self._owes_id = False
+            emit(text, kind=kind)
+
+
 class _Tokens(BaseCallbackHandler):
-    """Emits what a model says, in the turn that asked it. A call with the tag `nostream` is left out."""
+    """Emits what a model says, in the turn that asked it. A call with the tag `nostream` is left out.
+
+    In a conversation with a front end, it first emits the reply's id, under which the front end is to show the text.
+    """
 
     run_inline = True
 
     def __init__(self) -> None:
-        # The calls under way that may be emitted, and whether each has streamed anything yet.
-        self._calls: dict[UUID, bool] = {}
+        # The calls under way that may be emitted.
+        self._calls: dict[UUID, _Reply] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, tags: Any = None, **_: Any) -> None:
         if "nostream" not in (tags or ()):
-            self._calls[run_id] = False
+            self._calls[run_id] = _Reply(any(FRONT_END in each.response_metadata for each in messages[0]))
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         if run_id in self._calls:
-            self._calls[run_id] = True
-            _emit(chunk.message)
+            self._calls[run_id].emit(chunk.message)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        if self._calls.pop(run_id, True) is False and response.generations[0]:
-            _emit(response.generations[0][0].message)  # type: ignore[union-attr]
+        reply = self._calls.pop(run_id, None)
+        if reply is not None and not reply.has_begun and response.generations[0]:
+            reply.emit(response.generations[0][0].message)  # type: ignore[union-attr]
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._calls.pop(run_id, None)
@@ -92,14 +115,13 @@ class _Tokens(BaseCallbackHandler):
         return output
 
 
-def _emit(message: Any) -> None:
-    emit = ag.current_context().sync.emit
+def _texts(message: Any) -> Iterator[tuple[str, str]]:
     if not isinstance(message.content, str) or message.additional_kwargs:
         for block in message.content_blocks:
             if block["type"] == "reasoning" and block.get("reasoning"):
-                emit(block["reasoning"], kind="thinking")
+                yield "thinking", block["reasoning"]
     if text := str(message.text):
-        emit(text, kind="token")
+        yield "token", text
 
 
 # There is one, so that a call inside a nested graph, which inherits its caller's callbacks, is emitted once.

@@ -134,13 +134,19 @@ class Server:
         route, names = find_route(request.method, segments)
         if route.action is not None:
             guard.check_token(request)
+        if route.action is not None and route.thread_field is None:
             await guard.check_action(request, names.get("graph"), names.get("thread"), route.action)
         query = {} if route.query is None else read_query(request, route.query)
         given = {} if route.body is None else await read_body(request, self._body_limits)
+        if route.thread_field is not None:
+            given = {name: value for name, value in given.items() if name in (route.body or {})}
         body = checked(given, route.body or {}, "field")
         for name in route.required:
             if name not in given or (body[name] is None and (route.body or {})[name]):
                 raise bad_request(f"The body needs the field {name!r}.")
+        if route.action is not None and route.thread_field is not None:
+            names["thread"] = body[route.thread_field]
+            await guard.check_action(request, names["graph"], names["thread"], route.action)
         host, graph = self._service.host, self._service.graphs.get(names.get("graph", ""))
         try:
             return await route.handler(Call(self._service, request, names, query, body))

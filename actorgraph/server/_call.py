@@ -1,9 +1,10 @@
 """What a route's handler is given."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
+import trio
 from starlette.requests import Request
 
 import actorgraph as ag
@@ -13,9 +14,18 @@ from actorgraph.server._hosts import RunHost
 from actorgraph.server._replies import Refusal
 from actorgraph.server._requests import bad_values
 from actorgraph.server._served import ServedGraph
-from actorgraph.server._stream import Stream
 
 RunOptionsHook = Callable[[Request, str, str, Action], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
+
+
+class OpenStream(Protocol):
+    """A reply that goes on until the server closes or its thread is deleted."""
+
+    thread: ag.Thread[Any]
+    ended: trio.Event
+
+    def end(self, last: dict[str, Any]) -> None:
+        """End it now. The `type` of `last` says why."""
 
 
 @attrs.define
@@ -27,7 +37,7 @@ class Service:
     options: Mapping[str, Any]
     host: RunHost | None
     run_options: RunOptionsHook | None = None
-    streams: set[Stream] = attrs.field(factory=set)
+    streams: set[OpenStream] = attrs.field(factory=set)
     closing: bool = False
 
 

@@ -20,6 +20,9 @@ class RunHandle(Protocol):
     def queued(self) -> bool:
         """Whether the run still waits for its thread."""
 
+    def cancel(self) -> None:
+        """Cancel the run, or take it out of the queue."""
+
     async def wait(self) -> ag.Result[Any] | ag.Snapshot[Any]:
         """Wait until the run ends or pauses. Raises `RunError` if it fails. Cancelling the wait leaves it running."""
 

@@ -19,7 +19,8 @@ Json = dict[str, Any]
 class Route:
     """With no `action` it is open to all. `replies` has a schema's name or a media type for each status.
 
-    A `query` of None is ignored, and a `body` of None is not read.
+    A `query` of None is ignored, and a `body` of None is not read. With `thread_field`, the body is another
+    protocol's: that field names the thread, and fields that are not declared are ignored.
     """
 
     method: str
@@ -30,6 +31,7 @@ class Route:
     query: Parameters | None = attrs.field(factory=dict)
     body: Parameters | None = None
     required: tuple[str, ...] = ()
+    thread_field: str | None = None
 
 
 def _record(**properties: Json) -> Json:
@@ -161,7 +163,8 @@ def _operation(route: Route) -> Json:
     if route.action:
         operation["x-action"] = route.action
     if route.body:
-        schema = {**_record(), "properties": route.body, "required": route.required, "additionalProperties": False}
+        is_open = route.thread_field is not None
+        schema = {**_record(), "properties": route.body, "required": route.required, "additionalProperties": is_open}
         operation["requestBody"] = {"required": bool(route.required), "content": _as_json(schema)}
     return operation
 

@@ -19,7 +19,7 @@ from actorgraph.server._replies import Refusal
 Parameters = Mapping[str, Mapping[str, Any]]
 """A JSON Schema for each name. `type`, `enum`, `minimum`, `maximum` and `default` take effect."""
 
-_KINDS = {"object": dict, "string": str, "boolean": bool, "integer": int}
+_KINDS = {"object": dict, "array": list, "string": str, "boolean": bool, "integer": int}
 _BODY_SECONDS = 120
 _LINGER_SECONDS = 5
 _FEW_ITEMS = 1000

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from starlette.types import ASGIApp
 
+from actorgraph.server import _ag_ui as ag_ui
 from actorgraph.server import _editing as editing
 from actorgraph.server import _handlers as handlers
 from actorgraph.server import _reading as reading
@@ -73,6 +74,7 @@ ROUTES = (
     Route("POST", f"{_THREAD}/signals", editing.signal, "signal", {202: "Signalled"}, {}, _SIGNAL, ("name",)),
     Route("POST", f"{_THREAD}/update", editing.update, "update", {200: "Change"}, body=_UPDATE),
     Route("POST", f"{_THREAD}/fork", editing.fork, "fork", {201: "Snapshot"}, body=_FORK),
+    Route("POST", "/graphs/{graph}/ag-ui", ag_ui.run_agent, "read", {200: "text/event-stream"}, **ag_ui.DECLARED),
 )
 
 

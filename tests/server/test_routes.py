@@ -193,7 +193,7 @@ async def test_the_openapi_document_is_valid_and_true_to_the_replies(client):
             if schema := response["content"].get("application/json", {}).get("schema"):
                 jsonschema.validate(reply.json(), {**schema, "components": document["components"]})
                 checked += 1
-    assert checked == 15
+    assert checked == 16
 
 
 async def test_the_page_may_run_only_its_own_script(client):
