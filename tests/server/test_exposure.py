@@ -107,6 +107,20 @@ async def test_closed_fields_pass_through_no_route_of_a_host():
     assert inner == [(["inner"], [{**step, "value": 1}]), (["work", "nested"], [{**step, "value": 2}])]
 
 
+async def test_what_a_nested_run_stored_is_withheld_since_nothing_tells_what_it_hides():
+    async def ask(state, ctx):
+        await ctx.interrupt("ok")
+
+    async def call(state, ctx):
+        await ctx.run("nested", one(Nested, ask), {"own": SECRET})
+
+    async with serving([one(None, call, "work")]) as client:
+        await run(client)
+        assert (await client.get(T)).json()["subgraphs"] == [{"path": ["n", "nested"], "next": ["n"], "state": None}]
+        inner = (await client.get(f"{T}/turns")).json()["turns"][0]
+    assert (inner["path"], inner["status"], inner["inputs"], inner["patch"]) == (["n", "nested"], "paused", None, None)
+
+
 async def test_the_input_schema_offers_only_open_fields():
     async with serving([desk()]) as client:
         schema = (await client.get("/graphs/work")).json()["input_schema"]
@@ -149,7 +163,10 @@ async def test_models_are_served_and_an_alias_opens_nothing(cls, admin):
             await watcher.until("change")
         assert watcher.state == done["state"] == {"size": 2, "owner": {"name": "Ann"}, admin: False}
         for key in ("is_admin", admin):
-            assert (await client.post(f"{T}/runs", json={"input": {key: True}})).status_code == 422
+            for route, part in [("runs", "input"), ("update", "update"), ("update", "overwrite")]:
+                assert (await client.post(f"{T}/{route}", json={part: {key: True}})).status_code == 422
+        body = {"overwrite": {"owner": {"name": "Bo"}, "api_key": SECRET * 2}}
+        assert [step["value"] for step in (await client.post(f"{T}/update", json=body)).json()["patch"]] == ["Bo"]
         fits = jsonschema.Draft202012Validator((await client.get("/graphs/work")).json()["input_schema"]).is_valid
     assert fits({"owner": {"name": "Bo"}}) and not fits({"owner": {"name": 1}}) and not fits({"is_admin": True})
     assert fits({"size": 0}) is (cls is Data)
