@@ -63,6 +63,10 @@ def test_relative_links_resolve(page):
     assert list(broken_links(page)) == []
 
 
+def test_the_readme_links_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text_of(ROOT / "README.md")] == []
+
+
 def test_blocks_keep_their_line_numbers_and_other_languages_are_left_out():
     text = "# Title\n```sh\nls\n```\n```python\na = 1\n```\n- item\n  ```python\n  b = 2\n  ```\n"
     assert script_of(text).splitlines() == ["", "", "", "", "", "a = 1", "", "", "", "b = 2"]
