@@ -5,6 +5,7 @@ from contextvars import Context
 from typing import Protocol
 
 import trio
+from trio.lowlevel import Task
 
 from actorgraph._actors.actor import ActorInstance
 from actorgraph._actors.current import running_turn
@@ -186,11 +187,14 @@ class _Worker(Waiter):
         self.task, self.in_a_row, self.give_way_at = None, 0, 0.0
         self.actor: NodeActor | None = None
 
-    def may_go_on_after(self, end: TurnEnded) -> bool:
+    def may_go_on_after(self, end: TurnEnded, context: Context) -> bool:
+        """Count a turn, and tell whether the worker has a next one that it may start without giving way."""
+        if self.actor is None:
+            return False
         if not self.in_a_row:
             self.give_way_at = end.started + _LONGEST_ROW_SECONDS
         self.in_a_row += 1
-        return self.in_a_row < _MOST_IN_A_ROW and end.ended < self.give_way_at
+        return self.in_a_row < _MOST_IN_A_ROW and end.ended < self.give_way_at and self.actor.can_run_in(context)
 
 
 class TaskPool:
@@ -236,22 +240,24 @@ class TaskPool:
     async def _work(self, runner: TurnRunner, actor: NodeActor) -> None:
         worker, task, turn = _Worker(), trio.lowlevel.current_task(), actor.take(runner)
         while turn is not None:
-            end, worker.actor = await runner.run_turn(actor, turn), None
-            if end is not None:
-                self._handing_over = worker
-                at_once = runner.hand_over(end)
-                self._handing_over = None
-                if at_once and worker.actor and worker.may_go_on_after(end) and worker.actor.can_run_in(task.context):
-                    actor = worker.actor
-                    turn = actor.take(runner)
-                    continue
-            turn = actor.take_another(runner, task.context) if actor.mailbox and not worker.actor else None
-            if turn is None and await self._wait_for_work(runner, worker, task):
+            at_once = self._end_turn(runner, worker, task, await runner.run_turn(actor, turn))
+            turn = actor.take_another(runner, task.context) if worker.actor is None and actor.mailbox else None
+            if turn is None and (at_once or await self._wait_for_work(runner, worker, task)):
                 assert worker.actor is not None
                 actor = worker.actor
                 turn = actor.take(runner)
 
-    async def _wait_for_work(self, runner: TurnRunner, worker: _Worker, task: trio.lowlevel.Task) -> bool:
+    def _end_turn(self, runner: TurnRunner, worker: _Worker, task: Task, end: TurnEnded | None) -> bool:
+        """Hand over a lone turn's end, which may set `worker.actor`. Returns whether its turn may start at once."""
+        worker.actor = None
+        if end is None:
+            return False
+        self._handing_over = worker
+        at_once = runner.hand_over(end)
+        self._handing_over = None
+        return at_once and worker.may_go_on_after(end, task.context)
+
+    async def _wait_for_work(self, runner: TurnRunner, worker: _Worker, task: Task) -> bool:
         """Let other tasks run, and sleep if the worker has no node to go to. Returns False if the worker should end."""
         if runner.stopped or (worker.actor is None and len(self._idle) >= _IDLE_WORKERS):
             return False

@@ -74,6 +74,7 @@ class Scope:
         self.children: dict[int, Scope] = {}
         self.active: set[int] = set()
         self._services, self._parent = services, parent
+        # A lone turn of this scope makes so many active in the run: itself, and one in each graph around it.
         self._depth: int = 1 if parent is None else parent._depth + 1
         self._mailbox, self._feed = services.mailbox, services.feed
         self._clock = trio.lowlevel.current_clock().current_time
@@ -359,8 +360,12 @@ class Scope:
         It may not if it has siblings, if somebody is watching, or if the task that waits for this scope has been woken,
         which is also how cancellation shows.
         """
-        self._mailbox.hand_over(end)
         feed = self._feed
+        if feed.wants_changes and feed.has_unread():
+            # The reader goes first: if it cancels the run at the last change, this turn must not commit.
+            self._mailbox.post(end)
+            return False
+        self._mailbox.hand_over(end)
         return feed.active_turns == self._depth and not feed.wants_changes and self._waits_for_stop.task is not None
 
     def keeper_is_behind(self) -> bool:

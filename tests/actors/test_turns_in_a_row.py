@@ -1,4 +1,4 @@
-"""Turns that never wait follow each other with no task switch. Nobody can tell, except by the speed."""
+"""Turns that never wait follow each other with no task switch. Other tasks still run, and can still stop them."""
 
 import sys
 from contextvars import ContextVar
@@ -103,18 +103,40 @@ async def test_no_turn_of_a_subgraph_starts_once_middleware_has_cancelled_it(moc
     assert ran == [0, 1, 2, 3]
 
 
-async def test_a_reader_that_leaves_stops_the_loop_within_a_turn(mock_clock):
-    ran = []
+async def add_one(state):
+    return {"count": state["count"] + 1}
 
-    async def step(state):
-        ran.append(state["count"])
-        return {"count": state["count"] + 1}
 
-    async with loop(step, 100).stream({"count": 0}) as changes:
+# Which of the reader and the next turn runs first is up to trio, so these try many times.
+
+
+async def test_nothing_commits_after_the_change_at_which_a_reader_leaves(mock_clock):
+    for _ in range(30):
+        async with loop(add_one, 100).stream({"count": 0}) as changes:
+            async for change in changes:
+                if change.after["count"] == 3:
+                    break
+        assert changes.result.state["count"] == 3
+        assert len(changes.result.report.turns) <= 4
+
+
+async def test_nothing_commits_after_the_change_at_which_a_subscriber_cancels(mock_clock):
+    for _ in range(30):
+        async with loop(add_one, 100).start({"count": 0}) as run, run.subscribe() as changes:
+            async for change in changes:
+                if change.after["count"] == 3:
+                    run.cancel()
+        assert run.state["count"] == 3
+
+
+async def test_a_subscriber_that_keeps_reading_is_not_dropped_by_a_loop(mock_clock):
+    counts = []
+    async with loop(add_one, 50).start({"count": 0}) as run, run.subscribe(buffer=2) as changes:
         async for change in changes:
-            if change.after["count"] == 3:
-                break
-    assert len(ran) <= 4
+            counts.append(change.after["count"])
+            for _ in range(10):
+                await trio.lowlevel.checkpoint()
+    assert counts == list(range(1, 51))
 
 
 @depths
