@@ -27,9 +27,10 @@ from actorgraph._host.admission import (
 )
 from actorgraph._host.earlier import EarlierRun
 from actorgraph._host.hosted import HostedRun, RunTask
-from actorgraph._host.queues import ThreadQueue, ThreadQueues
+from actorgraph._host.queues import RunWatcher, ThreadQueue, ThreadQueues
 from actorgraph._host.recovery import RecoverOptions, Recovery
 from actorgraph._host.request import RunRequest, adopted_request, log_failure
+from actorgraph._host.tails import LiveThreads
 from actorgraph._host.waking import Waker
 from actorgraph._state.incoming import detach
 from actorgraph._threads.graph_thread import GraphThread
@@ -52,6 +53,7 @@ class Host(Live):
         self._recoveries: dict[str, Recovery] = {}
         self._wakers: dict[str, Waker] = {}
         self._spawn_in_context = partial(copy_context().run, nursery.start_soon, name="actorgraph waker")
+        self._live: LiveThreads | None = None
         self._closing, self._wakes = False, True
 
     async def start(
@@ -244,6 +246,8 @@ class Host(Live):
         stored = self.store.thread(thread)
         with self._queues.using(thread) as queue:
             await queue.delete(stored)
+        if self._live is not None:
+            self._live.forget(thread)
         for waker in self._wakers.values():
             waker.forget(thread)
 
@@ -338,6 +342,20 @@ class Host(Live):
     def _close(self) -> None:
         self._closing = True
         self._queues.close()
+        self._live = self._live or LiveThreads(self._nursery.start_soon)
+        self._live.close()
+
+
+def watch_runs(host: Host, watcher: RunWatcher) -> None:
+    host._queues.watch_runs(watcher)
+
+
+def live_threads_of(host: Host) -> LiveThreads:
+    """What the host's turns have emitted. It is kept only from the first call on, so other hosts pay nothing."""
+    if host._live is None:
+        host._live = LiveThreads(host._nursery.start_soon)
+        watch_runs(host, host._live.record)
+    return host._live
 
 
 def leave_waking_to_others(host: Host) -> None:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -26,6 +26,8 @@ from actorgraph._threads.stored import StoredThread
 from actorgraph._threads.thread import Thread, graph_thread_of
 
 Adopt = Callable[[RunRequest], Awaitable[object]]
+RunWatcher = Callable[[str, Feed], Callable[[], None]]
+"""Is given a run's thread and feed before its first event, and returns what to call when the run has ended."""
 
 
 class ThreadQueue:
@@ -39,11 +41,18 @@ class ThreadQueue:
     """
 
     def __init__(
-        self, thread: str | None, slots: trio.CapacityLimiter, feed: Feed, options: Mapping[str, Any], claims: Claims
+        self,
+        thread: str | None,
+        slots: trio.CapacityLimiter,
+        feed: Feed,
+        options: Mapping[str, Any],
+        claims: Claims,
+        watchers: Sequence[RunWatcher] = (),
     ) -> None:
         self.thread, self.feed, self.options = thread, feed, options
         self.holder: RunTask | None = None
-        self._slots, self._claims = slots, claims
+        self._slots, self._claims, self._watchers = slots, claims, watchers
+        self._at_the_end: list[Callable[[], None]] = []
         self._requests: dict[RunTask, RunRequest] = {}
         self._waiting: deque[RunTask] = deque()
         self._changed = trio.Event()
@@ -157,7 +166,13 @@ class ThreadQueue:
             raise
         self._dequeue(task)
         self.feed.skip_to(execution.feed.state, execution.feed.seq)
+        for watcher in self._watchers:
+            self.show_run(watcher, execution)
         return execution
+
+    def show_run(self, watcher: RunWatcher, execution: Execution) -> None:
+        if self.thread is not None:
+            self._at_the_end.append(watcher(self.thread, execution.feed))
 
     async def _wait(self, task: RunTask, request: RunRequest, changed: trio.Event, pause: float) -> bool:
         """Wait until the run should try again. Returns False if it should not, and stays in the stored queue."""
@@ -230,6 +245,8 @@ class ThreadQueue:
     def _release(self, task: RunTask) -> None:
         if self.holder is task:
             self.holder = None
+            while self._at_the_end:
+                self._at_the_end.pop()()
             with suppress(RuntimeError):  # it may have been cancelled while it waited for the slot
                 self._slots.release_on_behalf_of(task)
 
@@ -293,6 +310,7 @@ class ThreadQueues:
         self._nursery = nursery
         self._slots, self._replay, self._closed = trio.CapacityLimiter(max_runs), replay, False
         self._queues: dict[str, ThreadQueue] = {}
+        self._watchers: list[RunWatcher] = []
         self._users: Counter[str] = Counter()
         self._idle: dict[str, None] = {}
         self._remembered: dict[str, tuple[int | None, int, Mapping[str, Any]]] = {}
@@ -300,6 +318,13 @@ class ThreadQueues:
     def holder(self, thread: str) -> RunTask | None:
         queue = self._queues.get(thread)
         return None if queue is None else queue.holder
+
+    def watch_runs(self, watcher: RunWatcher) -> None:
+        """Show the watcher each run on a thread, also those that are under way."""
+        self._watchers.append(watcher)
+        for queue in self._queues.values():
+            if queue.holder is not None and queue.holder.execution is not None:
+                queue.show_run(watcher, queue.holder.execution)
 
     def has_waiting(self, thread: str) -> bool:
         return thread in self._queues and self._queues[thread].has_waiting()
@@ -311,7 +336,7 @@ class ThreadQueues:
         if (queue := self._queues.get(thread)) is None:
             base_id, last_id, options = self._remembered.pop(thread, (0, 0, {}))
             feed, claims = Feed(None, 0, self._replay), Claims(self._nursery)
-            queue = self._queues[thread] = ThreadQueue(thread, self._slots, feed, options, claims)
+            queue = self._queues[thread] = ThreadQueue(thread, self._slots, feed, options, claims, self._watchers)
             queue.feed.number_from(base_id or 0, last_id)
         if self._closed:
             queue.feed.set_idle()

@@ -16,11 +16,12 @@ from actorgraph._errors import BadCall, BadType, BadValue
 from actorgraph.server._call import Call, RunOptionsHook, Service
 from actorgraph.server._guard import Authorize, ExtraAction, Guard
 from actorgraph.server._hosts import RunHost
+from actorgraph.server._live import keep_turn_events
 from actorgraph.server._replies import Refusal, refusal_for
 from actorgraph.server._requests import BodyLimits, Exchange, bad_request, checked, read_body, read_query, segments_of
 from actorgraph.server._routes import find_route
 from actorgraph.server._served import Apps, by_name
-from actorgraph.server._stream import CLOSING
+from actorgraph.server._stream import CLOSING, refuse
 
 DRAIN = 20.0
 MAX_RUNS = 10_000
@@ -71,6 +72,8 @@ class Server:
             stack.callback(self._close)
             if self._given_host is None:
                 await self._open_host(stack)
+            else:
+                keep_turn_events(self._given_host)
             yield
             service.closing = True
 
@@ -82,6 +85,7 @@ class Server:
         host = await stack.enter_async_context(
             ag.open_host(store, max_runs=self._max_runs, drain=self._drain, replay=0)
         )
+        keep_turn_events(host)
         # With more stopped threads than `max_runs`, this would wait for runs that only a request can cancel.
         deadline = trio.current_time() + _RECOVER_SECONDS
         for graph in self._service.graphs.values():
@@ -124,7 +128,7 @@ class Server:
             except ClientDisconnect:
                 return
             except Exception as error:
-                response = refusal_for(error, None if host is None else host.store).reply()
+                response = refuse(Request(scope), refusal_for(error, None if host is None else host.store))
             await response(scope, receive, send)
 
     async def _handle(self, request: Request) -> ASGIApp:

@@ -5,13 +5,12 @@ from sse_starlette import EventSourceResponse
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from actorgraph._host.backlog import Position
 from actorgraph.server._call import Call
+from actorgraph.server._frames import position_in
 from actorgraph.server._page import page_reply
 from actorgraph.server._replies import refusal_for, reply
-from actorgraph.server._requests import checked, from_text
-from actorgraph.server._stream import Stream
-
-SEQ = {"type": "integer", "minimum": 0}
+from actorgraph.server._stream import Stream, refuse
 
 
 async def page(call: Call) -> Response:
@@ -42,11 +41,11 @@ async def show_graph(call: Call) -> Response:
 
 async def events(call: Call) -> ASGIApp:
     """A snapshot, and then changes and other events as they happen."""
-    since = call.query["since"]
+    position, all_ids = Position(seq=call.query["since"]), call.query["ids"] == "all"
     # A browser reconnects to the URL that it began with, so the header is the newer of the two.
     if last := call.request.headers.get("last-event-id"):
-        since = checked({"Last-Event-ID": from_text(last, SEQ)}, {"Last-Event-ID": SEQ}, "header")["Last-Event-ID"]
-    stream = Stream(call.host, call.graph, call.thread, since)
+        position = position_in(last, all_ids)
+    stream = Stream(call.host, call.graph, call.thread, position, all_ids)
 
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         call.service.streams.add(stream)
@@ -56,7 +55,7 @@ async def events(call: Call) -> ASGIApp:
                 try:
                     await nursery.start(stream.run)
                 except Exception as error:
-                    response = refusal_for(error, call.host.store, call.graph).reply()
+                    response = refuse(call.request, refusal_for(error, call.host.store, call.graph))
                 await response(scope, receive, send)
                 nursery.cancel_scope.cancel()
         finally:

@@ -64,9 +64,12 @@ def _explained(error: ag.Error, status: int, code: str, message: str) -> Refusal
     return Refusal(status, code, message)
 
 
+# ASCII only, so that a lone surrogate can be sent and no character can end a line of a stream.
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+
+
 def dumps(data: Any) -> bytes:
-    # ASCII only, so that a lone surrogate can be sent and no character can end a line of a stream.
-    return json.dumps(data, separators=(",", ":"), allow_nan=False).encode()
+    return _ENCODER.encode(data).encode()
 
 
 def reply(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -10,7 +10,6 @@ from actorgraph.server import _handlers as handlers
 from actorgraph.server import _reading as reading
 from actorgraph.server import _runs as runs
 from actorgraph.server._call import Call
-from actorgraph.server._handlers import SEQ
 from actorgraph.server._openapi import STATUS, Route, document
 from actorgraph.server._replies import Refusal, reply
 from actorgraph.server._requests import Parameters
@@ -29,6 +28,7 @@ _FILTERS: Parameters = {
     "damaged": _FLAG,
     **_LISTING,
 }
+SEQ = {"type": "integer", "minimum": 0}
 _PAGE: Parameters = {"since": {**SEQ, "default": 0}, "limit": _LIMIT}
 _HISTORY: Parameters = {**_PAGE, "subgraphs": _FLAG}
 _TURN_ORDER = {"type": "string", "enum": ["oldest", "newest"], "default": "oldest"}
@@ -46,6 +46,7 @@ _RESUME: Parameters = {"answers": _OBJECT, **_WAIT}
 _ANSWER: Parameters = {"id": _TEXT, "value": {}, **_WAIT}
 _SIGNAL: Parameters = {"name": _TEXT, "value": {}, "key": _TEXT}
 _UPDATE: Parameters = {"update": _OBJECT, "overwrite": _OBJECT}
+_EVENTS: Parameters = {"since": SEQ, "ids": {"type": "string", "enum": ["changes", "all"], "default": "changes"}}
 _FORK: Parameters = {"id": _TEXT, "at": SEQ, "question": _TEXT}
 
 
@@ -66,7 +67,14 @@ ROUTES = (
     Route("DELETE", _THREAD, editing.delete, "delete", {204: None}),
     Route("GET", f"{_THREAD}/history", reading.history, "read", {200: "History"}, _HISTORY),
     Route("GET", f"{_THREAD}/turns", reading.turns, "read", {200: "Turns"}, _TURNS),
-    Route("GET", f"{_THREAD}/events", handlers.events, "read", {200: "text/event-stream"}, {"since": SEQ}),
+    Route(
+        "GET",
+        f"{_THREAD}/events",
+        handlers.events,
+        "read",
+        {200: "text/event-stream"},
+        _EVENTS,
+    ),
     Route("POST", f"{_THREAD}/runs", runs.start, "run", _RUN, _WAIT, _START),
     Route("POST", f"{_THREAD}/resume", runs.resume, "resume", _RUN, _WAIT, _RESUME),
     Route("POST", f"{_THREAD}/answers", runs.answer, "answer", _RUN, _WAIT, _ANSWER, ("id", "value")),

@@ -4,36 +4,46 @@ The client is at a `seq`, with a state. A change is sent only if it is the next 
 where no such change can be had, a new snapshot is. The host's events are the quick source. The journal fills what
 they leave out, and is watched whenever they fall silent, as another process may be writing.
 
-The task that reads the host and the task that watches the journal never work at once: the first cancels the second,
-and each changes the client's position only straight after `_wait_for_client`, where that cancellation lands.
+Turn events come from a `Tail`: first those that the client has missed, and then the live ones. Each goes after the
+change that it followed and before the next, so that a change's id also tells which turn events the client has.
+
+Watching the journal is cancelled when the tail has something. So the client's position changes only straight after
+`_wait_for_client`, where that cancellation lands, and an entry leaves the tail only once it has been sent.
 """
 
 import math
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Any
 
 import attrs
 import trio
+from starlette.requests import Request
+from starlette.responses import Response
 
 import actorgraph as ag
 from actorgraph._actors.exception_groups import first_error
+from actorgraph._host.backlog import Entry, Position
+from actorgraph._host.tails import Tail
 from actorgraph._values.json_view import to_json
+from actorgraph.server._frames import Outbox, event_id
 from actorgraph.server._hosts import RunHost
-from actorgraph.server._replies import dumps, refusal_for, snapshot_json, status_json
+from actorgraph.server._live import Fleet, open_tail
+from actorgraph.server._replies import Refusal, dumps, refusal_for, snapshot_json, status_json
 from actorgraph.server._served import ServedGraph
 
-_FULL_BYTES = 2**18
 _STALL_SECONDS = 1.0
 _POLL_SECONDS = 1.0
-_TIMED_EVENTS = 256
 _SOON_SECONDS = 0.1
 # How long the host's events may be silent in the middle of a run before the journal is asked.
 _SILENCE_SECONDS = 2.0
+# How long a change that the journal has may wait for the turn events that came before it.
+_ORDER_SECONDS = 2.0
 
 CLOSING = {"type": "closing"}
 DELETED = {"type": "deleted"}
+_GAP = {"type": "gap"}
 
 
 class _Stalled(Exception):
@@ -44,88 +54,35 @@ class _Rewritten(Exception):
     """The thread's changes do not lead on from what the client has."""
 
 
-class _TimedEvents:
-    """The host's events with their times of arrival, noted by a separate task so that store reads add no delay."""
-
-    def __init__(self) -> None:
-        self._send, self._receive = trio.open_memory_channel[tuple[ag.Event, float]](_TIMED_EVENTS)
-
-    async def fill(self, live: AsyncIterable[ag.Event]) -> None:
-        async for event in live:
-            timed = (event, time.time())
-            try:
-                self._send.send_nowait(timed)
-            except trio.WouldBlock:
-                await self._send.send(timed)
-        self._send.close()
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> tuple[ag.Event, float]:
-        try:
-            # Without yielding, as a node that emits in a tight loop does not yield either.
-            return self._receive.receive_nowait()
-        except (trio.WouldBlock, trio.EndOfChannel):
-            return await anext(self._receive)
-
-
-class _Outbox:
-    """The frames that wait for one client. `put` never waits, so call `wait_until_not_full` first."""
-
-    def __init__(self) -> None:
-        # A comment, so that proxies pass the headers on while there is nothing else to send.
-        self._data = bytearray(b": open\n\n")
-        self._closed = False
-        self._changed = trio.lowlevel.ParkingLot()
-
-    @property
-    def is_full(self) -> bool:
-        return len(self._data) >= _FULL_BYTES
-
-    async def wait_until_not_full(self) -> None:
-        while self.is_full:
-            await self._changed.park()
-
-    def put(self, event: Mapping[str, Any], *, seq: int | None = None, at: float | None = None) -> None:
-        if not self._closed:
-            data = dumps({**event, "time": at or time.time()})
-            id = b"" if seq is None else b"id: %d\n" % seq
-            self._data += b"event: %b\n%bdata: %b\n\n" % (event["type"].encode(), id, data)
-            self._changed.unpark_all()
-
-    def close(self, last: Mapping[str, Any]) -> None:
-        self.put(last)
-        self._closed = True
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> bytes:
-        while not self._data:
-            if self._closed:
-                raise StopAsyncIteration
-            await self._changed.park()
-        data, self._data = bytes(self._data), bytearray()
-        self._changed.unpark_all()
-        return data
+def refuse(request: Request, refusal: Refusal) -> Response:
+    """An `EventSource` gives up for good at any status but 200, so it is told of a passing fault in a stream."""
+    wants_stream = request.method == "GET" and request.headers.get("accept") == "text/event-stream"
+    if refusal.status != 503 or not wants_stream:
+        return refusal.reply()
+    frame = b"event: error\nretry: 1000\ndata: %b\n\n" % dumps({"type": "error", **refusal.body, "time": time.time()})
+    return Response(frame, headers={"Cache-Control": "no-store"}, media_type="text/event-stream")
 
 
 class Stream:
-    """`run` fills `outbox`, and closes it with an event that says why."""
+    """`run` fills `outbox`, and closes it with an event that says why. With `all_ids`, turn events have ids too."""
 
-    def __init__(self, host: RunHost, graph: ServedGraph, thread: ag.Thread[Any], since: int | None) -> None:
-        self.outbox = _Outbox()
+    def __init__(
+        self, host: RunHost, graph: ServedGraph, thread: ag.Thread[Any], position: Position, all_ids: bool
+    ) -> None:
+        self.outbox = Outbox()
         self.thread = thread
         self.ended = trio.Event()
-        self._host, self._graph, self._since = host, graph, since
-        self._was_missing = False
+        self._host, self._graph, self._all_ids = host, graph, all_ids
+        self._is_fleet = isinstance(host, Fleet)
+        self._since, self._opened_at = position.seq, position
+        self._run, self._number, self._is_exact = position.run, position.number, position.exact
+        self._was_missing = self._told_of_gap = False
         self._seq: int | None = None
         self._state: Any = None
         self._status: dict[str, Any] | None = None
+        self._commits: Mapping[int, tuple[str, int | None]] | None = None
         self._last_polled: tuple[str, float] | None = None
-        self._quiet_at = 0.0
-        self._running, self._waiting, self._watching = trio.CancelScope(), trio.CancelScope(), trio.CancelScope()
+        self._running = trio.CancelScope()
 
     def end(self, last: dict[str, Any]) -> None:
         self.outbox.close(last)
@@ -138,8 +95,10 @@ class Stream:
             with self._running:
                 while not await self._listen():
                     await self.outbox.wait_until_not_full()
-                    self.outbox.put({"type": "gap"})
-                    self._status = None
+                    self._status, self._told_of_gap = None, False
+                    self._send_gap()
+                    seq = self._since if self._seq is None else self._seq
+                    self._opened_at = Position(seq=seq, run=self._run, number=self._number, exact=self._is_exact)
                 self.end(CLOSING)
         except Exception as error:
             if self._starting is not None:
@@ -155,76 +114,141 @@ class Stream:
             self._starting = None
 
     async def _listen(self) -> bool:
-        """Serve from one subscription. Returns whether the host has closed, and not just left the client behind."""
+        """Serve from one tail. Returns whether the host has closed, and not just left the client behind."""
         closed = False
         try:
-            async with self._host.events(self.thread.id) as live, trio.open_nursery() as nursery:
-                arrivals = _TimedEvents()
-                nursery.start_soon(arrivals.fill, live)
-                await self._sync()
-                await self._relay(arrivals)
-                closed = True
+            async with open_tail(self._host, self.thread.id, self._opened_at) as self._tail:
+                await self._open()
+                await self._relay(self._tail)
+                closed = not self._tail.is_dropped
         except* (_Stalled, ag.Lagged):
             pass
         return closed
 
-    async def _relay(self, live: _TimedEvents) -> None:
-        async with trio.open_nursery() as nursery:
-            self._watch_after(_SOON_SECONDS)
-            nursery.start_soon(self._watch_when_quiet)
-            async for event, at in live:
-                self._watching.cancel()
-                self._watch_after(math.inf)
-                await self._take(event, at)
-                self._watch_after(_SOON_SECONDS if isinstance(event, ag.RunFinished) else _SILENCE_SECONDS)
-            nursery.cancel_scope.cancel()
+    async def _open(self) -> None:
+        """Send what the client has missed. `_commits` is set only meanwhile."""
+        missed = self._tail.take_missed()
+        now = await (self._begin() if self._seq is None else self._load())
+        self._started()
+        if now is not None:
+            self._commits = missed.commits
+            if missed.has_gap:
+                self._send_gap()
+            for entry in missed.entries:
+                await self._take(entry, replayed=not self._is_exact)
+            self._is_exact = True
+            if now.status == "running" or self._all_ids:  # A status then marks the end of what was missed.
+                self._status = None
+            await self._sync_to(now)
+        self._is_exact, self._commits = True, None
 
-    async def _take(self, event: ag.Event, at: float) -> None:
+    async def _relay(self, tail: Tail) -> None:
+        entries, quiet_after = tail.entries, _SOON_SECONDS
+        while entries or not (tail.is_closed or tail.is_dropped):
+            if not entries:
+                with trio.move_on_after(quiet_after):
+                    await tail.wait()
+                if not entries:
+                    await self._watch_while_quiet()
+                quiet_after = _SILENCE_SECONDS
+            while entries:
+                if not self._send_token(entry := entries[0]):
+                    await self._take(entry)
+                entries.popleft()
+                quiet_after = _SOON_SECONDS if type(entry.event) is ag.RunFinished else _SILENCE_SECONDS
+
+    def _send_token(self, entry: Entry) -> bool:
+        """What `_take` does for most entries, if that needs no waiting."""
+        event = entry.event
+        if type(event) is not ag.Emitted or self._seq is None or self._seq < entry.seq or self.outbox.is_full:
+            return False
+        if not (entry.number and self._opened_at.covers(entry)):
+            self.outbox.put_emitted(event, self._move_to(entry), entry.time)
+        return True
+
+    async def _take(self, entry: Entry, *, replayed: bool = False) -> None:
+        event = entry.event
         if self._seq is None:
             await self._begin()
         elif isinstance(event, ag.RunStarted):
             await self._info()
-        if self._seq is None:
-            return
-        if not isinstance(event, ag.Change) or event.path:
-            await self._wait_for_client()
-            data = self._graph.exposure.event(event)
-            data.pop("id", None)
-            self.outbox.put({**data, "type": "subgraph_change"} if isinstance(event, ag.Change) else data, at=at)
+        if self._seq is None or (entry.number and self._opened_at.covers(entry)):
             return
         try:
-            await self._catch_up(event.seq - 1)
-            await self._send_change(event, at)
+            if isinstance(event, ag.Change) and not event.path:
+                await self._catch_up(event.seq - 1)
+                await self._send_change(event, entry.time)
+                return
+            await self._catch_up(entry.seq)
         except _Rewritten:
             await self._sync(reset=True)
+            if isinstance(event, ag.Change) and not event.path:
+                return
+        await self._wait_for_client()
+        data = _GAP if isinstance(event, ag.Gap) else self._graph.exposure.event(event)
+        data = {name: value for name, value in data.items() if name != "id"}
+        if isinstance(event, ag.Change):
+            data["type"] = "subgraph_change"
+        self.outbox.put({**data, "replayed": True} if replayed else data, id=self._move_to(entry), at=entry.time)
 
-    def _watch_after(self, seconds: float) -> None:
-        self._waiting.deadline = self._quiet_at = trio.current_time() + seconds
+    def _move_to(self, entry: Entry) -> str | None:
+        """Note that the client has a turn event, and return its id."""
+        if not entry.number:
+            return None
+        self._run, self._number = entry.run, entry.number
+        return event_id(self._seq or 0, entry.run, entry.number, self._is_exact) if self._all_ids else None
 
-    async def _quiet(self) -> None:
-        while True:
-            if trio.current_time() >= self._quiet_at:
+    def _send_gap(self) -> None:
+        """Once is enough for all that was lost before one tail."""
+        if not self._told_of_gap:
+            self._told_of_gap = True
+            self.outbox.put(_GAP)
+
+    def _runs_here(self) -> bool:
+        return isinstance(self._host, ag.Host) and self._host.get(self.thread.id) is not None
+
+    async def _let_tail_reach(self, seq: int) -> None:
+        """If the tail will bring the changes up to `seq`, take them from there, with the turn events between them."""
+        tail, deadline = self._tail, trio.current_time() + _ORDER_SECONDS
+        while self._seq is not None and self._seq < seq:
+            if not tail.entries and (self._is_fleet or self._runs_here()):
+                with trio.move_on_at(deadline):
+                    await tail.wait()
+            if not tail.entries:
+                return
+            await self._take(tail.entries[0])
+            tail.entries.popleft()
+
+    async def _watch_while_quiet(self) -> None:
+        async def watch() -> None:
+            while True:
                 # While a run in this host holds the thread, nobody else can write.
-                if not (isinstance(self._host, ag.Host) and self._host.get(self.thread.id) and self._seq is not None):
-                    return
-                self._watch_after(_SILENCE_SECONDS)
-            with trio.CancelScope(deadline=self._quiet_at) as self._waiting:
-                await trio.sleep_forever()
-
-    async def _watch_when_quiet(self) -> None:
-        while True:
-            await self._quiet()
-            with trio.CancelScope() as self._watching:
+                while self._seq is not None and self._runs_here():
+                    await trio.sleep(_SILENCE_SECONDS)
                 while self._seq is None:
                     await trio.sleep(_POLL_SECONDS / 4)
                     await self._sync()
                 try:
-                    await self._watch()
+                    await (self._poll() if self._is_fleet else self._watch())
                 except _Rewritten:
                     await self._sync(reset=True)
 
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(watch)
+            await self._tail.wait()
+            nursery.cancel_scope.cancel()
+
+    async def _poll(self) -> None:
+        await self._check_status()
+        await trio.sleep(_POLL_SECONDS)
+
+    async def _check_status(self) -> None:
+        """A status changes with no commit, so it is polled."""
+        if (info := await self._info()) is not None and (info.status, info.updated) != self._last_polled:
+            await self._sync()
+
     async def _watch(self) -> None:
-        """Send what others write. A status changes with no commit, so that is polled."""
+        """Send what others write."""
         async with self._follow() as changes:
             poll_at = -math.inf
             while True:
@@ -232,11 +256,11 @@ class Stream:
                 with trio.move_on_at(poll_at):
                     change = await anext(changes)
                 if change is not None:
+                    await self._let_tail_reach(change.seq)
                     await self._send_change(change)
                     poll_at = min(poll_at, trio.current_time() + _SOON_SECONDS)
                     continue
-                if (info := await self._info()) is not None and (info.status, info.updated) != self._last_polled:
-                    await self._sync()
+                await self._check_status()
                 poll_at = trio.current_time() + _POLL_SECONDS
 
     @asynccontextmanager
@@ -285,13 +309,14 @@ class Stream:
 
     async def _sync(self, *, reset: bool = False) -> None:
         """Bring the client to where the journal is now, with the status there."""
-        now = await (self._begin() if self._seq is None else self._load())
-        self._started()
-        if now is None:
-            return
+        if (now := await (self._begin() if self._seq is None else self._load())) is not None:
+            await self._sync_to(now, reset=reset)
+
+    async def _sync_to(self, now: ag.Snapshot[Any], *, reset: bool = False) -> None:
         try:
             if reset or self._seq is None or now.seq < self._seq:
                 raise _Rewritten
+            await self._let_tail_reach(now.seq)
             await self._catch_up(now.seq)
         except _Rewritten:
             await self._send_snapshot(now, reset=True)
@@ -305,14 +330,27 @@ class Stream:
         if self._seq is not None and self._seq < seq:
             async with self._follow() as changes:
                 while self._seq < seq:
-                    await self._send_change(await anext(changes))
+                    await self._send_change(self._with_its_turn(await anext(changes)))
+
+    def _with_its_turn(self, change: ag.Change[Any]) -> ag.Change[Any]:
+        """The journal does not name a change's turn. If the backlog cannot either, that turn's events are gone."""
+        if self._commits is None or change.node in (ag.START, ag.END):
+            return change
+        if change.seq not in self._commits:
+            self._send_gap()
+            return change
+        turn, attempt = self._commits[change.seq]
+        return attrs.evolve(change, turn=turn, attempt=attempt)
 
     async def _send_snapshot(self, snapshot: ag.Snapshot[Any], *, reset: bool = False) -> None:
         await self._wait_for_client()
         self._seq, self._state, self._status = snapshot.seq, snapshot.state, status_json(snapshot)
         # An EventSource comes back with the last id that it saw, even if no change has followed the snapshot.
-        seq = snapshot.seq if reset or self._since is None else None
-        self.outbox.put({"type": "snapshot", **snapshot_json(self._graph, snapshot), "reset": reset}, seq=seq)
+        id = event_id(snapshot.seq, "", 0, False) if self._all_ids else snapshot.seq
+        data = {"type": "snapshot", **snapshot_json(self._graph, snapshot), "reset": reset}
+        self.outbox.put(data, id=id if reset or self._since is None else None)
+        if reset:  # The position that the client came with was one in another history.
+            self._opened_at = Position()
 
     async def _send_change(self, change: ag.Change[Any], at: float | None = None) -> None:
         await self._wait_for_client()
@@ -323,7 +361,7 @@ class Stream:
         self._seq, self._state = change.seq, change.after
         data = self._graph.exposure.event(change)
         del data["id"]
-        self.outbox.put(data, seq=change.seq, at=at)
+        self.outbox.put(data, id=change.seq, at=at)
 
     def _has(self, state: Any) -> bool:
         """Whether the client has this state. Only a switch between sources costs a comparison."""

@@ -87,7 +87,8 @@ def refusal(reply):
 
 
 class Watcher:
-    def __init__(self, lines):
+    def __init__(self, lines, all_ids=False):
+        self._all_ids = all_ids
         self._lines, self.events, self.state, self.seq = lines, [], None, None
         self.last_id = None
 
@@ -105,7 +106,8 @@ class Watcher:
         event = json.loads(fields["data"])
         assert fields["event"] == event["type"] and event["time"] > 0
         numbered = event["type"] == "change" or (event["type"] == "snapshot" and "id" in fields)
-        assert fields.get("id") == (str(event["seq"]) if numbered else None)
+        if event["type"] == "change" or not self._all_ids:
+            assert fields.get("id") == (str(event["seq"]) if numbered else None)
         self.last_id = fields.get("id", self.last_id)
         if event["type"] == "snapshot":
             self.state, self.seq = event["state"], event["seq"]
@@ -132,7 +134,7 @@ async def watching(client, path=T, **options):
         assert reply.status_code == 200 and reply.headers["content-type"].startswith("text/event-stream")
         lines = reply.aiter_lines()
         try:
-            yield Watcher(lines)
+            yield Watcher(lines, options.get("params", {}).get("ids") == "all")
         finally:
             await lines.aclose()
 
