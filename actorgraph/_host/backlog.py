@@ -10,7 +10,7 @@ backlog is too large, ended turns go first, and then the older half of the large
 
 import math
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -61,11 +61,13 @@ class Missed:
     """The turn events that a reader lacks, in order. `has_gap` if some are gone.
 
     `commits` has the turn and attempt that made each recent change, by its `seq`. It is None if nothing is kept.
+    `newest` is the run and number of the last turn event, whether the reader lacks it or not.
     """
 
-    entries: list[Entry]
-    has_gap: bool
-    commits: Mapping[int, tuple[str, int | None]] | None
+    entries: Sequence[Entry] = ()
+    has_gap: bool = False
+    commits: Mapping[int, tuple[str, int | None]] | None = None
+    newest: tuple[str, int] = ("", 0)
 
 
 class _Turn:
@@ -258,7 +260,7 @@ class Backlog:
             has_gap |= any(_ended_unseen(turn, seq) for turn, _ in turns)
         entries.sort(key=lambda entry: (self._runs.get(entry.run, 0), entry.number))
         commits = {at: (turn.first.turn or "", attempt) for turn in self._turns for at, attempt in turn.commits}
-        return Missed(entries, has_gap, commits)
+        return Missed(entries, has_gap, commits, (self._run[1], self._number))
 
 
 def _ended_unseen(turn: _Turn, seq: float) -> bool:

@@ -47,7 +47,7 @@ class Tail:
 
     def take_missed(self) -> Missed:
         """`missed`, which the tail then lets go of."""
-        missed, self.missed = self.missed, Missed([], False, None)
+        missed, self.missed = self.missed, Missed()
         return missed
 
     def put(self, entry: Entry) -> None:

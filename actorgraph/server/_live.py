@@ -45,7 +45,7 @@ async def open_tail(host: RunHost, thread: str, position: Position | None = None
     else:
         with ungrouped():
             async with host.events(thread) as events, trio.open_nursery() as nursery:
-                tail = Tail(Missed([], False, None))
+                tail = Tail(Missed())
                 nursery.start_soon(_fill, tail, events)
                 yield tail
                 nursery.cancel_scope.cancel()

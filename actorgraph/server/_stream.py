@@ -136,7 +136,8 @@ class Stream:
                 self._send_gap()
             for entry in missed.entries:
                 await self._take(entry, replayed=not self._is_exact)
-            self._is_exact = True
+            if not self._is_exact:
+                (self._run, self._number), self._is_exact = missed.newest, True
             if now.status == "running" or self._all_ids:  # A status then marks the end of what was missed.
                 self._status = None
             await self._sync_to(now)
@@ -196,7 +197,10 @@ class Stream:
         if not entry.number:
             return None
         self._run, self._number = entry.run, entry.number
-        return event_id(self._seq or 0, entry.run, entry.number, self._is_exact) if self._all_ids else None
+        return self._id()
+
+    def _id(self) -> str | None:
+        return event_id(self._seq or 0, self._run, self._number, self._is_exact) if self._all_ids else None
 
     def _send_gap(self) -> None:
         """Once is enough for all that was lost before one tail."""
@@ -324,7 +328,7 @@ class Stream:
         self._last_polled = (now.status, now.updated)
         if (status := status_json(now)) != self._status:
             self._status = status
-            self.outbox.put({"type": "status", **status})
+            self.outbox.put({"type": "status", **status}, id=self._id())
 
     async def _catch_up(self, seq: int) -> None:
         if self._seq is not None and self._seq < seq:

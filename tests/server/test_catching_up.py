@@ -111,7 +111,7 @@ async def test_a_client_with_all_ids_goes_on_from_any_event_that_it_last_saw(scr
             await script.say(*line.split())
         seen = {}
         while (await whole.next())["type"] != "run_finished":
-            if whole.events[-1]["type"] != "snapshot" and story(whole):
+            if whole.events[-1]["type"] not in ("snapshot", "status") and story(whole):
                 seen[whole.last_id] = story(whole)
         assert len(seen) == 14
         for id, before in seen.items():
@@ -134,8 +134,7 @@ async def test_a_client_that_drops_in_the_middle_of_catching_up_gets_no_part_of_
 async def test_a_failed_attempts_tokens_go_only_to_a_client_that_saw_it_begin(script):
     async with running(script.graph("a", retry=ag.Retry(attempts=2, delay=0))) as client:
         await script.say("a", "old")
-        async with watching(client, params=ALL) as first:
-            await first.until("emitted")
+        first = await caught_up(client, params=ALL)
         await script.say("a", "older", "fail", "new")
         late, back = await caught_up(client), await caught_up(client, **after(first))
     assert (story(late), late.of("turn_started", "attempt")) == ("<a new", [2])
@@ -162,10 +161,7 @@ async def test_a_running_subgraph_is_shown_from_its_beginning(script, nested):
 async def test_a_turn_that_ended_with_no_commit_is_a_gap_unless_the_client_has_its_place(script):
     async with running(script.graph("a")) as client:
         await script.say("a", "a1")
-        async with watching(client, params=ALL) as first:
-            await first.until("status")
-            await script.say("a", "a2")
-            await first.until("emitted")
+        first = await caught_up(client, params=ALL)
         async with watching(client) as other:
             await script.say("a", "a3", "ask")
             await other.until("run_finished")

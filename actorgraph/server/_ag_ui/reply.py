@@ -28,6 +28,7 @@ from actorgraph.server._ag_ui.interrupts import interrupts_for
 from actorgraph.server._ag_ui.translation import Translation
 from actorgraph.server._call import Call
 from actorgraph.server._hosts import RunHandle
+from actorgraph.server._live import open_tail
 from actorgraph.server._replies import dumps, refusal_for
 from actorgraph.server._requests import bad_request
 
@@ -130,7 +131,7 @@ class Reply:
     async def _serve(self, task_status: trio.TaskStatus[None]) -> None:
         try:
             with self._running:
-                async with self._host.events(self.thread.id) as events, AsyncExitStack() as following:
+                async with open_tail(self._host, self.thread.id) as events, AsyncExitStack() as following:
                     if (beginning := await self._begin()) is not None:
                         task_status.started()
                         task_status = trio.TASK_STATUS_IGNORED
@@ -204,7 +205,7 @@ class Reply:
     async def _relay(self, events: AsyncIterable[ag.Event], following: AsyncExitStack) -> None:
         has_ended = await self._relay_from(events, following)
         while not (has_ended or self._ending):
-            async with self._host.events(self.thread.id) as events:
+            async with open_tail(self._host, self.thread.id) as events:
                 has_ended = await self._relay_from(events, following)
 
     async def _relay_from(self, events: AsyncIterable[ag.Event], following: AsyncExitStack) -> bool:
