@@ -246,7 +246,7 @@ class Recorder:
     def drop(self) -> None:
         self._sink.drop_slow_tails()
 
-    # The rest of `Subscriber` is for those that block, or that read from asyncio.
+    # The rest of `Subscriber` is for readers that a run may wait for.
 
     def wake(self) -> None: ...
 
@@ -254,6 +254,9 @@ class Recorder:
 
     def space(self) -> int:
         return 0
+
+    def has_unread(self) -> bool:
+        return False
 
     def stop_blocking(self) -> bool:
         return True
