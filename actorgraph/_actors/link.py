@@ -7,6 +7,7 @@ which the link publishes in batches.
 
 import asyncio
 import math
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
@@ -28,7 +29,8 @@ from actorgraph._errors import RunEnded
 # `emit` waits once this many events are queued. A batch then fits in a subscriber's default buffer.
 MOST_QUEUED = 1000
 
-# An event that comes alone is published at once. Those that follow it within this time are published together.
+# Events are published at once until two come within this time. From then on they are published this often, for as long
+# as they keep coming. So a slow stream sets no timer, and a quick one does not wake trio for each event.
 _BATCH_SECONDS = 0.001
 
 # A jumping mock clock would time out even an instant node. The hold is brief, so one that hangs still does.
@@ -197,7 +199,7 @@ class Link:
 
     async def _next_requests(self, wait: Callable[[AsyncioJob], Awaitable[None]]) -> bool:
         """Publish what is emitted until there are requests, or return False once the task has ended."""
-        job = self._job
+        job, is_batching, last_published = self._job, False, -math.inf
         while True:
             has_ended, has_requests = job.outcome is not None, bool(self._requests)
             if has_emitted := bool(self._emitted):
@@ -206,6 +208,11 @@ class Link:
             if has_ended or has_requests:
                 return not has_ended
             if has_emitted and not is_mock_clock():
+                previous, last_published = last_published, time.monotonic()
+                is_batching = is_batching or last_published - previous < _BATCH_SECONDS
+            else:
+                is_batching = False
+            if is_batching:
                 await wait_for_asyncio(job, _BATCH_SECONDS)
             else:
                 self._watches_queue = False
