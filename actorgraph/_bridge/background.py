@@ -4,7 +4,6 @@ import asyncio
 import atexit
 import os
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import Context
@@ -63,8 +62,8 @@ class _Background:
         self._watched.pop(on_gone, None)
 
     def _poll(self) -> None:
-        while True:
-            time.sleep(_POLL_SECONDS)
+        never = threading.Event()  # Not `time.sleep`, which an application's tests may replace while this runs.
+        while not never.wait(_POLL_SECONDS):
             self._report_gone()
 
     def _report_gone(self) -> None:

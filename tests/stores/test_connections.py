@@ -1,6 +1,8 @@
 """Servers that are pooled, limited or restricted."""
 
 import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -162,7 +164,7 @@ async def test_one_retry_gets_past_all_the_connections_that_a_server_dropped(red
         with redis_server.client(redis_url) as client:
             client.client_kill_filter(_type="normal", skipme=True)
         pauses = []
-        monkeypatch.setattr(_remote.time, "sleep", pauses.append)
+        monkeypatch.setattr(_remote, "time", SimpleNamespace(sleep=pauses.append, monotonic=time.monotonic))
         assert await read_all(backend, "0") == [b"x"]
         assert pauses == [0]
 
