@@ -34,8 +34,6 @@ class Subscriber(Protocol):
 
     def space(self) -> int: ...
 
-    def has_unread(self) -> bool: ...
-
     def stop_blocking(self) -> bool:
         """If nobody uses it, turn `overflow="block"` into `"error"`, and return True."""
 
@@ -135,13 +133,6 @@ class Feed:
 
     def count_turns(self, more: int) -> None:
         self.active_turns += more
-
-    def has_unread(self) -> bool:
-        """Whether any subscriber, here or on the parent feed, has yet to read an event."""
-        for subscriber in self.subscribers:
-            if subscriber.has_unread():
-                return True
-        return self._parent is not None and self._parent.has_unread()
 
     def set_busy(self) -> None:
         self.idle = False

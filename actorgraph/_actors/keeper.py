@@ -10,8 +10,8 @@ It takes all the messages in its mailbox as one batch, and each batch goes throu
 
 So nobody sees a commit, and no turn follows from it, before it is stored.
 
-The keeper's own task does this, with one shortcut. If there is nothing to save and the run's only turn ends while the
-keeper sleeps, that turn's task handles the message as a batch of one: see `_handle_alone`.
+The keeper's own task does this, with one shortcut. If there is nothing to save, nobody is watching, and the run's only
+turn ends while the keeper sleeps, that turn's task handles the message as a batch of one: see `_handle_alone`.
 """
 
 import math

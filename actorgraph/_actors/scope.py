@@ -320,7 +320,8 @@ class Scope:
     async def run_turn(self, actor: NodeActor, turn: Turn) -> TurnEnded | None:
         """Run a turn, and post its end to the keeper, however it ends. Ctrl-C lands only inside `RunningTurn.run`.
 
-        If it was the run's only turn, its end is returned instead, and the caller must `hand_over` that at once.
+        If it was the run's only turn and nobody is watching, its end is returned instead, and the caller must
+        `hand_over` that at once. A reader must get its chance to cancel the run before the next commit.
         """
         running, started = RunningTurn(self, actor.node, actor.instance, turn), self._clock()
         ending: Ending = None
@@ -335,7 +336,7 @@ class Scope:
                 reserved = True
             # An OS thread cannot be interrupted, so a `def` node may return after it was cancelled.
             if not (self.stopped or (self._parent and self._parent._is_cancelled())) or isinstance(result, RunError):
-                ending, is_alone = result, self._feed.active_turns == self._depth
+                ending, is_alone = result, self._feed.active_turns == self._depth and not self._feed.wants_changes
             elif self._calls_on_cancel(actor.node, turn):
                 kept = await running.run_on_cancel()
         except BaseException as error:
@@ -357,16 +358,10 @@ class Scope:
     def hand_over(self, end: TurnEnded) -> bool:
         """Give the keeper a turn's end. Returns whether the next turn may start before any other task runs.
 
-        It may not if it has siblings, if somebody is watching, or if the task that waits for this scope has been woken,
-        which is also how cancellation shows.
+        It may not if it has siblings, or if cancellation or anything else has woken the task that waits for this scope.
         """
-        feed = self._feed
-        if feed.wants_changes and feed.has_unread():
-            # The reader goes first: if it cancels the run at the last change, this turn must not commit.
-            self._mailbox.post(end)
-            return False
         self._mailbox.hand_over(end)
-        return feed.active_turns == self._depth and not feed.wants_changes and self._waits_for_stop.task is not None
+        return self._feed.active_turns == self._depth and self._waits_for_stop.task is not None
 
     def keeper_is_behind(self) -> bool:
         return len(self._mailbox.messages) >= WAVE

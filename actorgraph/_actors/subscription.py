@@ -291,9 +291,6 @@ class Buffer:
     def space(self) -> int:
         return self._size - len(self._items)
 
-    def has_unread(self) -> bool:
-        return bool(self._items)
-
     def end_burst(self, width: int) -> None:
         if self._overflow != "error":
             return
