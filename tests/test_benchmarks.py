@@ -24,9 +24,7 @@ def library(task, fn):
     return SimpleNamespace(__name__="faulty", TASKS={task: {"only": fn}})
 
 
-@pytest.mark.parametrize(
-    ("name", "task"), sorted({(entry.library, entry.task) for entry in ENTRIES} - {(OURS, "postgres")})
-)
+@pytest.mark.parametrize(("name", "task"), sorted({(e.library, e.task) for e in ENTRIES if e.task != "postgres"}))
 def test_each_task_gives_the_expected_result_and_a_figure(name, task, tmp_path):
     [setup] = LIBRARIES[name].TASKS[task]
     assert "time" in sample(LIBRARIES[name], task, setup, 40, tmp_path)

@@ -237,8 +237,11 @@ class Classes:
     Later calls of `register` count too. `extensions` caches the results of `extended`, by the name of the type.
     """
 
-    def __init__(self, schemas: Iterable[Schema], annotation: Annotation | None = None) -> None:
+    def __init__(
+        self, schemas: Iterable[Schema], annotation: Annotation | None = None, base: "Classes | None" = None
+    ) -> None:
         self.extensions: dict[str, Classes] = {}
+        self._base, self._unshareable = base, 0
         self._schemas = tuple(schemas)
         self._annotation = annotation
         self._made: _Index | None = None
@@ -249,11 +252,26 @@ class Classes:
             self._made = _Index(self._schemas, self._annotation)
         return self._made
 
+    @property
+    def registrations(self) -> int:
+        return len(_REGISTRATIONS)
+
+    @property
+    def revision(self) -> tuple[int, int]:
+        """While this stays the same, each value that was written or read can stand for what a later read would give."""
+        return len(_REGISTRATIONS), self._unshareable
+
+    def note_unshareable(self) -> None:
+        """A value was written or read that may change in place, or that a later read may not give again."""
+        self._unshareable += 1
+        if self._base is not None:
+            self._base.note_unshareable()
+
     def extended(self, annotation: Annotation) -> "tuple[str, Classes]":
         """The name of a type, and these classes with those that it names."""
         name = ClassFinder().hint(*annotation)
         if name not in self.extensions or self.extensions[name]._annotation != annotation:
-            self.extensions[name] = Classes(self._schemas, annotation)
+            self.extensions[name] = Classes(self._schemas, annotation, self)
         return name, self.extensions[name]
 
     def registration(self, cls: type) -> Registration | None:

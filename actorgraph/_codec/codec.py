@@ -43,6 +43,7 @@ _MARKERS: dict[str, Any] = {"overwrite": Overwrite, "remove": Remove}
 _SENTINELS = {"DELETE": DELETE, "TOUCH": TOUCH, "ABSENT": ABSENT}
 _TAGS = {cls: tag for tag, cls in (_COLLECTIONS | _MAPPINGS | _MARKERS).items()}
 _READ_ONLY = {list: FrozenList, set: FrozenSet, dict: FrozenDict}
+_MUTABLE = frozenset({"mutable-list", "mutable-set", "mutable-dict", "bytearray"})
 _NOTES = {"version": int, "place": str, "extra": tuple, "set": tuple, "unset": tuple, "hidden": dict, "mutable": bool}
 
 
@@ -137,6 +138,7 @@ class Encoder:
         elif (scalar := exact_scalar(cls)) and not (scalar.overridable and self.classes.registration(cls)):
             data = {"$": self._scalar(scalar, value, levels_left - 1)}
         elif (base := self._as_base(value)) is not value:
+            self.classes.note_unshareable()
             return self._value(base, levels_left - 1)
         else:
             data = {"$": self._items(*self._split(value), levels_left - 1)}
@@ -145,6 +147,8 @@ class Encoder:
         return data
 
     def _scalar(self, scalar: Any, value: Any, levels_left: int) -> list[Any]:
+        if scalar.mutable:
+            self.classes.note_unshareable()
         try:
             arguments = scalar.stored.split(value)
         except ValueError as error:
@@ -210,6 +214,8 @@ class Encoder:
     def _split(self, value: Any) -> tuple[list[Any], Iterable[Any], Iterable[Any] | None]:
         """The tag of a value in a list, its arguments, and the steps to them."""
         tag = _TAGS.get(type(value))
+        if tag in _MUTABLE:
+            self.classes.note_unshareable()
         if tag in _COLLECTIONS:
             return [tag], value, None if isinstance(value, Sequence) else repeat(_NO_STEP)
         if tag in _MAPPINGS:
@@ -337,6 +343,8 @@ class Decoder:
 
     def _build(self, tag: str, arguments: list[Any]) -> Any:
         plain = self._mode is True
+        if tag in _MUTABLE:
+            self._classes.note_unshareable()
         if tag in _COLLECTIONS:
             cls = _COLLECTIONS[tag]
             value = (_READ_ONLY.get(cls, cls) if plain else cls)(arguments)

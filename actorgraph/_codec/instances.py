@@ -116,6 +116,7 @@ def stand_in(value: Any, classes: Classes) -> Any:
     if kind == "enum":
         return _member(value, name)
     registration: Any = classes.registration(cls)
+    classes.note_unshareable()
     try:
         return Custom(name, freeze(registration.encode(value)))
     except Exception as error:
@@ -169,6 +170,8 @@ def _split_record(record: Any, classes: Classes) -> tuple[Mapping[str, Any], dic
         notes["hidden"] = FrozenDict(hidden)
     if not isinstance(record, ReadOnly):
         notes["mutable"] = True
+    if layout.cached or "mutable" in notes:
+        classes.note_unshareable()
     return fields, notes
 
 
@@ -292,7 +295,10 @@ def _build_member(cls: Any, stored: Member) -> Any:
 def build(stored: Fields | Member | Named | Custom, classes: Classes) -> Any:
     """The instance for a stand-in whose parts are already built. Raises `MigrationError`."""
     if isinstance(stored, Fields):
-        return build_record(class_for(classes, "record", stored.name, stored.notes.get("place")), stored)
+        cls = class_for(classes, "record", stored.name, stored.notes.get("place"))
+        if "mutable" in stored.notes or ((layout := layout_of(cls)) is not None and layout.cached):
+            classes.note_unshareable()
+        return build_record(cls, stored)
     if isinstance(stored, Member):
         return _build_member(class_for(classes, "enum", stored.name), stored)
     if isinstance(stored, Named):
@@ -302,6 +308,7 @@ def build(stored: Fields | Member | Named | Custom, classes: Classes) -> Any:
             raise MigrationError(f"{problem} Put them back in that order.")
         return row
     registration: Any = classes.registration(class_for(classes, "custom", stored.name))
+    classes.note_unshareable()
     try:
         return registration.decode(thaw(stored.data))
     except Exception as error:

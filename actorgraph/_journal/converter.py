@@ -86,6 +86,7 @@ class Decoders:
             return self._lost or load_recorded(self._others.decode, self._classes, data)
         except MigrationError as error:
             self._lost = Lost(error)
+            self._classes.note_unshareable()
             return self._lost
 
 

@@ -54,9 +54,9 @@ def note_entered(last: LastEntered, root: Ledger, address: Address, entry: Enter
     last.setdefault(ledger, {})[ledger.turns[entry.turn].node] = entry.state
 
 
-def dump_whole_snapshot(root: Ledger, blueprint: Blueprint) -> dict[str, Any]:
+def dump_whole_snapshot(root: Ledger, blueprint: Blueprint, known: Any = None) -> dict[str, Any]:
     """As `dump_snapshot`, with the nested runs."""
-    data, nested = dump_snapshot(root, blueprint), root.memos.nested
+    data, nested = dump_snapshot(root, blueprint, known), root.memos.nested
     if nested is not None:
         data["nested"] = {"last": nested.last_id, "runs": [_dump_run(run) for run in nested.by_id.values()]}
     return data

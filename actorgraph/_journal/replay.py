@@ -28,6 +28,21 @@ from actorgraph._values.compare import Edit
 from actorgraph._values.patch import patch
 
 
+@attrs.frozen
+class Loaded:
+    """A thread's ledger under today's schemas.
+
+    It is `stale` if any part was stored under other schemas or loops, and `past` if the thread has later commits.
+    `sizes` are the bytes of the snapshot and of the entries that it was rebuilt from.
+    """
+
+    ledger: Ledger
+    stale: bool
+    past: bool
+    sizes: tuple[int, int]
+    tally: Tally
+
+
 class Replay:
     """Rebuilds the ledger of a graph from a snapshot and the entries after it. Each subgraph has a replay of its own.
 
@@ -41,12 +56,13 @@ class Replay:
     last_step: Step
 
     @classmethod
-    def from_snapshot(cls, blueprint: Blueprint | None, snapshot: SnapshotLine) -> "Replay":
+    def from_snapshot(cls, blueprint: Blueprint | None, snapshot: SnapshotLine, known: Any = None) -> "Replay":
+        """`known` is the state that was given to `dump_snapshot`, if any."""
         with reading("a snapshot"):
             data = load_line(snapshot.text)
             replay = cls(blueprint, data, Classes(()) if blueprint is None else blueprint.classes, blueprint is None)
             nested = data.pop("nested", None)
-            memos = replay._restore(data, (), load_memos(data.pop("memos"), replay._how)).memos
+            memos = replay._restore(data, (), load_memos(data.pop("memos"), replay._how), known).memos
             if nested is not None:
                 memos.nested = NestedRuns(int(nested["last"]))
                 for run in nested["runs"]:

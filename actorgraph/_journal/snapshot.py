@@ -90,7 +90,7 @@ class _Epoch:
 
 @attrs.frozen(kw_only=True)
 class _Snapshot:
-    """One ledger. The fields in `_COPIED` are the ledger's own, and the others are made from it.
+    """One ledger. The fields in `COPIED` are the ledger's own, and the others are made from it.
 
     A subgraph's state `repeats` fields of the last one before it with the same node, and its first state repeats
     fields of its present one. Each has their names, and an effect that leads from those values to its own.
@@ -124,7 +124,7 @@ class _Snapshot:
     children: list[tuple[int, Json]]
 
 
-_COPIED = ("seq", "seen", "last_edit", "last_turn", "last_epoch", "result")
+COPIED = ("seq", "seen", "last_edit", "last_turn", "last_epoch", "result")
 
 
 @attrs.frozen
@@ -140,8 +140,8 @@ class _Memos:
     reserved: Sequence[TakenSignal] = ()
 
 
-def dump_snapshot(ledger: Ledger, blueprint: Blueprint) -> dict[str, Any]:
-    """Raises `ValidationError` for a value that cannot be stored."""
+def dump_snapshot(ledger: Ledger, blueprint: Blueprint, known: Any = None) -> dict[str, Any]:
+    """`known` is a state that the reader will have. Raises `ValidationError` for a value that cannot be stored."""
     memos, classes = ledger.memos, blueprint.classes
     slots: Any = [
         (turn, slot, *attrs.astuple(memo, recurse=False))
@@ -157,7 +157,7 @@ def dump_snapshot(ledger: Ledger, blueprint: Blueprint) -> dict[str, Any]:
     unread, taken = list(chain(*signals.unread.values())), list(chain(*signals.taken.values()))
     asked, reserved = list(memos.open.values()), signals.all_reserved()
     stored = _Memos(slots, asked, memos.asked, waits, unread, taken, signals.count, signals.inbox_read, reserved)
-    return {**dump_ledger(ledger, blueprint, classes), "memos": dump(stored, _Memos, Encoders(classes))}
+    return {**dump_ledger(ledger, blueprint, classes, known), "memos": dump(stored, _Memos, Encoders(classes))}
 
 
 def load_memos(data: Any, how: Decoding) -> Memos:
@@ -193,7 +193,7 @@ def load_ledger(
     ledger, stored = Ledger(state, rank, address, memos), load(data, _Snapshot, _TableDecoders(how, data, rank, state))
     if stored.first is not None:
         ledger.first = _completed(states.decode_state(stored.first, schema), state, stored.first_repeats, how)
-    for name in _COPIED:
+    for name in COPIED:
         setattr(ledger, name, getattr(stored, name))
     for each in stored.epochs:
         epoch = Epoch(
@@ -262,7 +262,7 @@ def dump_ledger(
         live=dump_reads(ledger, schema),
         origins=encoders.origin_table,
         children=list(_dump_children(ledger, blueprint, classes)),
-        **{name: getattr(ledger, name) for name in _COPIED},
+        **{name: getattr(ledger, name) for name in COPIED},
     )
     return dump(stored, _Snapshot, encoders)
 

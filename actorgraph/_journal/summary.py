@@ -24,7 +24,8 @@ class Summary:
     writer died and another took over, since a turn last committed. `new_fork` marks a fork that has not run yet.
     `due` is the Unix time when a host should resume the thread, and `awaits` names the signals that should. The
     thread has taken in its inbox's signals up to the position `inbox_read`, and holds `unread` of them. It has taken
-    its queued input up to the position `queue_read`, the last as the commit `queued_seq`.
+    its queued input up to the position `queue_read`, the last as the commit `queued_seq`. `writer` is random, and
+    changes with the first write under each lease.
     """
 
     graph: str
@@ -44,6 +45,7 @@ class Summary:
     unread: int = 0
     queue_read: int = 0
     queued_seq: int = 0
+    writer: str = ""
 
 
 def new_summary(graph: str, status: ThreadStatus, metadata: Mapping[str, Any]) -> Summary:

@@ -111,10 +111,10 @@ class GraphThread:
         self, writer: LeasedWriter, save: Every | None = None, *, discard: bool = False, resuming: bool = False
     ) -> ThreadJournal:
         """Read the thread, and check that it fits the graph. What is stored changes only with the first save."""
-        view = view_of(writer)
-        loaded = await view.load(self.blueprint)
+        view, classes = view_of(writer), self.blueprint.classes.revision
+        loaded = await view.load_to_write(self.blueprint)
         ledger = loaded.ledger
-        journal = ThreadJournal(writer, self.blueprint, ledger, view.summary, save, loaded.sizes, loaded.tally)
+        journal = ThreadJournal(writer, self.blueprint, ledger, view.summary, save, loaded.sizes, loaded.tally, classes)
         if view.summary.status == "running":
             journal.log_crash()
         if discard:
@@ -161,6 +161,7 @@ class GraphThread:
             settings = Settings(metadata=metadata, max_pending=len(journal.ledger.turns))
             execution = Execution(self.program, journal.ledger, settings, journal)
             change = await execution.update_alone(update, node)
+            journal.keep_in_cache()
             change = attrs.evolve(change, id=change.seq)
             tell_of_edit(middleware, run_info(execution.location, EditInfo), change, _resting_status(journal.summary))
         return change
@@ -171,6 +172,7 @@ class GraphThread:
                 journal = await self.load(writer, discard=True)
                 journal.set_status("cancelled")
                 await journal.save()
+                journal.keep_in_cache()
 
     async def fail_if_stopped(self, error: RunError) -> None:
         """Store the failure of a run that could not store how it ended."""

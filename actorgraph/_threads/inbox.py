@@ -234,6 +234,7 @@ class Inbox:
 async def delete_thread(ref: ThreadRef) -> None:
     """Delete a thread and its inbox without reading them, since they may be damaged."""
     lease = await ref.backend.acquire(ref.id, ref.lease_seconds)
+    ref.cache.drop(ref.id)
     try:
         await Inbox(ref).delete_with_thread(lease)
     except BaseException:

@@ -24,7 +24,7 @@ from actorgraph._journal.entries import LastEntered
 from actorgraph._journal.migrations import require_resumable
 from actorgraph._journal.nested import dump_any_entry, dump_whole_snapshot, lines_of, note_entered
 from actorgraph._journal.records import SnapshotLine, dump_line, load_line, size_of
-from actorgraph._journal.replay import Replay
+from actorgraph._journal.replay import Loaded, Replay
 from actorgraph._journal.summary import Summary, ThreadStatus, dump_metadata
 from actorgraph._journal.turns import MICROSECONDS, Line, Tally, broken_notes, run_note
 from actorgraph._plan.plan import START
@@ -71,7 +71,7 @@ class ThreadJournal:
     """Collects the entries of one ledger, and saves them with a snapshot now and then.
 
     `summary` is the one that the next save stores. `sizes` are the bytes of the last stored snapshot, and of the
-    entries since. `tally` is that of the stored lines.
+    entries since. `tally` is that of the stored lines. `revision` is that of the blueprint's classes before the load.
     """
 
     def __init__(
@@ -83,6 +83,7 @@ class ThreadJournal:
         every: Every | None,
         sizes: tuple[int, int] = (0, 0),
         tally: Tally | None = None,
+        revision: tuple[int, int] | None = None,
     ) -> None:
         self.thread, self.salt, self.redact = writer.ref.id, summary.salt, writer.ref.redact
         self.ledger, self.summary = ledger, summary
@@ -94,7 +95,8 @@ class ThreadJournal:
         self._first: SnapshotLine | None = None
         self._commits = self._unsaved_bytes = 0
         self._read_at_start = summary.inbox_read, summary.queue_read
-        self._urgent = False
+        self._revision = revision or blueprint.classes.revision
+        self._urgent = self._has_failed = False
         self._snapshot_error: StoreError | None = None
         self._recorder, self._tally = TurnRecorder(writer.ref.redact), tally or Tally()
         # What the unsaved lines add to the tally: their notes, and the number of commits that have a turn's facts.
@@ -218,6 +220,7 @@ class ThreadJournal:
     async def release(self) -> None:
         """Give up the thread, and drop from its inbox what this run has taken. If that fails, a host does it later."""
         await self._writer.release()
+        self.keep_in_cache()
         inbox_read, queue_read = self._read_at_start
         if (self.summary.inbox_read, self.summary.queue_read) != self._read_at_start:
             with trio.move_on_after(_TIDY_SECONDS) as scope, suppress(StoreError):
@@ -226,6 +229,16 @@ class ThreadJournal:
                     await Inbox(self._writer.ref).tidy_signals()
                 if self.summary.queue_read != queue_read:
                     await Inbox(self._writer.ref).tidy_queue()
+
+    def keep_in_cache(self) -> None:
+        """Nothing will move the ledger any more. Keep it for the next writer, if it is what a load would give."""
+        ref, summary = self._writer.ref, self.summary
+        is_stored = not (self._lines or self._first or self._has_failed) and summary is self._writer.summary
+        if is_stored and summary.status != "running" and self._revision == self._blueprint.classes.revision:
+            loaded = Loaded(self.ledger, False, False, (self._snapshot_bytes, self._entry_bytes), self._tally)
+            ref.cache.keep(ref.id, self._writer.end, summary, self._blueprint, loaded)
+        else:
+            ref.cache.drop(ref.id)
 
     def start_from_snapshot(self, *, resets: bool) -> None:
         """Begin the next save with a snapshot of the ledger as it is now, in place of the unsaved entries.
@@ -292,7 +305,7 @@ class ThreadJournal:
             if logs.is_configured():
                 logs.logger({"thread_id": self.thread}).warning("snapshot failed", error=type(error).__name__)
             # Wait for twice as many entries, so that snapshots that keep failing do not slow every save.
-            self._snapshot_bytes = size
+            self._snapshot_bytes, self._has_failed = size, True
         else:
             self._snapshot_bytes = len(snapshot.text)
 
@@ -300,8 +313,9 @@ class ThreadJournal:
         earlier, self._snapshot_error = self._snapshot_error, None
         try:
             self.summary = await self._writer.append(lines, self.summary, snapshot)
-        except StoreError as error:
-            if earlier is None:
+        except BaseException as error:
+            self._has_failed = True
+            if earlier is None or not isinstance(error, StoreError):
                 raise
             # The snapshot may have been stored after all, and then this write fails only for its position.
             raise StoreError(f"A snapshot failed: {earlier} The next write then failed too: {error}") from earlier

@@ -4,6 +4,7 @@ A thread has one writer at a time: whoever holds its lease. The holder renews th
 lease lapses and another process may take it, and from then on the store refuses the old holder's writes.
 """
 
+import os
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 
@@ -15,6 +16,7 @@ from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._errors import StoreError
 from actorgraph._journal.records import SnapshotLine, StoredLine, damaged, implies_summary, pack_group
 from actorgraph._journal.summary import Summary, pack_summary, unpack_summary
+from actorgraph._threads.cache import ThreadCache
 from actorgraph._threads.side_log import release_lease
 from actorgraph.stores import Backend, Head, Lease
 
@@ -28,6 +30,7 @@ class ThreadRef:
     lease_seconds: float
     max_update_bytes: int
     redact: Redact | None = None
+    cache: ThreadCache = attrs.field(factory=lambda: ThreadCache(0), eq=False)
 
     async def summary_in(self, head: Head) -> Summary | None:
         """The thread's summary. It comes with the last record of the first save, so None means no thread yet."""
@@ -55,7 +58,7 @@ class LeasedWriter:
 
     def __init__(self, ref: ThreadRef, lease: Lease, end: int, summary: Summary | None) -> None:
         self.ref, self.end, self.summary = ref, end, summary
-        self._lease = lease
+        self._lease, self._id = lease, os.urandom(8).hex()
         self._released = trio.Event()
 
     async def append(self, entries: Sequence[bytes], summary: Summary, snapshot: SnapshotLine | None = None) -> Summary:
@@ -84,6 +87,8 @@ class LeasedWriter:
         self, entries: Sequence[bytes], summary: Summary, snapshot: SnapshotLine | None, *, final: bool
     ) -> Summary:
         *parts, last = pack_group(summary.salt, self.end, summary.snapshot, snapshot, entries)
+        if summary.writer != self._id:
+            summary = attrs.evolve(summary, writer=self._id)
         if snapshot is not None:
             summary = attrs.evolve(summary, snapshot=self.end, base=summary.base if summary.base >= 0 else self.end)
         for record in parts:

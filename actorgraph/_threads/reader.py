@@ -9,7 +9,6 @@ import trio
 
 from actorgraph._actors.events import Change
 from actorgraph._core.entries import Step
-from actorgraph._core.ledger import Ledger
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.history_cutoff import HistoryCutoff
@@ -22,30 +21,14 @@ from actorgraph._journal.records import (
     read_snapshot_mark,
     size_of,
 )
-from actorgraph._journal.replay import Replay
+from actorgraph._journal.replay import Loaded, Replay
 from actorgraph._journal.summary import Summary
-from actorgraph._journal.turns import Tally
 from actorgraph._threads.bulk import in_thread_if_big
 from actorgraph._threads.lease import LeasedWriter, ThreadRef
 
 T = TypeVar("T")
 
 _PAGE = 256
-
-
-@attrs.frozen
-class Loaded:
-    """A thread's ledger under today's schemas.
-
-    It is `stale` if any part was stored under other schemas or loops, and `past` if the thread has later commits.
-    `sizes` are the bytes of the snapshot and of the entries that it was rebuilt from.
-    """
-
-    ledger: Ledger
-    stale: bool
-    past: bool
-    sizes: tuple[int, int]
-    tally: Tally
 
 
 @attrs.frozen
@@ -65,6 +48,10 @@ class View:
         start = self.summary.snapshot if at is None else await self.find_snapshot(self._require_kept(at) - 1)
         lines, past = await self.lines(start, at)
         return await decode(lines, partial(rebuild, blueprint, past))
+
+    async def load_to_write(self, blueprint: Blueprint) -> Loaded:
+        """As `load`, but from the store's cache if that has the thread as it is in this view."""
+        return self.ref.cache.find(self.ref.id, self.end, self.summary, blueprint) or await self.load(blueprint)
 
     async def lines(self, start: int, at: int | None) -> tuple[list[StoredLine], bool]:
         """The lines from the snapshot at `start` to the moment after the commit `at`, and whether commits follow."""

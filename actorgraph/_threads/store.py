@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from datetime import datetime
 from typing import Any, TypeVar, get_args, overload
 
@@ -16,6 +16,7 @@ from actorgraph._errors import BadType, BadValue, ThreadNotFound, is_count, is_n
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.summary import ThreadStatus, new_summary
 from actorgraph._state.compile import schema_for, schema_of
+from actorgraph._threads.cache import CACHE_BYTES, ThreadCache
 from actorgraph._threads.journal import ThreadJournal
 from actorgraph._threads.lease import ThreadRef, writing
 from actorgraph._threads.listing import Search, find_logs
@@ -34,9 +35,11 @@ _SAVED = "\x1f"
 class Store(Bridged):
     """Threads and saved states over one backend. Every call raises `StoreError` if that fails."""
 
-    def __init__(self, backend: Backend, lease: float, max_update_bytes: int, redact: Redact | None) -> None:
+    def __init__(
+        self, backend: Backend, lease: float, max_update_bytes: int, redact: Redact | None, cache: ThreadCache
+    ) -> None:
         self._backend, self._lease, self._max_update_bytes = backend, lease, max_update_bytes
-        self._redact = redact
+        self._redact, self._cache = redact, cache
         self._last_saved = 0
 
     def thread(self, id: str) -> StoredThread[Mapping[str, Any]]:
@@ -117,7 +120,7 @@ class Store(Bridged):
         return sorted(info.id.removeprefix(_SAVED) for info in found)
 
     def _ref(self, thread: str) -> ThreadRef:
-        return ThreadRef(self._backend, thread, self._lease, self._max_update_bytes, self._redact)
+        return ThreadRef(self._backend, thread, self._lease, self._max_update_bytes, self._redact, self._cache)
 
 
 def _unix_time(name: str, time: float | datetime | None) -> float | None:
@@ -154,18 +157,23 @@ async def open_store(
     lease: float = 10,
     max_update_bytes: int = 64 * 2**20,
     redact: Callable[[str], str] | None = None,
+    cache_bytes: int = CACHE_BYTES,
 ) -> AsyncIterator[Store]:
     """Open `memory://`, `file:///dir`, `sqlite:///runs.db`, `redis://…`, `postgresql://…`, or a `Backend` of your own.
 
     A dead writer's hold on a thread lapses after `lease` seconds. `redact` rewrites the text of an error before
-    it is stored or served. Raises `StoreError` if the store cannot be opened.
+    it is stored or served. Recently run threads stay decoded in memory, up to `cache_bytes` of their stored size.
+    Raises `StoreError` if the store cannot be opened.
     """
     if not is_number(lease, 0) or not 0 < lease < math.inf:
         raise BadValue(f"lease must be a number of seconds above 0, not {lease!r}.")
     if not is_count(max_update_bytes):
         raise BadValue(f"max_update_bytes must be a whole number of at least 1, not {max_update_bytes!r}.")
+    if not is_count(cache_bytes, 0):
+        raise BadValue(f"cache_bytes must be a whole number, or 0 for no cache, not {cache_bytes!r}.")
     redact = checked_redact(redact)
     async with AsyncExitStack() as stack:
         own: Any = url
         backend = own if hasattr(own, "acquire") else await stack.enter_async_context(open_backend(own))
-        yield Store(backend, lease, max_update_bytes, redact)
+        cache = stack.enter_context(closing(ThreadCache(cache_bytes)))
+        yield Store(backend, lease, max_update_bytes, redact, cache)

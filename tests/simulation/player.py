@@ -180,7 +180,7 @@ class StoredPlayer(Player):
     troubles = (Retried, Handled, Fatal)
 
     async def play_acts(self):
-        async with ag.open_store("memory://") as store:
+        async with ag.open_store("memory://", cache_bytes=self.dice.choice([0, 2**20])) as store:
             self.thread, self.stops = self.app.thread("t", store), 0
             try:
                 for act in self.script.acts:

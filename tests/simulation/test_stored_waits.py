@@ -109,7 +109,7 @@ async def jump_ahead(store):
 
 
 async def broken(app, signals, rng):
-    async with ag.open_store("memory://") as store:
+    async with ag.open_store("memory://", cache_bytes=rng.choice([0, 2**20])) as store:
         unix_offset = await jump_ahead(store)
         thread = app.thread("t", store, save=rng.choice([None, ag.Every(commits=3)]))
         result, signals = await thread.run(), list(signals)

@@ -13,14 +13,15 @@ async def backend():
 
 
 @pytest.fixture
-async def store(backend):
-    async with ag.open_store(backend) as store:
+async def store(backend, request):
+    options = {"cache_bytes": 0} if "either_way" in request.fixturenames else {}
+    async with ag.open_store(backend, **options) as store:
         yield store
 
 
 @pytest.fixture(params=["entries", "snapshots"])
 def either_way(request, monkeypatch):
-    """Runs a test twice: loading from the entries, and from a snapshot that follows every save."""
+    """Runs a test twice: with no cache: loading from the entries, and from a snapshot that follows every save."""
     if request.param == "snapshots":
         monkeypatch.setattr(journal, "_SNAPSHOT_RATIO", 0)
         monkeypatch.setattr(journal, "_SNAPSHOT_AFTER_BYTES", 0)
