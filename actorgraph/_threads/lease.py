@@ -19,6 +19,7 @@ from actorgraph._journal.summary import Summary, pack_summary, unpack_summary
 from actorgraph._threads.cache import ThreadCache
 from actorgraph._threads.side_log import release_lease
 from actorgraph.stores import Backend, Head, Lease
+from actorgraph.stores._threaded import ThreadedBackend
 
 
 @attrs.frozen
@@ -128,9 +129,12 @@ class LeasedWriter:
 
 async def take_lease(ref: ThreadRef) -> LeasedWriter:
     """Become the thread's one writer, or raise `ThreadBusy`. The caller must renew the lease, and release it."""
-    lease = await ref.backend.acquire(ref.id, ref.lease_seconds)
+    if isinstance(ref.backend, ThreadedBackend):
+        lease, head = await ref.backend.acquire_with_head(ref.id, ref.lease_seconds)
+    else:
+        lease, head = await ref.backend.acquire(ref.id, ref.lease_seconds), None
     try:
-        if (head := await ref.backend.head(ref.id)) is None:
+        if (head := head or await ref.backend.head(ref.id)) is None or not head.end:
             return LeasedWriter(ref, lease, 0, None)
         return LeasedWriter(ref, lease, head.end, await ref.summary_in(head))
     except BaseException:

@@ -27,6 +27,47 @@ class Job:
     value: Any
 
 
+@attrs.define
+class Acquire:
+    thread: str
+    seconds: float
+    attempt: str
+
+    def __call__(self, driver: "Driver") -> tuple[int, Head | None]:
+        return driver.acquire_with_head(self.thread, self.seconds, self.attempt)
+
+
+@attrs.define
+class Append:
+    thread: str
+    token: int
+    position: int
+    record: bytes
+    summary: bytes | None
+
+    @property
+    def changes_index(self) -> bool:
+        return self.summary is not None or not self.position
+
+    def __call__(self, driver: "Driver") -> None:
+        driver.append(self.thread, self.token, self.position, self.record, self.summary)
+
+
+@attrs.define
+class Release:
+    thread: str
+    token: int
+
+    def __call__(self, driver: "Driver") -> None:
+        driver.release(self.thread, self.token)
+
+
+Request = Acquire | Append | Release
+"""The work that every run does. It is data, so that a driver can send that of many threads as one statement."""
+
+NOT_DONE: Any = object()
+
+
 class Driver(IndexDriver):
     """One OS thread's access to a store. Creating it does no I/O.
 
@@ -45,6 +86,11 @@ class Driver(IndexDriver):
             except Exception as error:
                 job.error = error
 
+    def run_batch(self, jobs: Sequence[Job]) -> None:
+        """Do together those `Request`s that succeed at once, and give the others the value `NOT_DONE`. Never raises."""
+        for job in jobs:
+            job.value = NOT_DONE
+
     @abstractmethod
     def prepare(self) -> None:
         """Check that this is a store of our layout, creating it if the place is empty."""
@@ -55,6 +101,10 @@ class Driver(IndexDriver):
     @abstractmethod
     def acquire(self, thread: str, seconds: float, attempt: str) -> int:
         """`attempt` is unique to one call of `Backend.acquire`, so a retry can recognise its own lease."""
+
+    def acquire_with_head(self, thread: str, seconds: float, attempt: str) -> tuple[int, Head | None]:
+        """As `acquire`, with the thread's head if that comes at no cost. A new thread's has the end 0."""
+        return self.acquire(thread, seconds, attempt), None
 
     @abstractmethod
     def renew(self, thread: str, token: int, seconds: float) -> None: ...
@@ -87,7 +137,8 @@ class Setup:
     """How to run one store. `label` names it in messages, and holds no password.
 
     `writers` and `readers` are the most OS threads of each kind. With `group_commit`, the queued writes go to
-    `Driver.run_all` together. `cleanup` is called last, once every driver is closed.
+    `Driver.run_all` together. With `batches`, one more OS thread first gives the queued `Request`s to
+    `Driver.run_batch`. `cleanup` is called last, once every driver is closed.
     """
 
     label: str
@@ -95,5 +146,6 @@ class Setup:
     writers: int
     readers: int
     group_commit: bool = False
+    batches: bool = False
     is_local: bool = False
     cleanup: Callable[[], None] = lambda: None

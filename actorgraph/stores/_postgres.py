@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from threading import Event
-from typing import Any
+from typing import Any, cast
 
+import attrs
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from actorgraph._errors import StoreError
-from actorgraph.stores import _remote, _rules
+from actorgraph.stores import _postgres_batch, _remote, _rules
 from actorgraph.stores._backend import Head
-from actorgraph.stores._driver import Setup
+from actorgraph.stores._driver import NOT_DONE, Append, Job, Request, Setup, Unreachable
 from actorgraph.stores._index import SQL_ORDERS, buckets, indexed, indexed_head, sql_conditions
 from actorgraph.stores._query import Query, SortKey, sort_key
 
@@ -157,7 +158,8 @@ def setup(url: str) -> Setup:
     defaults = {"connect_timeout": _remote.CONNECT_SECONDS, "fallback_application_name": "actorgraph"}
     settings = {**defaults, **options, "client_encoding": "utf8"}
     pool = _remote.Pool(lambda: _connect(settings), _Connection.close, server.max_connections)
-    return _remote.setup(server, pool, partial(_PostgresDriver, Event()))
+    found = _remote.setup(server, pool, partial(_PostgresDriver, Event()))
+    return attrs.evolve(found, writers=found.writers - 1, batches=True)
 
 
 class _Connection(psycopg.Connection[tuple[Any, ...]]):
@@ -218,6 +220,31 @@ class _PostgresDriver(_remote.RemoteDriver[_Connection]):
 
     def _count(self, query: str, thread: str, **values: object) -> int:
         return self._connection.request(query, {"name": thread.encode(), **values}).rowcount
+
+    def run_batch(self, jobs: Sequence[Job]) -> None:
+        kinds: dict[type, dict[str, Job]] = {}
+        for job in jobs:
+            request = cast(Request, job.work)
+            job.value = NOT_DONE
+            if self._has_index.is_set() or not (type(request) is Append and request.changes_index):
+                kinds.setdefault(type(request), {}).setdefault(request.thread, job)
+        for by_thread in kinds.values():
+            try:
+                done = self.run(partial(self._write_batch, [job.work for job in by_thread.values()]))
+            except Unreachable as error:
+                for job in jobs:
+                    job.error = error if job.value is NOT_DONE else None
+                return
+            except Exception:  # It may be for one of them alone, as when that is too big for the disk.
+                continue
+            for thread, value in done.items():
+                by_thread[thread].value = value
+
+    def _write_batch(self, requests: Sequence[Any], _: object) -> dict[str, Any]:
+        def rows(query: str, arrays: list[list[Any]]) -> list[tuple[Any, ...]]:
+            return self._connection.request(query, {str(at): each for at, each in enumerate(arrays, 1)}).fetchall()
+
+        return _postgres_batch.write(rows, requests)
 
     def prepare(self) -> None:
         label = f"The database {self._server.label}, in its actorgraph_ tables,"

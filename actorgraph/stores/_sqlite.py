@@ -258,6 +258,9 @@ class _SqliteDriver(Driver):
         return row
 
     def acquire(self, thread: str, seconds: float, attempt: str) -> int:
+        return self.acquire_with_head(thread, seconds, attempt)[0]
+
+    def acquire_with_head(self, thread: str, seconds: float, attempt: str) -> tuple[int, Head | None]:
         if not self._db.in_transaction:
             # Check without the write lock first, so that a thread that is busy writing is refused at once.
             self._check_free(thread)
@@ -276,7 +279,9 @@ class _SqliteDriver(Driver):
             "UPDATE threads SET token = ?, since = next, holder = ?, expires = ? WHERE name = ?",
             (token, holder, time.time() + seconds, thread),
         )
-        return token
+        if row is None:
+            return token, Head(thread, 0, 0, b"", seconds)
+        return token, Head(thread, row.first, row.end, row.summary, seconds) if row.is_sound() else None
 
     def renew(self, thread: str, token: int, seconds: float) -> None:
         key, _, _ = self._held(thread, token)

@@ -4,7 +4,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -17,7 +17,19 @@ from actorgraph._clock import hold_mock_clock
 from actorgraph._errors import StoreError
 from actorgraph.stores import _rules
 from actorgraph.stores._backend import Head, Lease
-from actorgraph.stores._driver import Driver, Job, Setup, T, Unreachable, Work
+from actorgraph.stores._driver import (
+    NOT_DONE,
+    Acquire,
+    Append,
+    Driver,
+    Job,
+    Release,
+    Request,
+    Setup,
+    T,
+    Unreachable,
+    Work,
+)
 from actorgraph.stores._index import Finder
 from actorgraph.stores._query import Query
 from actorgraph.stores._waiters import Waiters
@@ -26,6 +38,8 @@ from actorgraph.stores._waiters import Waiters
 _POLL_FAST, _POLL_SLOW = 0.005, 0.1
 # Keeps a caller's "no limit" within what every store can count.
 _MAX_LIMIT = 1 << 30
+# A larger record is sent by itself, so that those of other threads need not wait for it.
+_MOST_BATCHED_BYTES = 64 << 10
 
 
 class _Call(Job):
@@ -74,14 +88,26 @@ def _start_thread(target: Callable[[], None], name: str, label: str) -> threadin
     return thread
 
 
+_Run = Callable[[Driver, Sequence[Job]], None]
+
+
+def _run_all(driver: Driver, jobs: Sequence[Job]) -> None:
+    driver.run_all(jobs)
+
+
+def _run_batch(driver: Driver, jobs: Sequence[Job]) -> None:
+    driver.run_batch(jobs)
+
+
 class _Workers:
     """Up to `size` long-lived OS threads, each with its own driver. Calling one is cheaper than `trio.to_thread`.
 
     With `write`, a cancelled caller waits until its call is done; otherwise the call is abandoned. With `batch`, an
-    OS thread takes all the queued calls at once.
+    OS thread takes all the queued calls at once. `run` has a driver do them.
     """
 
-    def __init__(self, setup: Setup, size: int, *, write: bool, batch: bool) -> None:
+    def __init__(self, setup: Setup, size: int, *, write: bool, batch: bool, run: _Run = _run_all) -> None:
+        self._run = run
         self._setup, self._size, self._write, self._batch = setup, size, write, batch
         self._trio = trio.lowlevel.current_trio_token()
         self._queue: SimpleQueue[_Call | None] = SimpleQueue()
@@ -139,11 +165,13 @@ class _Workers:
             return False
         calls = [first, *self._drain()] if self._batch and not self._queue.empty() else [first]
         if self._write or first.task:
-            driver.run_all(calls)
-        if isinstance(error := first.error, Unreachable):
-            calls += self._drain()
-            for call in calls:
+            self._run(driver, calls)
+        if unreachable := [call for call in calls if type(call.error) is Unreachable]:
+            error, queued = unreachable[0].error, self._drain()
+            assert error is not None
+            for call in unreachable + queued:
                 call.error = StoreError(*error.args)
+            calls += queued
         with suppress(trio.RunFinishedError):
             self._trio.run_sync_soon(self._wake_callers, calls)
         return True
@@ -225,6 +253,7 @@ class ThreadedBackend:
     def __init__(self, setup: Setup) -> None:
         self._setup, self.is_local = setup, setup.is_local
         self._writers = _Workers(setup, setup.writers, write=True, batch=setup.group_commit)
+        self._batcher = _Workers(setup, 1, write=True, batch=True, run=_run_batch)
         self._readers = _Workers(setup, setup.readers, write=False, batch=False)
         self._waiters = Waiters()
         self._poller = _Poller(setup, self._waiters)
@@ -234,18 +263,32 @@ class ThreadedBackend:
         return f"<Backend {self._setup.label}>"
 
     async def acquire(self, thread: str, seconds: float) -> Lease:
-        attempt = os.urandom(16).hex()
-        return Lease(await self._writers.call(lambda driver: driver.acquire(thread, seconds, attempt)))
+        return (await self.acquire_with_head(thread, seconds))[0]
+
+    async def acquire_with_head(self, thread: str, seconds: float) -> tuple[Lease, Head | None]:
+        """As `acquire`, with where the records stand if the same request could tell. A new thread's end is 0."""
+        token, head = await self._request(Acquire(thread, seconds, os.urandom(16).hex()))
+        return Lease(token), head
+
+    def _request(self, request: Request) -> Awaitable[Any]:
+        is_large = type(request) is Append and len(request.record) > _MOST_BATCHED_BYTES
+        return self._in_batch(request) if self._setup.batches and not is_large else self._writers.call(request)
+
+    async def _in_batch(self, request: Request) -> Any:
+        if (value := await self._batcher.call(request)) is not NOT_DONE:
+            return value
+        with trio.CancelScope(shield=True):  # It may have taken effect after all, in a try whose reply was lost.
+            return await self._writers.call(request)
 
     async def renew(self, thread: str, lease: Lease, seconds: float) -> None:
         await self._writers.call(lambda driver: driver.renew(thread, lease.token, seconds))
 
     async def release(self, thread: str, lease: Lease) -> None:
         with trio.CancelScope(shield=True):
-            await self._writers.call(lambda driver: driver.release(thread, lease.token))
+            await self._request(Release(thread, lease.token))
 
     async def append(self, thread: str, lease: Lease, position: int, record: bytes, summary: bytes | None) -> None:
-        await self._writers.call(lambda driver: driver.append(thread, lease.token, position, record, summary))
+        await self._request(Append(thread, lease.token, position, record, summary))
         self._waiters.wake(thread, position + 1)
 
     async def read(self, thread: str, start: int, limit: int) -> list[bytes]:
@@ -276,7 +319,7 @@ class ThreadedBackend:
     async def _close(self) -> None:
         if self._writers.inherited:  # Its locks and connections are still in use by the parent.
             return
-        threads = [*self._poller.stop(), *self._readers.stop(), *self._writers.stop()]
+        threads = [*self._poller.stop(), *self._readers.stop(), *self._batcher.stop(), *self._writers.stop()]
         for thread in self._waiters.threads():
             self._waiters.wake(thread, math.inf)
 
