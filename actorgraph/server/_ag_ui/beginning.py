@@ -61,6 +61,17 @@ class Beginning:
         is_free = thread.status in ("done", "cancelled")
         return await self._start() if is_free and not (entries or self._conversation.exists) else None
 
+    @property
+    def results_for_later(self) -> list[str]:
+        """The ids of tool results that came with answers. They are the input of a run after the resumed one."""
+        is_answer = any(entry.status == "resolved" for entry in self._request.resume or ())
+        return [each["id"] for each in self.news if each["role"] == "tool"] if is_answer else []
+
+    async def begin_with_results(self) -> RunHandle | None:
+        request = self._request.model_copy(update={"resume": None, "state": None})
+        again = await compare(self._call, request, self._conversation, self._state)
+        return await again.begin() if again.news else None
+
     async def _answer(self, open: dict[str, ag.Question], entries: Sequence[ui.ResumeEntry]) -> RunHandle | None:
         call = self._call
         if sorted(entry.interrupt_id for entry in entries) != sorted(open):
@@ -71,7 +82,7 @@ class Beginning:
             await call.require("cancel")
             await call.host.cancel(call.graph.app, call.thread.id)
             return None
-        if self.news:
+        if any(message["role"] != "tool" for message in self.news):
             raise BadResume("A new message cannot come with an answer. Send it afterwards, or cancel the interrupts.")
         resolved = [entry for entry in entries if entry.status == "resolved"]
         answers = {entry.interrupt_id: answer_in(entry, open[entry.interrupt_id]) for entry in resolved}

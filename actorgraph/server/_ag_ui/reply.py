@@ -4,7 +4,7 @@ Live events may be lost, as when the client reads slowly. The closing snapshots 
 with the right messages and state all the same.
 """
 
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
@@ -187,11 +187,18 @@ class Reply:
         first = beginning.thread or await self.thread.load(at=0)
         self._translation.open(first, [message["id"] for message in beginning.news])
         if self._run is not None or first.status == "running":
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._wait_for_the_end, relaying := trio.CancelScope())
-                with relaying:
-                    await self._relay(events, following)
-        await self._close(self._ending or _Ending())
+            await self._follow_run(events, following)
+        results, is_done = beginning.results_for_later, self._ending is not None and self._ending.status == "done"
+        if results and is_done and (run := await beginning.begin_with_results()) is not None:
+            self._run, self._ending = run, None
+            await self._follow_run(events, following)
+        await self._close(self._ending or _Ending(), () if is_done else results)
+
+    async def _follow_run(self, events: AsyncIterable[ag.Event], following: AsyncExitStack) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._wait_for_the_end, relaying := trio.CancelScope())
+            with relaying:
+                await self._relay(events, following)
 
     async def _wait_for_the_end(self, relaying: trio.CancelScope) -> None:
         try:
@@ -236,9 +243,9 @@ class Reply:
             stored = await anext(self._changes)
             self._translation.take(attrs.evolve(stored, turn=change.turn) if stored.seq == change.seq else stored)
 
-    async def _close(self, ending: _Ending) -> None:
+    async def _close(self, ending: _Ending, keep: Sequence[str]) -> None:
         thread = await self.thread.load()
-        messages, status = self._translation.close(thread), ending.status or thread.status
+        messages, status = self._translation.close(thread, keep), ending.status or thread.status
         if status in ("failed", "stopped"):
             self._fail("run_failed", ending.error or thread.error or "The run stopped. Send the request again.")
         elif status == "cancelled":

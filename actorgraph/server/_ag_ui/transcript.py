@@ -176,7 +176,7 @@ class Transcript:
     def replace(self, messages: Sequence[Message], keep: Sequence[str] = ()) -> None:
         """Make the client's messages these, and then its own with the ids in `keep`. No text may be open."""
         wanted = list(dict.fromkeys([*(message.id for message in messages), *keep]))
-        stay = self._in_order(wanted, {message.id for message in messages if message.role == "tool"})
+        stay = self._in_order(wanted, {each.id for each in (*messages, *self._held.values()) if each.role == "tool"})
         for message in messages:
             self._put(message)
         first = {id: each for id, each in self._held.items() if id in stay or each.role == "reasoning"}

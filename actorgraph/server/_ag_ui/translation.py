@@ -1,6 +1,7 @@
 """A run's events as the protocol's. This does no I/O, and keeps the sequence valid whichever events are missing."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -52,13 +53,13 @@ class Translation:
             if not self._transcript.has_exactly([*(each.id for each in messages), *new_ids]):
                 self._transcript.replace(messages, new_ids)
 
-    def close(self, thread: ag.Snapshot[Any]) -> list[Message]:
-        """Bring the client to where the thread is now, and return the messages that it was shown."""
+    def close(self, thread: ag.Snapshot[Any], keep: Sequence[str]) -> list[Message]:
+        """Bring the client to where the thread is now, and return the messages. `keep` are ids of the client's own."""
         self.end_turns()
         self._show_state(thread)
         if not self._conversation.is_shown:
             return []
-        self._transcript.replace(messages := self._conversation.whole(thread))
+        self._transcript.replace(messages := self._conversation.whole(thread), keep)
         return messages
 
     def end_turns(self) -> None:

@@ -43,8 +43,8 @@ class WithClient(agents.AgentState):
     client_context: Sequence[Mapping[str, str]] = ()
 
 
-def inside(agent):
-    graph = ag.Graph(agents.AgentState, isolation="branch").add_node("agent", agent)
+def inside(agent, schema=agents.AgentState):
+    graph = ag.Graph(schema, isolation="branch").add_node("agent", agent)
     return graph.add_edge(ag.START, "agent").compile(name="outer")
 
 
@@ -112,6 +112,18 @@ async def test_the_model_calls_a_tool_of_the_front_end_and_goes_on_with_its_resu
     assert ui.said[2:] == ["tool: 1", "tool: red", "assistant: Painted"] and repeat.said == ui.said
     assert results(provider.sent()) == ["red", "1"] and "the shop" in str(provider.server.requests[-1])
     assert ui.state.keys() == {"usage"}
+
+
+@pytest.mark.parametrize("is_subgraph", [False, True])
+async def test_a_result_of_the_front_end_can_come_with_an_approval(node, gpt, is_subgraph):
+    model = gpt.model(Say("", [("paint", {}), ("add", {"a": 1})]), Say("Painted"))
+    app = agents.create_agent(model, [add], state=WithClient, policy=lambda call, ctx: "ask")
+    async with front_end(node, inside(app, WithClient) if is_subgraph else app) as ui:
+        await ui.say("paint it", tools=[PAINT])
+        ui.add("red", role="tool", toolCallId=ui.messages[1]["toolCalls"][0]["id"])
+        seen = await ui.answer(True, tools=[PAINT])
+    assert results(gpt.sent()) == ["red", "1"] and ui.said[2:] == ["tool: red", "tool: 1", "assistant: Painted"]
+    assert essence(seen.live) == essence(ui.messages)
 
 
 async def test_an_agent_without_the_field_is_offered_no_tool_of_the_front_end(node, gpt):
