@@ -91,8 +91,12 @@ class FrontEnd:
         config = {"url": url, "threadId": self.thread, "headers": self.headers}
         config |= {"initialMessages": self.messages, "initialState": self.state}
         request = {"config": config, "pending": self.pending, "parameters": parameters, "abortAt": abort_at}
-        with trio.fail_after(60):
-            seen = await trio.to_thread.run_sync(self._ask, request, abandon_on_cancel=True)
+        try:
+            with trio.fail_after(60):
+                seen = await trio.to_thread.run_sync(self._ask, request, abandon_on_cancel=True)
+        except BaseException:
+            self.node.kill()  # It is still busy with this run, so each later test would wait a minute too.
+            raise
         self.messages, self.state, self.pending = seen["messages"], seen["state"], seen["pending"]
         assert seen["warnings"] == []
         assert (seen["failure"] is not None) == refused, (seen["failure"], seen["events"][-3:])
