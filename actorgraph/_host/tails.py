@@ -101,12 +101,25 @@ class LiveThread:
             if backlog.size > self.limit:
                 backlog.shrink_to(self.limit * 3 // 4)
         elif isinstance(event, Change):
-            backlog.note_commit(event.seq, event.turn, event.attempt)
+            self.note_commit(entry)
         elif isinstance(event, RunFinished):
-            backlog.end_run(self._clock())
+            self.end_run()
         elif isinstance(event, Gap):
             backlog.note_loss(entry.seq)
         return self._put(entry)
+
+    def note_commit(self, entry: Entry) -> None:
+        self.backlog.note_commit(entry.seq, entry.event.turn, entry.event.attempt)
+
+    def end_run(self) -> None:
+        self.backlog.end_run(self._clock())
+
+    def restart(self) -> None:
+        """Its source has ended. Its readers must open new tails, which begin with whatever the next source has."""
+        self.backlog.clear()
+        for tail in self.tails:
+            if not tail.is_closed:
+                tail.drop()
 
     def set_limit(self, limit: int) -> None:
         self.limit = limit

@@ -15,7 +15,7 @@ import trio
 from actorgraph._errors import StoreError, ThreadBusy
 from actorgraph._journal.records import unpack_record
 from actorgraph._journal.summary import new_summary, pack_summary, unpack_summary
-from actorgraph._threads.side_log import acquire_lease, digest, release_lease
+from actorgraph._threads.side_log import RELAY, acquire_lease, digest, release_lease
 from actorgraph.stores import Backend, Head, Lease
 
 _PAGE = 256
@@ -72,7 +72,7 @@ async def _all_ids(backend: Backend) -> list[str]:
     ids: list[str] = []
     while heads := await backend.heads(ids[-1] if ids else None, 500):
         ids += [head.thread for head in heads]
-    return ids
+    return [id for id in ids if not id.startswith(RELAY)]
 
 
 @attrs.frozen

@@ -11,6 +11,9 @@ import trio
 from actorgraph._errors import StoreError, ThreadBusy
 from actorgraph.stores import Backend, Head, Lease
 
+RELAY = "\x1brelay"
+"""The prefix of a fleet's relays. They belong to workers and not to threads, and hold nothing that must last."""
+
 # How long a process that dies with a log's lock holds the others up.
 _LOCK_SECONDS = 5.0
 

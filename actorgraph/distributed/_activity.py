@@ -27,6 +27,7 @@ from actorgraph.distributed._internals import (
 )
 from actorgraph.distributed._logs import Notes, NoteWriter, Request, Requests
 from actorgraph.distributed._processor import RequestProcessor, forget_key
+from actorgraph.distributed._relay import Relay
 from actorgraph.stores import Backend, Lease
 
 # Temporal's retries spread these over about a minute, and over the workers: during a deploy, only some may fit.
@@ -44,6 +45,7 @@ class WorkerContext:
     max_update_bytes: int
     draining: trio.Event
     redact: Callable[[str], str] | None
+    relay: Relay
 
     def inbox(self, thread: str) -> Inbox:
         return Inbox(ThreadRef(self.backend, thread, self.lease, self.max_update_bytes))
@@ -167,9 +169,8 @@ async def _serve(context: WorkerContext, thread: str, lease: Lease, requests: Re
         ):
             leave_waking_to_others(host)
             nursery.start_soon(keep_lease)
-            await RequestProcessor(context.apps, context.deps, host, thread, requests, notes).serve(
-                nursery, context.draining
-            )
+            processor = RequestProcessor(context.apps, context.deps, host, thread, requests, notes, context.relay)
+            await processor.serve(nursery, context.draining)
             nursery.cancel_scope.cancel()
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -15,9 +15,11 @@ from actorgraph._actors.tracing import REMOTE_TRACE
 from actorgraph._bridge.entry import Live, bridged
 from actorgraph.distributed import _internals as internals
 from actorgraph.distributed import _wire as wire
-from actorgraph.distributed._events import Events
-from actorgraph.distributed._internals import SeenKey, acquire_lease, admission, release_lease
+from actorgraph.distributed._events import Events, EventsWithPointers
+from actorgraph.distributed._internals import Position, SeenKey, Tail, acquire_lease, admission, release_lease
 from actorgraph.distributed._logs import Note, Notes, NoteWriter, Request, Requests, first_of
+from actorgraph.distributed._mirror import Mirrors
+from actorgraph.distributed._relay_reader import RelayReaders
 from actorgraph.distributed._temporal import FleetError, TemporalQueue
 from actorgraph.stores import Backend, Lease
 
@@ -36,10 +38,13 @@ class Client(Live):
     call is cancelled or this process dies.
     """
 
-    def __init__(self, task_queue: TemporalQueue, store: ag.Store, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, task_queue: TemporalQueue, store: ag.Store, nursery: trio.Nursery, mirroring: trio.Nursery
+    ) -> None:
         self.store = store
         self._temporal, self._nursery, self._backend = task_queue, nursery, internals.backend_of(store)
         self._closed = trio.Event()
+        self._mirrors = Mirrors(self._events_with_pointers, RelayReaders(self._backend, mirroring), mirroring)
 
     async def start(
         self,
@@ -111,8 +116,15 @@ class Client(Live):
         return (summary := await inbox.thread_summary()) is not None and await inbox.should_wake(summary)
 
     def events(self, thread: str) -> Events:
-        """Changes (with plain states), questions, and the start and finish of runs. Other events stay on the worker."""
+        """Changes (with plain states), questions, and the start and finish of runs. A server also gets turn events."""
         return Events(self.store.thread(thread), Notes(self._backend, thread), self._closed)
+
+    def _events_with_pointers(self, thread: str) -> EventsWithPointers:
+        return EventsWithPointers(self.store.thread(thread), Notes(self._backend, thread), self._closed)
+
+    def _tail(self, thread: str, position: Position) -> AbstractAsyncContextManager[Tail]:
+        """For the server: `events` with the turn events among them, and with those that a client has missed."""
+        return self._mirrors.tail(thread, position)
 
     async def delete(self, thread: str) -> None:
         """Delete a thread, its inbox and queued input, and the results and errors kept beside it. Needs no worker.
@@ -125,6 +137,7 @@ class Client(Live):
             # Last, so that a delete that breaks off leaves a thread to delete again.
             await internals.inbox_of(self.store, thread).delete_with_thread(lease)
         finally:
+            self._mirrors.forget(thread)
             await release_lease(self._backend, thread, lease)
 
     async def _lease_idle(self, thread: ag.StoredThread[Any]) -> Lease:
@@ -307,10 +320,13 @@ async def open_client(
         opened = store if isinstance(store, ag.Store) else await stack.enter_async_context(ag.open_store(store))
         await task_queue.connect(tls, api_key)
         with internals.ungrouped():
-            async with trio.open_nursery() as nursery:
-                client = Client(task_queue, opened, nursery)
+            async with trio.open_nursery() as nursery, trio.open_nursery() as mirroring:
+                client = Client(task_queue, opened, nursery, mirroring)
                 stack.callback(client._closed.set)
-                yield client
+                try:
+                    yield client
+                finally:
+                    client._mirrors.close()
                 # A cancel that has been asked for gets the time to be stored.
                 nursery.cancel_scope.deadline = trio.current_time() + _WORKER_WAIT_SECONDS
 

@@ -11,8 +11,18 @@ import actorgraph as ag
 from actorgraph._bridge.entry import Bridged
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._logs import Note, Notes, first_of
+from actorgraph.distributed._relay import Pointer
 
 _WAIT_SECONDS = 30.0
+
+
+@attrs.frozen(kw_only=True)
+class Relayed(ag.Event):
+    """Tells where the current run's turn events are relayed, and at the run's end also how many there were."""
+
+    type = "relayed"
+
+    pointer: Pointer
 
 
 class Events(Bridged):
@@ -65,10 +75,13 @@ class Events(Bridged):
     async def _pull(self) -> None:
         self._change, self._notes_read = await anext(self._changes), False
 
+    def _event_of(self, note: Note) -> ag.Event | None:
+        return _event_of(note)
+
     def _take(self) -> ag.Event | None:
         unread, change = self._notes.unread, self._change
         while unread and unread[0].get("seq", 0) <= self._seq:
-            if (event := _event_of(unread.popleft())) is not None:
+            if (event := self._event_of(unread.popleft())) is not None:
                 return event
         intent = self._notes.cursor.intent
         known_until = math.inf if intent is None else intent["seq"] or 0
@@ -76,6 +89,17 @@ class Events(Bridged):
             return None
         self._change, self._seq = None, change.seq
         return change
+
+
+class EventsWithPointers(Events):
+    """Also gives `Relayed` events."""
+
+    def starting_point(self) -> tuple[int, Pointer | None]:
+        """Straight after `async with`: the thread's `seq`, and where its current or last run is relayed."""
+        return self._seq, self._notes.pointer
+
+    def _event_of(self, note: Note) -> ag.Event | None:
+        return Relayed(pointer=Pointer(*note["pointer"])) if note["type"] == "relayed" else _event_of(note)
 
 
 def _event_of(note: Note) -> ag.Event | None:

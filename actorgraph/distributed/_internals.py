@@ -6,19 +6,23 @@ from typing import Any
 import actorgraph as ag
 from actorgraph._actors.alarms import now
 from actorgraph._actors.exception_groups import first_error, ungrouped
+from actorgraph._actors.feed import Feed
 from actorgraph._actors.handles import checked_answers
 from actorgraph._actors.logs import is_configured, logger
 from actorgraph._actors.questions import has_expired
 from actorgraph._actors.runner import program_of
 from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Decoder, Encoder
-from actorgraph._host import admission, stored_input
-from actorgraph._host.host import leave_waking_to_others
+from actorgraph._host import admission, stored_input, tails
+from actorgraph._host.backlog import Entry, Position
+from actorgraph._host.host import leave_waking_to_others, watch_runs
+from actorgraph._host.tails import LiveThread, LiveThreads, Recorder, Tail
+from actorgraph._journal.summary import new_summary, pack_summary
 from actorgraph._threads.inbox import MOST_QUEUED, SIGNALS, Inbox, queue_full, too_big
 from actorgraph._threads.keys import SeenKey
 from actorgraph._threads.lease import ThreadRef
-from actorgraph._threads.listing import find_flagged
-from actorgraph._threads.side_log import SideLog, acquire_lease, digest, release_lease
+from actorgraph._threads.listing import Search, find_flagged, find_logs
+from actorgraph._threads.side_log import RELAY, SideLog, acquire_lease, digest, release_lease
 from actorgraph._threads.store import backend_of, ref_in
 from actorgraph._threads.takeover import Takeover
 from actorgraph._threads.thread import thread_settings
@@ -28,10 +32,19 @@ from actorgraph.stores._open import is_local
 
 __all__ = [
     "MOST_QUEUED",
+    "RELAY",
     "SIGNALS",
+    "Entry",
+    "Feed",
     "Inbox",
+    "LiveThread",
+    "LiveThreads",
+    "Position",
+    "Recorder",
+    "Search",
     "SeenKey",
     "SideLog",
+    "Tail",
     "Takeover",
     "ThreadRef",
     "acquire_lease",
@@ -40,16 +53,21 @@ __all__ = [
     "checked_answers",
     "digest",
     "find_flagged",
+    "find_logs",
     "first_error",
     "freeze",
     "leave_waking_to_others",
+    "new_summary",
     "now",
+    "pack_summary",
     "queue_full",
     "release_lease",
     "stored_input",
+    "tails",
     "to_json",
     "too_big",
     "ungrouped",
+    "watch_runs",
 ]
 
 

@@ -24,6 +24,7 @@ import trio
 
 import actorgraph as ag
 from actorgraph.distributed._internals import SideLog, acquire_lease, ungrouped
+from actorgraph.distributed._relay import Pointer
 from actorgraph.distributed._wire import redact_error
 from actorgraph.stores import Backend
 
@@ -128,11 +129,12 @@ class Requests(SideLog):
 
 
 class Notes(SideLog):
-    """Reads the notes from `position` on. `cursor` is that of the last record read."""
+    """Reads the notes from `position` on. `cursor`, and the `pointer` to a relay, are those of the last record read."""
 
     def __init__(self, backend: Backend, thread: str) -> None:
         super().__init__(backend, "\x1enotes", thread)
         self.position, self.cursor = 0, Cursor()
+        self.pointer: Pointer | None = None
         self.unread: deque[Note] = deque()
 
     async def seek(self) -> None:
@@ -152,6 +154,7 @@ class Notes(SideLog):
             raise ag.Lagged("The thread was deleted, or has had too many runs since. Load it instead.") from None
         for record in map(_load, records):
             self.cursor = Cursor(**record["cursor"])
+            self.pointer = Pointer(*record["relay"]) if record.get("relay") else None
             self.unread += record["notes"]
         self.position += len(records)
         return bool(records)
@@ -171,14 +174,20 @@ class NoteWriter(Notes):
     async def rewind(self) -> None:
         """Forget what has not been written, and read the cursor again."""
         self._unsent: list[Note] = []
-        self.position, self.cursor = 0, Cursor()
+        self.position, self.cursor, self.pointer = 0, Cursor(), None
         await self.seek()
         self._failures_written = self.cursor.failures
 
     def add(self, type: str, **details: Any) -> None:
         if "error" in details and self._redact is not None:
             details["error"] = redact_error(details["error"], self._redact)
+        if type == "finished" and self.pointer is not None and self.pointer.total is None:
+            self.pointer = None  # The worker that relayed the run did not see it to its end.
         self._unsent.append({"type": type, **details})
+
+    def point_to(self, pointer: Pointer, seq: int) -> None:
+        self.pointer = pointer
+        self.add("relayed", pointer=pointer, seq=seq)
 
     def reply(self, request: Request, at: int, type: str, **details: Any) -> None:
         """Say what became of the request at the position `at`, and be done with it."""
@@ -190,7 +199,8 @@ class NoteWriter(Notes):
     async def flush(self, *, force: bool = False) -> None:
         if not (self._unsent or force or self.cursor.failures != self._failures_written):
             return
-        record = dump({"cursor": attrs.asdict(self.cursor, recurse=False), "notes": self._unsent})
+        cursor = attrs.asdict(self.cursor, recurse=False)
+        record = dump({"cursor": cursor, "notes": self._unsent, "relay": self.pointer})
         await self.backend.append(self.id, self._lease, self.position, record, None)
         self._unsent, self._failures_written = [], self.cursor.failures
         self.position += 1
@@ -205,7 +215,7 @@ class NoteWriter(Notes):
             self.add("refused", request=id, error=refusal)
             if cursor.intent is not None and cursor.intent["at"] == at:
                 cursor.intent = None
-        cursor.queue = []
+        cursor.queue, self.pointer = [], None
         if self.position:
             await self.flush(force=True)
             await self.backend.trim(self.id, self._lease, self.position - 1)

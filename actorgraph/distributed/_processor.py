@@ -1,7 +1,7 @@
 """Applies a thread's requests in order, hosts its runs, and notes what becomes of them. `_logs` has the rules."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from actorgraph._actors.tracing import remote_trace
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._internals import (
     MOST_QUEUED,
+    Feed,
     Inbox,
     SeenKey,
     Takeover,
@@ -23,8 +24,10 @@ from actorgraph.distributed._internals import (
     inbox_of,
     queue_full,
     try_input,
+    watch_runs,
 )
 from actorgraph.distributed._logs import NoteWriter, Request, Requests, first_of
+from actorgraph.distributed._relay import Relay, RelayedRun
 
 _EVENT_BUFFER = 100_000
 _WAIT_SECONDS = 30.0
@@ -70,6 +73,7 @@ class RequestProcessor:
         thread: str,
         requests: Requests,
         notes: NoteWriter,
+        relay: Relay,
     ) -> None:
         self._apps, self._deps, self._host, self._thread = apps, deps, host, thread
         self._requests, self._notes, self._cursor = requests, notes, notes.cursor
@@ -78,12 +82,15 @@ class RequestProcessor:
         self._ended: ag.HostedRun[Any] | None = None
         self._questions: list[tuple[ag.Question, int]] = []
         self._changed = trio.Event()
+        self._relay = relay
+        self._relayed: RelayedRun | None = None
 
     async def serve(self, nursery: trio.Nursery, draining: trio.Event) -> None:
         """Return once there is nothing to do. The last notes are left for the caller to write."""
         self._nursery, cursor = nursery, self._cursor
         events = self._host.events(self._thread, overflow="latest", buffer=_EVENT_BUFFER)
         nursery.start_soon(self._collect_questions, events)
+        watch_runs(self._host, self._begin_relay)
         await self._take_over()
         await self._wake_if_due()
         while True:
@@ -158,6 +165,7 @@ class RequestProcessor:
         app = self._current_app()
         options = wire.load_options(app, self._cursor.options)
         self._watch(await self._host.start(app, Takeover(), thread=self._thread, deps=self._deps, **options))
+        self._point_to_relay(0)
 
     def _current_app(self) -> ag.App[Any]:
         if self._cursor.graph not in self._apps:
@@ -264,10 +272,13 @@ class RequestProcessor:
         else:
             input = body if request.kind == "input" else ag.Resume(body)
             run = await self._host.start(app, input, thread=self._thread, **options)
-        if run is not self._live:
+        is_new, seq = run is not self._live, self._cursor.intent["seq"]
+        if is_new:
             await self._finish_live()  # it paused just before the answer came
             self._watch(run)
-        self._accept(request, at, self._cursor.intent["seq"])
+        self._accept(request, at, seq)
+        if is_new:
+            self._point_to_relay(seq or 0)
 
     def _options_for(self, request: Request) -> dict[str, Any]:
         return {**self._cursor.options, **request.options} if request.kind == "answer" else request.options
@@ -307,6 +318,14 @@ class RequestProcessor:
         self._live, self._cursor.failures = run, 0
         self._nursery.start_soon(watch)
 
+    def _begin_relay(self, thread: str, feed: Feed) -> Callable[[], None]:
+        self._newest, end = self._relay.begin_run(feed)
+        return end
+
+    def _point_to_relay(self, seq: int) -> None:
+        self._relayed = self._newest
+        self._notes.point_to(self._relayed.pointer, seq)
+
     async def _collect_questions(self, events: ag.Subscription[ag.Event]) -> None:
         seq = 0
         async with events:
@@ -341,8 +360,10 @@ class RequestProcessor:
         self._questions += [(question, seq) for question in questions]
         self._note_questions()
         dumped = [wire.dump_question(self._current_app(), question) for question in questions]
+        if self._relayed is not None:
+            self._notes.point_to(self._relayed.finished(), seq)
         self._notes.add("finished", run=cursor.run, status=status, seq=seq, questions=dumped, **details)
-        self._live = cursor.run = None
+        self._live = self._relayed = cursor.run = None
         cursor.asked = [question.id for question in questions]
 
     def _typed(self, app: ag.App[Any]) -> ag.Thread[Any]:

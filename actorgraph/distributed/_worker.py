@@ -22,6 +22,7 @@ from actorgraph._errors import BadType, BadValue
 from actorgraph.distributed._activity import WorkerContext, host_thread, wake_signalled
 from actorgraph.distributed._internals import backend_of, first_error, redact_of, require_shared, ungrouped, warn
 from actorgraph.distributed._processor import Handover
+from actorgraph.distributed._relay import Relay, delete_abandoned_relays
 from actorgraph.distributed._temporal import ACTIVITY, FleetError, TemporalQueue, ThreadWorkflow, heartbeats
 
 _BEATS_PER_TIMEOUT = 4
@@ -64,7 +65,9 @@ async def run_worker(
             async with ag.open_store(store, max_update_bytes=max_update_bytes, redact=redact) as opened:
                 await task_queue.connect(tls, api_key)
                 backend = backend_of(opened)
-                context = WorkerContext(named, backend, deps, lease, max_update_bytes, stop, redact_of(opened))
+                context = WorkerContext(
+                    named, backend, deps, lease, max_update_bytes, stop, redact_of(opened), Relay(backend)
+                )
                 scope.shield = True
                 await _RunningWorker(context, heartbeat).work(task_queue, max_runs, drain, task_status)
         nursery.cancel_scope.cancel()
@@ -99,6 +102,8 @@ class _RunningWorker:
                     nursery.start_soon(self._handle_signals, signals)
                 nursery.start_soon(self._shut_down_when_told, worker)
                 nursery.start_soon(wake_signalled, self._context, task_queue.wake)
+                nursery.start_soon(self._context.relay.serve)
+                nursery.start_soon(delete_abandoned_relays, self._context.backend)
                 try:
                     await aio.to_asyncio(self._run, worker, task_status.started)
                 except RuntimeError as error:

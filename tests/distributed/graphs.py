@@ -54,6 +54,13 @@ async def step(state, ctx):
     return ag.Command(update={"n": 1, "steps": [state.n]}, value=state.parcel)
 
 
+async def talk(state, ctx):
+    await ctx.emit(f"half by {os.getpid()}", kind="token")
+    await hold(ctx)
+    await ctx.emit(f"rest by {os.getpid()}", kind="token")
+    return {"n": 1}
+
+
 async def ask(state, ctx):
     answer = await ctx.interrupt("size", state.parcel, expect=int, check=lambda size: size > 0)
     trace(ctx, "answered")
@@ -113,10 +120,11 @@ counting = build("counting", step)
 asking = build("asking", ask, beside)
 gated = build("gated", step, interrupt_before=["step"])
 unserved = build("unserved", step)
+talking = build("talking", talk)
 deadly = build("deadly", die)
 expiring = build("expiring", ask_briefly, beside)
 branches = (
     ag.Graph(Shift, isolation="branch").add_node("held", held).add_sequence([("quick", quick), ("follow", follow)])
 )
 branching = branches.add_edge(ag.START, "held").add_edge(ag.START, "quick").compile(name="branching")
-SERVED = [counting, asking, gated, deadly, expiring, branching, desk]
+SERVED = [counting, talking, asking, gated, deadly, expiring, branching, desk]
