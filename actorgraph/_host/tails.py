@@ -27,6 +27,7 @@ THREAD_BYTES = 4 * 2**20
 TOTAL_BYTES = 256 * 2**20
 
 _MOST_UNREAD = 4096
+_NOT_TURN_EVENTS = frozenset({RunStarted, RunFinished, Interrupted})
 
 
 class Tail:
@@ -39,6 +40,7 @@ class Tail:
         self.missed = missed
         self.entries: deque[Entry] = deque()
         self.is_dropped = self.is_closed = False
+        self._shortcut: Callable[[Entry], bool] | None = None
         self._readers = trio.lowlevel.ParkingLot()
 
     @property
@@ -51,7 +53,7 @@ class Tail:
         return missed
 
     def put(self, entry: Entry) -> None:
-        if not self.is_dropped:
+        if not self.is_dropped and (self.entries or self._shortcut is None or not self._shortcut(entry)):
             self.entries.append(entry)
             if self._readers:
                 self._readers.unpark_all()
@@ -68,6 +70,14 @@ class Tail:
         """Wait until there is an entry, or none will come."""
         while not (self.entries or self.is_dropped or self.is_closed):
             await self._readers.park()
+
+    async def wait_with(self, shortcut: Callable[[Entry], bool]) -> None:
+        """As `wait`, but offer each entry to `shortcut` first, which returns whether it took it. That wakes no task."""
+        self._shortcut = shortcut
+        try:
+            await self.wait()
+        finally:
+            self._shortcut = None
 
     def __aiter__(self) -> Self:
         return self
@@ -244,7 +254,7 @@ class Recorder:
     def offer(self, event: Event, is_main_change: bool) -> bool:
         if type(event) is Change and is_main_change:
             self._seq = event.seq
-        if is_main_change or isinstance(event, RunStarted | RunFinished | Interrupted):
+        if is_main_change or type(event) in _NOT_TURN_EVENTS:
             return self._sink.add(Entry(event, self._seq, time.time()))
         self.count += 1
         return self._sink.add(Entry(event, self._seq, time.time(), self.run, self.count))

@@ -191,7 +191,7 @@ class Relay:
                     await self._leave_if_deleted()
                 await trio.sleep_until(began + BATCH_SECONDS)
         finally:
-            with trio.move_on_after(_STOP_SECONDS, shield=True), suppress(ag.StoreError):
+            with trio.move_on_after(_STOP_SECONDS, shield=True), suppress(Exception):
                 await self._write()
                 if self._records:
                     await trio.sleep_until(self._records[-1][0] + _LAST_READ_SECONDS)

@@ -9,6 +9,7 @@ from starlette.requests import Request
 
 import actorgraph as ag
 from actorgraph._threads.keys import key_digest
+from actorgraph.server._frames import Pace
 from actorgraph.server._guard import Action, Guard
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._replies import Refusal
@@ -39,6 +40,7 @@ class Service:
     run_options: RunOptionsHook | None = None
     streams: set[OpenStream] = attrs.field(factory=set)
     closing: bool = False
+    pace: Pace = attrs.field(factory=Pace)
 
 
 @attrs.frozen

@@ -45,7 +45,7 @@ async def events(call: Call) -> ASGIApp:
     # A browser reconnects to the URL that it began with, so the header is the newer of the two.
     if last := call.request.headers.get("last-event-id"):
         position = position_in(last, all_ids)
-    stream = Stream(call.host, call.graph, call.thread, position, all_ids)
+    stream = Stream(call.host, call.graph, call.thread, position, all_ids, call.service.pace)
 
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         call.service.streams.add(stream)

@@ -27,7 +27,7 @@ from actorgraph._actors.exception_groups import first_error
 from actorgraph._host.backlog import Entry, Position
 from actorgraph._host.tails import Tail
 from actorgraph._values.json_view import to_json
-from actorgraph.server._frames import Outbox, event_id
+from actorgraph.server._frames import Outbox, Pace, event_id
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._live import Fleet, open_tail
 from actorgraph.server._replies import Refusal, dumps, refusal_for, snapshot_json, status_json
@@ -67,9 +67,9 @@ class Stream:
     """`run` fills `outbox`, and closes it with an event that says why. With `all_ids`, turn events have ids too."""
 
     def __init__(
-        self, host: RunHost, graph: ServedGraph, thread: ag.Thread[Any], position: Position, all_ids: bool
+        self, host: RunHost, graph: ServedGraph, thread: ag.Thread[Any], position: Position, all_ids: bool, pace: Pace
     ) -> None:
-        self.outbox = Outbox()
+        self.outbox = Outbox(pace)
         self.thread = thread
         self.ended = trio.Event()
         self._host, self._graph, self._all_ids = host, graph, all_ids
@@ -77,6 +77,7 @@ class Stream:
         self._since, self._opened_at = position.seq, position
         self._run, self._number, self._is_exact = position.run, position.number, position.exact
         self._was_missing = self._told_of_gap = False
+        self._tokens = 0
         self._seq: int | None = None
         self._state: Any = None
         self._status: dict[str, Any] | None = None
@@ -147,9 +148,10 @@ class Stream:
         entries, quiet_after = tail.entries, _SOON_SECONDS
         while entries or not (tail.is_closed or tail.is_dropped):
             if not entries:
+                tokens = self._tokens
                 with trio.move_on_after(quiet_after):
-                    await tail.wait()
-                if not entries:
+                    await tail.wait_with(self._send_text)
+                if not entries and tokens == self._tokens:
                     await self._watch_while_quiet()
                 quiet_after = _SILENCE_SECONDS
             while entries:
@@ -158,11 +160,16 @@ class Stream:
                 entries.popleft()
                 quiet_after = _SOON_SECONDS if type(entry.event) is ag.RunFinished else _SILENCE_SECONDS
 
+    def _send_text(self, entry: Entry) -> bool:
+        """This runs within the node's `emit`, so it takes only text, which cannot fail to be encoded."""
+        return type(entry.event) is ag.Emitted and type(entry.event.data) is str and self._send_token(entry)
+
     def _send_token(self, entry: Entry) -> bool:
         """What `_take` does for most entries, if that needs no waiting."""
         event = entry.event
         if type(event) is not ag.Emitted or self._seq is None or self._seq < entry.seq or self.outbox.is_full:
             return False
+        self._tokens += 1
         if not (entry.number and self._opened_at.covers(entry)):
             self.outbox.put_emitted(event, self._move_to(entry), entry.time)
         return True
