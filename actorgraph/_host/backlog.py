@@ -61,13 +61,15 @@ class Missed:
     """The turn events that a reader lacks, in order. `has_gap` if some are gone.
 
     `commits` has the turn and attempt that made each recent change, by its `seq`. It is None if nothing is kept.
-    `newest` is the run and number of the last turn event, whether the reader lacks it or not.
+    `newest` is the run and number of the last turn event, whether the reader lacks it or not. Unless it
+    `is_exact`, the entries are whole turns, and not all that follows a position.
     """
 
     entries: Sequence[Entry] = ()
     has_gap: bool = False
     commits: Mapping[int, tuple[str, int | None]] | None = None
     newest: tuple[str, int] = ("", 0)
+    is_exact: bool = True
 
 
 class _Turn:
@@ -96,7 +98,9 @@ class _Turn:
         return any(turn.ended is None or (turn.commits and turn.commits[-1][0] > seq) for turn in self.outer or (self,))
 
     def ended_before(self, moment: float) -> bool:
-        return all(turn.ended is not None and turn.ended <= moment for turn in (self, *self.outer))
+        if self.ended is None or self.ended > moment:
+            return False
+        return all(turn.ended_before(moment) for turn in self.outer)
 
     def entries(self, after: int) -> Iterator[Entry]:
         first, run = self.first, self.run[1]
@@ -250,7 +254,7 @@ class Backlog:
         is_known = not position.run or position.run in self._runs
         place = (self._runs.get(position.run, 0), position.number if is_known else 0)
         turns = [(turn, place[1] if turn.run[0] == place[0] else 0) for turn in self._turns if turn.run[0] >= place[0]]
-        if position.exact and is_known:
+        if is_exact := position.exact and is_known:
             entries = [entry for turn, after in turns for entry in turn.entries(after) if not position.covers(entry)]
             has_gap = self._lost > place if position.run else self._lost_seq >= seq
         else:
@@ -260,7 +264,7 @@ class Backlog:
             has_gap |= any(_ended_unseen(turn, seq) for turn, _ in turns)
         entries.sort(key=lambda entry: (self._runs.get(entry.run, 0), entry.number))
         commits = {at: (turn.first.turn or "", attempt) for turn in self._turns for at, attempt in turn.commits}
-        return Missed(entries, has_gap, commits, (self._run[1], self._number))
+        return Missed(entries, has_gap, commits, (self._run[1], self._number), is_exact)
 
 
 def _ended_unseen(turn: _Turn, seq: float) -> bool:

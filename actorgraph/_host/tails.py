@@ -27,6 +27,7 @@ THREAD_BYTES = 4 * 2**20
 TOTAL_BYTES = 256 * 2**20
 
 _MOST_UNREAD = 4096
+_TIDIED_AT_ONCE = 50
 _NOT_TURN_EVENTS = frozenset({RunStarted, RunFinished, Interrupted})
 
 
@@ -96,7 +97,8 @@ class LiveThread:
     """One thread's backlog and tails. `limit` is the bytes that the backlog may have."""
 
     def __init__(self, limit: int) -> None:
-        self.backlog, self.limit = Backlog(), limit
+        self.backlog = Backlog()
+        self._limit = self._shrinks_at = limit
         self.tails: list[Tail] = []
         self.users = 0
         self.used_at = trio.current_time()
@@ -108,8 +110,8 @@ class LiveThread:
         if entry.number:
             if backlog.add(entry, self._clock()):
                 self._put(Entry(Gap(count=1), entry.seq, entry.time))
-            if backlog.size > self.limit:
-                backlog.shrink_to(self.limit * 3 // 4)
+            if backlog.size > self._shrinks_at:
+                self.set_limit(self._limit)
         elif isinstance(event, Change):
             self.note_commit(entry)
         elif isinstance(event, RunFinished):
@@ -132,9 +134,11 @@ class LiveThread:
                 tail.drop()
 
     def set_limit(self, limit: int) -> None:
-        self.limit = limit
+        self._limit = self._shrinks_at = limit
         if self.backlog.size > limit:
-            self.backlog.shrink_to(limit)
+            self.backlog.shrink_to(limit * 3 // 4)
+            # The running turns of a wide fan-out take room even with no events, so it may still be too large.
+            self._shrinks_at = max(limit, self.backlog.size * 5 // 4)
 
     def hold(self) -> None:
         self.users += 1
@@ -212,7 +216,9 @@ class LiveThreads:
         while self._threads:
             await trio.sleep(KEPT_SECONDS / 10)
             moment = trio.current_time() - KEPT_SECONDS
-            for thread, live in list(self._threads.items()):
+            for at, (thread, live) in enumerate(list(self._threads.items()), 1):
+                if at % _TIDIED_AT_ONCE == 0:
+                    await trio.lowlevel.checkpoint()
                 live.backlog.forget_before(moment)
                 if not live.users and live.used_at <= moment:
                     del self._threads[thread]

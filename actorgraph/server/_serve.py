@@ -125,7 +125,30 @@ async def _run(
         outer.cancel_scope.cancel()
 
 
-async def _accept(listener: trio.SocketListener, on_connection: Callable[[trio.SocketStream], None]) -> None:
+class _StreamWithSendTimeout:
+    """A connection that breaks when its peer takes nothing for too long."""
+
+    def __init__(self, plain: socket.socket) -> None:
+        self._stream = stream = trio.SocketStream(trio.socket.from_stdlib_socket(plain))
+        self._plain = plain
+        self.socket, self.receive_some = stream.socket, stream.receive_some
+        self.send_eof, self.aclose = stream.send_eof, stream.aclose
+
+    async def send_all(self, data: bytes) -> None:
+        # The socket nearly always has room, and a timeout costs more than the write. An error comes again below.
+        try:
+            sent = self._plain.send(data)
+        except OSError:
+            sent = 0
+        for start in range(sent, len(data), _PIECE_BYTES):
+            with trio.move_on_after(_STALLED_SECONDS) as timeout:
+                await self._stream.send_all(data[start : start + _PIECE_BYTES])
+            if timeout.cancelled_caught:
+                self.socket.close()
+                raise trio.BrokenResourceError("The client has stopped reading.")
+
+
+async def _accept(listener: trio.SocketListener, on_connection: Callable[[_StreamWithSendTimeout], None]) -> None:
     """Accept connections in batches. Trio accepts one per round of its scheduler, too few for a busy server."""
     own = listener.socket
     with own, socket.fromfd(own.fileno(), own.family, own.type) as plain:
@@ -134,7 +157,7 @@ async def _accept(listener: trio.SocketListener, on_connection: Callable[[trio.S
             await trio.lowlevel.wait_readable(own)
             try:
                 for _ in range(_ACCEPTED_AT_ONCE):
-                    on_connection(trio.SocketStream(trio.socket.from_stdlib_socket(plain.accept()[0])))
+                    on_connection(_StreamWithSendTimeout(plain.accept()[0]))
             except (BlockingIOError, ConnectionError):
                 continue
             except OSError:  # out of files or memory, which closing connections will free
@@ -150,11 +173,11 @@ async def _cancel_when_signalled(signals: AsyncIterator[int] | None, scope: trio
     scope.cancel()
 
 
-async def _connect(app: ASGIWrapper, config: Config, context: WorkerContext, stream: trio.SocketStream) -> None:
+async def _connect(app: ASGIWrapper, config: Config, context: WorkerContext, stream: _StreamWithSendTimeout) -> None:
     async with trio.open_nursery() as nursery:
         nursery.start_soon(_close_when_cancelled, stream)
         try:
-            await TCPServer(app, config, context, {}, _StreamWithSendTimeout(stream))  # type: ignore[arg-type]
+            await TCPServer(app, config, context, {}, stream)  # type: ignore[arg-type]
         except Exception as error:
             # One connection must not take the server down.
             if not isinstance(error, ExceptionGroup) or error.split(OSError)[1] is not None:
@@ -162,25 +185,8 @@ async def _connect(app: ASGIWrapper, config: Config, context: WorkerContext, str
         nursery.cancel_scope.cancel()
 
 
-async def _close_when_cancelled(stream: trio.SocketStream) -> None:
+async def _close_when_cancelled(stream: _StreamWithSendTimeout) -> None:
     try:
         await trio.sleep_forever()
     finally:
         stream.socket.close()
-
-
-class _StreamWithSendTimeout:
-    """A connection that breaks when its peer takes nothing for too long."""
-
-    def __init__(self, stream: trio.SocketStream) -> None:
-        self._stream = stream
-        self.socket, self.receive_some = stream.socket, stream.receive_some
-        self.send_eof, self.aclose = stream.send_eof, stream.aclose
-
-    async def send_all(self, data: bytes) -> None:
-        for start in range(0, len(data), _PIECE_BYTES):
-            with trio.move_on_after(_STALLED_SECONDS) as timeout:
-                await self._stream.send_all(data[start : start + _PIECE_BYTES])
-            if timeout.cancelled_caught:
-                self.socket.close()
-                raise trio.BrokenResourceError("The client has stopped reading.")

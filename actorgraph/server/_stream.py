@@ -132,7 +132,7 @@ class Stream:
         now = await (self._begin() if self._seq is None else self._load())
         self._started()
         if now is not None:
-            self._commits = missed.commits
+            self._commits, self._is_exact = missed.commits, missed.is_exact
             if missed.has_gap:
                 self._send_gap()
             for entry in missed.entries:

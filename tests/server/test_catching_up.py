@@ -9,6 +9,7 @@ import trio
 
 import actorgraph as ag
 from actorgraph._host import tails
+from actorgraph.server import _frames
 from actorgraph.stores import open_backend
 from tests.server.scripted import ALL, Chat, Script, after, caught_up, story
 from tests.server.support import APP, T, run, serving, watching
@@ -131,6 +132,32 @@ async def test_a_gap_marks_the_start_of_an_answer_that_is_too_long_to_keep(scrip
     kept = late.of("emitted", "data")[1:]
     assert 20 < len(kept) < 100 and kept == [str(n) for n in range(500 - len(kept), 500)]
     assert (story(late), story(back)) == (f"gap <b b1 <a {' '.join(kept)}", f"gap {' '.join(kept)}")
+
+
+async def test_all_threads_together_keep_within_a_limit(script, monkeypatch):
+    monkeypatch.setattr(tails, "TOTAL_BYTES", 20_000)
+    monkeypatch.setattr(tails, "KEPT_SECONDS", 0.05)
+    async with running(script.graph("a")) as client:
+        await script.say("a", *map(str, range(200)))
+        with trio.fail_after(30):
+            while "gap" not in story(late := await caught_up(client)):
+                await trio.sleep(0.02)
+    assert 20 < len(late.of("emitted", "data")) < 100 and late.of("emitted", "data")[-1] == "199"
+
+
+async def test_a_busy_server_that_gathers_tokens_sends_them_all_in_order(monkeypatch):
+    async def talk(state, ctx):
+        for number in range(300):
+            await ctx.emit(str(number) if number % 7 else [number])
+            await trio.sleep(0.001)
+
+    for name, value in (("BUSY_TOKENS_A_SECOND", 1), ("FULL_TOKENS_A_SECOND", 1), ("RATE_SECONDS", 0.01)):
+        monkeypatch.setattr(_frames, f"_{name}", value)
+    app = ag.Graph(Chat).add_node("talk", talk).add_edge(ag.START, "talk").compile(name="work")
+    async with serving([app]) as client, watching(client) as watcher:
+        await client.post(f"{T}/runs", json={"input": {}})
+        await watcher.until("run_finished")
+    assert watcher.of("emitted", "data") == [str(number) if number % 7 else [number] for number in range(300)]
 
 
 async def test_ended_turns_are_forgotten_and_a_gap_says_so(script, monkeypatch):
