@@ -404,9 +404,11 @@ class Schema:
         return state, FrozenDict({name: given[name].value if name in required else rest[name] for name in update})
 
     def _changed_mapping(self, state: Any, changed: dict[str, Any]) -> Any:
-        gone = [name for name in changed if changed[name] is ABSENT]
         state = put(state, changed.items()) if self.fields is None else self.state_type(state | changed)
-        return drop(state, gone) if gone else state
+        for value in changed.values():
+            if value is ABSENT:
+                return drop(state, [name for name in changed if changed[name] is ABSENT])
+        return state
 
     def assign(self, state: Any, values: dict[str, Any]) -> Any:
         """`state` with these values, with no reducer and no check. ABSENT removes a key."""

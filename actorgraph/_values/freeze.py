@@ -89,7 +89,7 @@ def _freeze(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
     cls = type(value)
     if cls in CONTAINERS and (depth := getattr(value, "_depth", UNKNOWN)) <= levels_left and depth != UNKNOWN:
         return value, depth
-    if (cls is dict or cls is list) and not value and levels_left > 0:  # A message has several of these.
+    if (cls is dict or cls is list) and not value and levels_left > 0:
         empty: Any = FrozenDict() if cls is dict else FrozenList()
         empty._depth = 1
         return empty, 1
@@ -245,15 +245,30 @@ def _freeze_model(value: Any, levels_left: int, seen: _Seen) -> _Frozen:
     extra = getattr(value, EXTRA, True)
     if extra or getattr(value, PRIVATE, True) is not None or levels_left < 2:
         return _freeze_record(value, levels_left, seen)
-    content, depth = _freeze_entries(value.__dict__, levels_left, seen)
-    fields_set, frozen = FrozenSet(value.__pydantic_fields_set__), object.__new__(layout.read_only)
+    frozen, deepest = object.__new__(layout.read_only), 1
+    content = frozen.__dict__
+    content.update(value.__dict__)
+    for name, item in value.__dict__.items():
+        cls = type(item)
+        if cls in ATOMS:
+            continue
+        if (cls is dict or cls is list) and not item:  # A message has several of these.
+            empty: Any = FrozenDict() if cls is dict else FrozenList()
+            content[name], empty._depth = empty, 1
+            continue
+        try:
+            content[name], depth = _freeze(item, levels_left - 1, seen)
+        except _Refusal as refusal:
+            refusal.steps.append(name)
+            raise
+        deepest = max(deepest, depth)
+    fields_set = FrozenSet(value.__pydantic_fields_set__)
     fields_set._depth = 1
-    frozen.__dict__.update(content)
     _set(frozen, FIELDS_SET, fields_set)
     _set(frozen, EXTRA, None if extra is None else _freeze(extra, 1, seen)[0])
     _set(frozen, PRIVATE, None)
-    _set(frozen, "_ag_depth", depth := max(depth, 2))
-    return frozen, depth
+    _set(frozen, "_ag_depth", deepest + 1)
+    return frozen, deepest + 1
 
 
 def _copy_registered(value: Any, levels_left: int, seen: _Seen) -> _Frozen:

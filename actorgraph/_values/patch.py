@@ -12,7 +12,7 @@ from actorgraph._errors import show_path
 from actorgraph._values.compare import Edit
 from actorgraph._values.freeze import depth_with
 from actorgraph._values.maps import PMap, PSet
-from actorgraph._values.readonly import CONTAINERS
+from actorgraph._values.readonly import CONTAINERS, FrozenList
 from actorgraph._values.records import fields_of, is_record, with_fields
 from actorgraph._values.vector import PVector
 
@@ -30,6 +30,10 @@ def extend(seq: Any, items: Sequence[Any]) -> Any:
     """`seq` with `items` at its end."""
     if type(seq) is PVector:
         return seq._extended(tuple(items), depth_with(seq, items))
+    if type(seq) is FrozenList and items:
+        made = _copy(seq, items)
+        list.extend(made, items)
+        return made
     return splice(seq, len(seq), 0, items)
 
 
