@@ -101,9 +101,11 @@ class GraphThread:
         if isinstance(input, Resume) or not _is_unfinished(summary):
             return False
         if not options.get("discard"):
+            status = _resting_status(summary)
+            hint = " To give a message to a node that calls ctx.receive, send a signal." if status == "paused" else ""
             raise ThreadUnfinished(
-                f"The thread {self.ref.id!r} is {_resting_status(summary)}, so it takes no new input. Resume it, or "
-                "pass discard=True to drop its outstanding turns and questions."
+                f"The thread {self.ref.id!r} is {status}, so it takes no new input. Resume it, or "
+                f"pass discard=True to drop its outstanding turns and questions.{hint}"
             )
         return True
 

@@ -55,8 +55,9 @@ async def test_a_finished_thread_resumes_as_it_stands_and_takes_new_input(status
 async def test_an_unfinished_thread_refuses_input_and_goes_on_when_resumed(status, store, backend, autojump_clock):
     thread = await thread_that_is(status, store)
     written = len(backend.written)
-    with pytest.raises(ag.ThreadUnfinished, match=f"is {status}.*discard=True"):
+    with pytest.raises(ag.ThreadUnfinished, match=f"is {status}.*discard=True") as refusal:
         await thread.run({"text": "new"})
+    assert ("send a signal" in str(refusal.value)) == (status == "paused")
     assert len(backend.written) == written
     snapshot = await thread.load()
     assert (snapshot.next, snapshot.seq) == (("b",), 1)
