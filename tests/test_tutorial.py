@@ -36,7 +36,8 @@ class Reader:
         programs = {"python": [sys.executable], "actorgraph": [sys.executable, "-m", "actorgraph"]}
         words = [*(programs.get(program) or [find_program(program, program)]), *arguments]
         if arguments[0] == "serve":
-            printed = self.stack.enter_context(self.running([*words, "--port", "0"])).stdout.readline()
+            server = self.stack.enter_context(self.running([*words, "--port", "0"]))
+            printed = "".join(server.stdout.readline() for _ in shown.splitlines())
             self.actual["127.0.0.1:8000"] = address = re.search(r"127\.0\.0\.1:\d+", printed)[0]
             printed = printed.replace(address, "127.0.0.1:8000")
         else:
@@ -51,7 +52,8 @@ class Reader:
 
     @contextmanager
     def running(self, words):
-        with subprocess.Popen(words, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, text=True) as process:
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(words, cwd=self.folder, env=self.env, text=True, **output) as process:
             try:
                 yield process
             finally:
