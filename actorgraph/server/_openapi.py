@@ -89,7 +89,10 @@ _SCHEMAS = {
         reason=_optional("string"),
         schema=_optional("object"),
     ),
-    "History": _record(changes=_list(_ref("Change")), next=_optional("integer")),
+    "History": {
+        **_record(changes=_list(_ref("Change")), next=_optional("integer"), state=_optional("object")),
+        "required": ["changes", "next"],
+    },
     "Change": {
         **_record(
             seq=_WHOLE,

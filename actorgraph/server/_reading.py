@@ -87,7 +87,12 @@ async def history(call: Call) -> Response:
     if not call.query["subgraphs"]:
         found = await thread.history(since=since, limit=limit + 1)
         changes = [change_json(call.graph, change) for change in found[:limit]]
-        return reply({"changes": changes, "next": found[limit - 1].seq if len(found) > limit else None})
+        page: dict[str, Any] = {"changes": changes, "next": found[limit - 1].seq if len(found) > limit else None}
+        if call.query["state"]:
+            page["state"] = call.graph.exposure.state(found[0].before) if found else None
+        return reply(page)
+    if call.query["state"]:
+        raise bad_request("Give 'state' or 'subgraphs', not both. Each subgraph has a state of its own.")
     found = await thread.history(since=since, limit=limit, subgraphs=True)
     changes = [{**change_json(call.graph, c), "path": list(c.path), "turn": c.turn, "thread_seq": c.id} for c in found]
     outermost = [change.seq for change in found if not change.path]

@@ -30,7 +30,7 @@ _FILTERS: Parameters = {
 }
 SEQ = {"type": "integer", "minimum": 0}
 _PAGE: Parameters = {"since": {**SEQ, "default": 0}, "limit": _LIMIT}
-_HISTORY: Parameters = {**_PAGE, "subgraphs": _FLAG}
+_HISTORY: Parameters = {**_PAGE, "subgraphs": _FLAG, "state": _FLAG}
 _TURN_ORDER = {"type": "string", "enum": ["oldest", "newest"], "default": "oldest"}
 _TURNS: Parameters = {**_PAGE, "before": SEQ, "order": _TURN_ORDER, "frames": _FLAG}
 _ON_BUSY = {"type": "string", "enum": ["reject", "queue", "cancel"], "default": "reject"}

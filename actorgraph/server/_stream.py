@@ -26,12 +26,14 @@ import actorgraph as ag
 from actorgraph._actors.exception_groups import first_error
 from actorgraph._host.backlog import Entry, Position
 from actorgraph._host.tails import Tail
+from actorgraph._threads.store import ref_in
 from actorgraph._values.json_view import to_json
 from actorgraph.server._frames import Outbox, Pace, event_id
 from actorgraph.server._hosts import RunHost
 from actorgraph.server._live import Fleet, open_tail
 from actorgraph.server._replies import Refusal, dumps, refusal_for, snapshot_json, status_json
 from actorgraph.server._served import ServedGraph
+from actorgraph.stores import Head
 
 _STALL_SECONDS = 1.0
 _POLL_SECONDS = 1.0
@@ -83,6 +85,7 @@ class Stream:
         self._status: dict[str, Any] | None = None
         self._commits: Mapping[int, tuple[str, int | None]] | None = None
         self._last_polled: tuple[str, float] | None = None
+        self._loaded: tuple[Head | None, int] | None = None  # the log's head just before the last load, and its seq
         self._running = trio.CancelScope()
 
     def end(self, last: dict[str, Any]) -> None:
@@ -260,6 +263,7 @@ class Stream:
 
     async def _watch(self) -> None:
         """Send what others write."""
+        await self._poll_until_written()
         async with self._follow() as changes:
             poll_at = -math.inf
             while True:
@@ -273,6 +277,15 @@ class Stream:
                     continue
                 await self._check_status()
                 poll_at = trio.current_time() + _POLL_SECONDS
+
+    async def _poll_until_written(self) -> None:
+        """Following replays the thread. Put that off while its log is as it was when the client's state was loaded."""
+        if self._loaded is None or (was := self._loaded[0]) is None or self._loaded[1] != self._seq:
+            return
+        backend = ref_in(self._host.store, self.thread.id).backend
+        while (head := await backend.head(self.thread.id)) and (head.end, head.summary) == (was.end, was.summary):
+            await self._check_status()
+            await backend.wait(self.thread.id, head.end, _POLL_SECONDS)
 
     @asynccontextmanager
     async def _follow(self) -> AsyncIterator[AsyncIterator[ag.Change[Any]]]:
@@ -299,7 +312,10 @@ class Stream:
     async def _load(self) -> ag.Snapshot[Any] | None:
         while await self._info() is not None:
             with suppress(ag.ThreadNotFound):
-                return await self.thread.load()
+                head = await ref_in(self._host.store, self.thread.id).backend.head(self.thread.id)
+                now = await self.thread.load()
+                self._loaded = (head, now.seq)
+                return now
         self._was_missing = True
         return None
 

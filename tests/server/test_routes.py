@@ -82,6 +82,9 @@ async def test_pages_of_history_lead_from_each_past_snapshot_to_the_next(client)
         since = page["next"]
         pages.append([change["seq"] for change in page["changes"]])
     assert pages == [[1, 2], [3, 4], [5]]
+    before = [(await client.get(f"{T}/history?since={since}&state")).json()["state"] for since in (3, 5)]
+    assert before == [(await client.get(f"{T}?at=3")).json()["state"], None]
+    assert refusal(await client.get(f"{T}/history?state&subgraphs")) == (400, "bad_request")
     assert refusal(await client.get(T, params={"at": 6})) == (404, "seq_not_found")
 
 

@@ -51,10 +51,9 @@ class Changes {
     this.isLoading = true;
     let message = "This change was pruned from the history.";
     try {
-      const query = `since=${Math.max(0, seq - PAST_REACH)}&limit=${2 * PAST_REACH}`;
-      const { changes } = await getJson(`${this.url}/history?${query}`, this.signal);
-      const base = changes.length ? changes[0].seq - 1 : seq;
-      if (base <= seq) this.past = new Replay(base, (await getJson(`${this.url}?at=${base}`, this.signal)).state, changes);
+      const query = `since=${Math.max(0, seq - PAST_REACH)}&limit=${2 * PAST_REACH}&state=true`;
+      const { changes, state } = await getJson(`${this.url}/history?${query}`, this.signal);
+      if (changes[0]?.seq - 1 <= seq) this.past = new Replay(changes[0].seq - 1, state, changes);
     } catch (error) {
       message = explain(error, "see this change");
     }
