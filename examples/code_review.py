@@ -28,12 +28,13 @@ PARSING = threading.Lock()  # warning filters are global, and some releases of P
 @ag.state
 class Review:
     path: str = ag.field()
-    files: Sequence[str] = ()
-    findings: Sequence[Mapping[str, Any]] = ag.field(reducer=ag.gather)  # in file order, whatever the timing
-    unread: Sequence[str] = ag.field(reducer=ag.gather)
-    metrics: Mapping[str, Mapping[str, Any]] = ag.field(reducer=ag.deep_merge)  # each analysis adds keys to a file's
-    lines: int = ag.field(reducer=ag.add)
-    summary: str = ""
+    # The graph works out the rest, so a server takes none of it as input.
+    files: Sequence[str] = ag.field(default=(), input=False)
+    findings: Sequence[Mapping[str, Any]] = ag.field(reducer=ag.gather, input=False)  # in file order at any timing
+    unread: Sequence[str] = ag.field(reducer=ag.gather, input=False)
+    metrics: Mapping[str, Mapping[str, Any]] = ag.field(reducer=ag.deep_merge, input=False)  # by file, then by measure
+    lines: int = ag.field(reducer=ag.add, input=False)
+    summary: str = ag.field(default="", input=False)
 
 
 def find(state: Review) -> ag.Update[Review]:
