@@ -93,6 +93,8 @@ def approvals():
 
     graph = ag.Graph(isolation="branch").add_node("approve", approve)
     graph.add_conditional_edges(ag.START, lambda s: [ag.Send("approve", name) for name in s["bills"]], ["approve"])
+    graph.add_node("busy", partial(_hold, "busy"))
+    graph.add_conditional_edges(ag.START, lambda s: "busy" if "busy" in s else ag.END, ["busy", ag.END])
     return graph.compile(name="approvals")
 
 

@@ -38,6 +38,8 @@ def test_a_failure_in_a_subgraph_is_explained_mended_in_a_fork_and_compared(page
     expect(page.locator("#failure .error")).to_have_text("KeyError: 'GBP'")
     expect(page.locator("#failure .frames b")).to_have_text(["rate_of", "charge"])
     expect(page.locator("#failure .leaf")).to_have_text("price21")
+    button(page, "Show the state of billing").click()
+    expect(page.locator("#subgraphs-panel")).to_be_focused()
     expect(page.locator("#subgraphs ins")).to_have_text('"reserved"')
 
     button(page, "Edit and run again from here…").press("Enter")

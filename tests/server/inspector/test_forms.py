@@ -169,6 +169,17 @@ def test_ctrl_enter_presses_the_button_that_has_the_focus_and_no_other(page, ser
     assert server.call("GET", "approvals", "keys")["state"] == {"bills": ["a", "b"], "a": False, "b": False}
 
 
+def test_a_question_that_somebody_else_answers_goes_while_the_run_goes_on(page, server):
+    start(page, server, "approvals", "shared", **{"Input as JSON": '{"bills": ["a"], "busy": true}'})
+    expect(page.locator(".question")).to_be_visible()
+    (question,) = server.call("GET", "approvals", "shared")["interrupts"]
+    server.call("POST", "approvals", "shared", "/answers", id=question["id"], value=True)
+    expect(page.locator(".question")).to_have_count(0)
+    reaches(page, "running")
+    server.release("busy")
+    reaches(page, "done")
+
+
 def test_an_expired_question_says_so_and_offers_no_answer(page, server):
     start(page, server, "approvals", "late", **{"Input as JSON": '{"bills": ["a"], "expires": 0.5}'})
     expect(page.locator(".question")).to_contain_text("This question expired")

@@ -43,6 +43,18 @@ def test_a_run_shows_its_parallel_turns_retries_tokens_and_result(page, server):
     expect(page.locator("#turn")).to_contain_text("ConnectionError: the index is busy")
 
 
+def test_a_page_opened_in_mid_answer_has_the_tokens_so_far_once(page, server):
+    server.release("search")
+    start(page, server, "research", "late tokens", topic="actors")
+    for _ in range(2):
+        expect(page.locator("#output .streaming")).to_have_text("Actors win")
+        expect(field(page, "write: running")).to_be_visible()
+        page.reload()
+    server.release("write")
+    reaches(page, "done")
+    expect(page.get_by_role("group", name="write: 1 turn").locator(".bar")).to_have_class(["bar done"])
+
+
 def test_markup_stays_text_and_special_keys_stay_keys_through_a_failure_and_its_resume(page, server):
     thread = f"{MARKUP}/#?&%é"
     start(page, server, "fragile", thread)

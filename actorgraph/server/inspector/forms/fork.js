@@ -10,7 +10,7 @@ class ForkForm {
     this.element = html("form", {},
       html("header", {}, html("h2", { id: "fork-title", class: "grow" }, then.seq ? `Run again from change ${numeral(then.seq)}` : "Run again from the start"), this.fields.toggle),
       html("p", { class: "muted" }, hasWork
-        ? `A copy of this thread goes on with ${listed([...new Set(then.next)])}, from the state below. Whatever those nodes do, such as sending mail, is done again.`
+        ? `A copy of this thread goes on with ${listed([...new Set(then.next)])}, from the state below. Whatever those nodes do, such as sending mail, may be done again.`
         : "Nothing is left to run after this change, so the copy will only hold your edits. To run a node again, choose an earlier change."),
       html("div", { class: "scrolls" }, this.fields.element), this.name.row, errorPlace(),
       html("div", { class: "row" }, html("button", { class: "primary" }, hasWork ? "Fork and run" : "Fork"), html("button", { type: "button", "data-close": "" }, "Close")));

@@ -132,7 +132,8 @@ class Thread {
   turnStarted(event) {
     this.live.started(event);
     this.outputs.restart(event.turn);
-    if (this.waits.length) this.details.request();
+    // Its wait may have ended, or somebody else may have answered its question.
+    if ([...this.waits, ...this.questions.values()].some(({ node }) => node === event.node)) this.details.request();
   }
 
   turnFinished(event) {
@@ -155,10 +156,12 @@ class Thread {
 
   /** What the stream tells only in a snapshot, or only once a run has ended. A failure here shows in the stream too. */
   async loadDetails() {
-    const { changes } = this;
+    const { changes } = this, asked = [...this.questions.keys()];
     const now = await getJson(this.url, this.aborter.signal).catch(() => null);
     if (!now || changes !== this.changes) return;
     Object.assign(this, { waits: now.waits, subgraphs: now.subgraphs, value: now.status === "done" ? now.value : undefined });
+    const open = new Set(now.interrupts.map(({ id }) => id));
+    for (const id of asked) if (!open.has(id)) this.questions.delete(id);
     this.changed();
   }
 

@@ -118,7 +118,7 @@ class Inspector {
     if (connection === "reconnecting") this.isStale = true;
     show($("connection"), connection && html("span", { class: `link ${connection}` }, connection));
     $("home").hidden = Boolean(thread) || !graph;
-    $("thread").hidden = $("actions").hidden = !thread;
+    for (const id of ["thread", "status", "actions"]) $(id).hidden = !thread;
     this.sidebar.render(thread);
     if (thread) this.panels.render(graph, thread);
     else this.home.render(graph);

@@ -16,8 +16,9 @@ class TurnView {
     delegate(element, "click", "fork", (seq) => forkAt(Number(seq)));
     delegate(element, "click", "state", (seq) => {
       this.thread.changes.pin(Number(seq));
-      $("state-panel").scrollIntoView({ block: "nearest" });
+      $("state-panel").focus();
     });
+    delegate(element, "click", "subgraphs", () => $("subgraphs-panel").focus());
   }
 
   /** `attempt` may be missing. */
@@ -27,6 +28,7 @@ class TurnView {
     this.element.hidden = !attempt;
     if (!attempt) return show(this.element);
     const { record, status } = attempt, part = (title, body) => body && [html("dt", {}, title), html("dd", {}, body)];
+    this.element.ariaLive = status === "running" ? "off" : "polite";
     const failure = failureOf(record, attempt), inputs = (record.inputs ?? []).filter((input) => input !== null);
     show(this.element,
       html("header", {}, html("b", {}, nodeLabel(record)), pill(status), html("span", { class: "muted" }, factsOf(attempt))),
@@ -57,10 +59,14 @@ class TurnView {
 
   /** A thread can be forked only at its own changes, so a turn in a subgraph goes back to the turn around it. */
   actions(record) {
-    const seen = this.thread.records.outermost(record)?.seen;
-    return Number.isInteger(seen) && html("div", { class: "row wrap" },
-      html("button", { class: "small", "data-state": seen }, "Show the state before it"),
-      html("button", { class: "small", "data-fork": seen }, "Edit and run again from here…"));
+    const outermost = this.thread.records.outermost(record);
+    if (!Number.isInteger(outermost?.seen)) return null;
+    const isUnfinished = this.thread.subgraphs.some(({ path, state }) => state !== null && jsonText(path) === jsonText(record.path));
+    return html("div", { class: "row wrap" },
+      isUnfinished
+        ? html("button", { class: "small", "data-subgraphs": "" }, `Show the state of ${record.path.at(-1)}`)
+        : html("button", { class: "small", "data-state": outermost.seen }, `Show the state before ${outermost.node}`),
+      html("button", { class: "small", "data-fork": outermost.seen }, "Edit and run again from here…"));
   }
 }
 
