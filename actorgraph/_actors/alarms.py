@@ -22,7 +22,8 @@ _LAST_TIME = 253_370_764_800
 def now() -> float:
     """Unix time. It also moves with trio's clock, so that a mock clock lets questions expire and timers come due."""
     real, elapsed = time.time(), trio.current_time()
-    _clock_offset.set(offset := max(_clock_offset.get(), real - elapsed))
+    if (offset := _clock_offset.get()) < real - elapsed:
+        _clock_offset.set(offset := real - elapsed)
     return offset + elapsed
 
 

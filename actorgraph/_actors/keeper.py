@@ -331,11 +331,11 @@ class StateKeeper:
                     mail.reply.refuse(self.store_error)
         self._decided = []
 
-    async def _save(self, journal: Journal) -> bool:
+    async def _save(self, journal: Journal, last: bool = False) -> bool:
         """Write what has been logged. If the store refuses, the run fails. Only call it under a shield."""
         if self.store_error is None:
             try:
-                await journal.save()
+                await journal.save(last=last)
             except StoreError as error:
                 self.lose_store(error)
             except BaseException:
@@ -343,9 +343,9 @@ class StateKeeper:
                 raise
         return self.store_error is None
 
-    async def _save_shielded(self, journal: Journal) -> bool:
+    async def _save_shielded(self, journal: Journal, last: bool = False) -> bool:
         with trio.CancelScope(shield=True):
-            await self._save(journal)
+            await self._save(journal, last)
         return self.store_error is None
 
     # Step 3: publish.
@@ -416,7 +416,7 @@ class StateKeeper:
             if journal is not None and not self.broken:
                 rest = self.waits.rest() if self.status == "paused" else Rest()
                 journal.set_status(self.status, describe(root.error, journal.redact), rest)
-                await self._save_shielded(journal)
+                await self._save_shielded(journal, last=True)
         finally:
             try:
                 if journal is not None:

@@ -41,8 +41,8 @@ class Journal(Protocol):
     def is_due(self) -> bool:
         """Whether something must be saved before the batch is published."""
 
-    async def save(self) -> None:
-        """Write what is kept, or raise `StoreError`."""
+    async def save(self, *, last: bool = False) -> None:
+        """Write what is kept, or raise `StoreError`. With `last`, only `release` may follow."""
 
     async def read_signals(self, after: int) -> tuple[Sequence[tuple[str, Any]], int]:
         """The name and value of each signal in the thread's inbox past the position `after`, and the new position."""

@@ -18,6 +18,7 @@ from actorgraph._errors import MigrationError, StoreError, ValidationError, reda
 from actorgraph._state.schema import Schema
 from actorgraph._values.maps import PMap, PSet
 from actorgraph._values.readonly import FrozenDict, FrozenList, FrozenSet
+from actorgraph._values.records import ReadOnly
 from actorgraph._values.scalars import SCALARS, Scalar, exact_scalar, scalar_of
 from actorgraph._values.updates import ABSENT, DELETE, TOUCH, Overwrite, Remove, Sentinel, Update
 from actorgraph._values.vector import PVector
@@ -130,11 +131,13 @@ class Encoder:
             raise RecursionError
         data: Any
         if cls is FrozenDict:
-            data = self._object(value, levels_left - 1)
+            data = self._object(value, levels_left - 1) if value else {}
         elif cls is FrozenList:
-            data = self._items([], value, None, levels_left - 1)
+            data = self._items([], value, None, levels_left - 1) if value else []
         elif cls is str and is_json:
             data = value
+        elif (parts := self._model_parts(value)) is not None:
+            data = {"$": self._items(["record"], parts, repeat(_NO_STEP), levels_left - 1)}
         elif (scalar := exact_scalar(cls)) and not (scalar.overridable and self.classes.registration(cls)):
             data = {"$": self._scalar(scalar, value, levels_left - 1)}
         elif (base := self._as_base(value)) is not value:
@@ -145,6 +148,13 @@ class Encoder:
         self._numbers[identity] = len(self._held)
         self._held.append(value)
         return data
+
+    def _model_parts(self, value: Any) -> Any:
+        try:
+            return instances.plain_model(value, self.classes) if isinstance(value, ReadOnly) else None
+        except Unstorable as refusal:
+            refusal.value = value
+            raise
 
     def _scalar(self, scalar: Any, value: Any, levels_left: int) -> list[Any]:
         if scalar.mutable:
@@ -190,7 +200,7 @@ class Encoder:
         data = {**value}
         try:
             for key, item in value.items():
-                if type(item) is not str or len(item) > _SHORT or not item.isascii():
+                if item is not None and (type(item) is not str or len(item) > _SHORT or not item.isascii()):
                     data[key] = self._value(item, levels_left)
         except Unstorable as refusal:
             refusal.steps.append(key)
@@ -329,7 +339,7 @@ class Decoder:
     def _object(self, data: dict[str, Any]) -> Any:
         value = FrozenDict(data)
         for key, item in data.items():
-            if type(item) is not str or len(item) > _SHORT:
+            if item is not None and (type(item) is not str or len(item) > _SHORT):
                 dict.__setitem__(value, key, self._value(item))
         return value
 

@@ -128,6 +128,24 @@ def stand_in(value: Any, classes: Classes) -> Any:
         raise Unstorable(f"{problem}: {error!r}. {remedy}", redacted=redacted) from error
 
 
+def plain_model(model: Any, classes: Classes) -> tuple[Any, ...] | None:
+    """The arguments of the tag "record" for a read-only pydantic model that holds only its fields, or else None.
+
+    They are those that `stand_in` leads to. Messages are most of many threads, and this takes half the time.
+    """
+    layout = model.__ag_layout__
+    if not layout.is_plain_model or tuple(model.__dict__) != layout.names:
+        return None
+    extra, given = getattr(model, EXTRA, True), model.__pydantic_fields_set__
+    if extra or getattr(model, PRIVATE, True) is not None:
+        return None
+    notes = {} if extra is None else {"extra": ()}
+    if given != model.__dict__.keys():
+        notes["set"] = tuple(sorted(given))
+    name, fields = classes.name_of(layout.cls), FrozenDict(model.__dict__)
+    return (name, fields, FrozenDict(notes)) if notes else (name, fields)
+
+
 def _member(value: Any, name: str) -> Member:
     member = Member(name, value.name, value.value)
     try:

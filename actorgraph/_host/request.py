@@ -24,6 +24,7 @@ from actorgraph._threads.inbox import Inbox, others_are_queued
 from actorgraph._threads.journal import ThreadJournal
 from actorgraph._threads.keys import KeySeen
 from actorgraph._threads.message_log import Contents, Listed
+from actorgraph._threads.reader import read_state
 from actorgraph._threads.stored import StoredThread
 from actorgraph._threads.thread import thread_settings
 from actorgraph._values.diff import diff
@@ -100,7 +101,7 @@ class RunRequest:
         update = schema.structure(self.input)
         dump_metadata(self.settings.metadata)
         with suppress(ThreadNotFound):
-            before = live.state if live else (await StoredThread[Any](self.thread.ref, blueprint).load()).state
+            before = live.state if live else await read_state(self.thread.ref, blueprint)
             encoder = Encoder(blueprint.classes)
             for record in diff(before, schema.apply(before, update).state):
                 if record.op != "remove":

@@ -12,6 +12,7 @@ A cached thread must be just what a load would give. So:
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Any
 
 import attrs
@@ -52,13 +53,17 @@ class ThreadCache:
         self._limit, self._used = limit, 0
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
 
-    def find(self, thread: str, end: int, summary: Summary, blueprint: Blueprint) -> Loaded | None:
-        """What a load of the thread would give, if that is known."""
+    def has(self, thread: str, end: int, summary: Summary, blueprint: Blueprint) -> bool:
         entry = self._entries.get(thread)
         if entry is None or (entry.end, entry.summary, entry.blueprint) != (end, summary, blueprint):
+            return False
+        return entry.registrations == blueprint.classes.registrations and all(starmap(_is_intact, entry.lists))
+
+    def find(self, thread: str, end: int, summary: Summary, blueprint: Blueprint) -> Loaded | None:
+        """What a load of the thread would give, if that is known."""
+        if not self.has(thread, end, summary, blueprint):
             return None
-        if entry.registrations != blueprint.classes.registrations or not all(_is_intact(*each) for each in entry.lists):
-            return None
+        entry = self._entries[thread]
         return Loaded(entry.checkpoint.restore(blueprint), False, False, entry.sizes, attrs.evolve(entry.tally))
 
     def keep(self, thread: str, end: int, summary: Summary, blueprint: Blueprint, loaded: Loaded) -> None:

@@ -4,6 +4,7 @@ Each of these takes the thread's lease, loads its ledger into a `ThreadJournal`,
 """
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import attrs
@@ -56,7 +57,8 @@ class GraphThread:
                 execution, journal = self._create(writer, input, settings, save)
             else:
                 # Loading, and judging answers, may take longer than the lease.
-                async with writer.renewing():
+                is_quick = not isinstance(input, Resume) and view_of(writer).is_cached(self.blueprint)
+                async with nullcontext() if is_quick else writer.renewing():
                     execution, journal = await self._continue(writer, input, settings, save, options)
             if confirm is not None:
                 await confirm(journal)
@@ -114,7 +116,7 @@ class GraphThread:
     ) -> ThreadJournal:
         """Read the thread, and check that it fits the graph. What is stored changes only with the first save."""
         view, classes = view_of(writer), self.blueprint.classes.revision
-        loaded = await view.load_to_write(self.blueprint)
+        loaded = await view.load_latest(self.blueprint)
         ledger = loaded.ledger
         journal = ThreadJournal(writer, self.blueprint, ledger, view.summary, save, loaded.sizes, loaded.tally, classes)
         if view.summary.status == "running":

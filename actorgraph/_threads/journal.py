@@ -261,8 +261,8 @@ class ThreadJournal:
 
     def set_running(self, graph: str, takeovers: int) -> None:
         """A run of a stored thread begins. Whoever recovers the thread after a crash finds it by `graph`."""
-        self.set_status("running")
-        self.summary = attrs.evolve(self.summary, graph=graph, takeovers=takeovers, new_fork=False, updated=time.time())
+        running: Any = {"status": "running", "error": None, **_NOTHING_WAKES._asdict(), "updated": time.time()}
+        self.summary = attrs.evolve(self.summary, **running, graph=graph, takeovers=takeovers, new_fork=False)
 
     def is_due(self) -> bool:
         return (
@@ -271,8 +271,8 @@ class ThreadJournal:
             or (self.deadline != math.inf and trio.current_time() >= self.deadline)
         )
 
-    async def save(self) -> None:
-        """Write what is unsaved. Nothing may move the ledger meanwhile."""
+    async def save(self, *, last: bool = False) -> None:
+        """Write what is unsaved. Nothing may move the ledger meanwhile. With `last`, only `release` may follow."""
         lines, first, signals = self._lines, self._first, self.ledger.memos.signals
         if (signals.unread or self.summary.unread) and (unread := signals.count_unread()) != self.summary.unread:
             self.summary = attrs.evolve(self.summary, unread=unread)
@@ -284,8 +284,9 @@ class ThreadJournal:
         self._lines, self._first, self._urgent, self.deadline = [], None, False, math.inf
         self._commits = self._unsaved_bytes = 0
         self._count_saved_turns()
-        await self._append(lines, first)
-        if self._entry_bytes > max(_SNAPSHOT_RATIO * self._snapshot_bytes, _SNAPSHOT_AFTER_BYTES):
+        needs_snapshot = self._entry_bytes > max(_SNAPSHOT_RATIO * self._snapshot_bytes, _SNAPSHOT_AFTER_BYTES)
+        await self._append(lines, first, last and not needs_snapshot)
+        if needs_snapshot:
             await self._save_snapshot()
 
     def _count_saved_turns(self) -> None:
@@ -309,10 +310,10 @@ class ThreadJournal:
         else:
             self._snapshot_bytes = len(snapshot.text)
 
-    async def _append(self, lines: Sequence[bytes], snapshot: SnapshotLine | None) -> None:
+    async def _append(self, lines: Sequence[bytes], snapshot: SnapshotLine | None, last: bool = False) -> None:
         earlier, self._snapshot_error = self._snapshot_error, None
         try:
-            self.summary = await self._writer.append(lines, self.summary, snapshot)
+            self.summary = await self._writer.append(lines, self.summary, snapshot, last=last)
         except BaseException as error:
             self._has_failed = True
             if earlier is None or not isinstance(error, StoreError):

@@ -61,10 +61,16 @@ class LeasedWriter:
         self.ref, self.end, self.summary = ref, end, summary
         self._lease, self._id = lease, os.urandom(8).hex()
         self._released = trio.Event()
+        self._is_held = True
 
-    async def append(self, entries: Sequence[bytes], summary: Summary, snapshot: SnapshotLine | None = None) -> Summary:
-        """Write the lines as one group, with the summary if that has changed. Returns the summary as it is stored."""
-        self.summary = await self._write(entries, summary, snapshot, final=True)
+    async def append(
+        self, entries: Sequence[bytes], summary: Summary, snapshot: SnapshotLine | None = None, *, last: bool = False
+    ) -> Summary:
+        """Write the lines as one group, with the summary if that has changed. Returns the summary as it is stored.
+
+        With `last`, only `release` follows, and the store may do that in the same transaction.
+        """
+        self.summary = await self._write(entries, summary, snapshot, final=True, last=last)
         return self.summary
 
     async def copy(self, lines: Iterable[StoredLine], summary: Summary) -> None:
@@ -85,9 +91,15 @@ class LeasedWriter:
         await self.ref.backend.trim(self.ref.id, self._lease, summary.base)
 
     async def _write(
-        self, entries: Sequence[bytes], summary: Summary, snapshot: SnapshotLine | None, *, final: bool
+        self,
+        entries: Sequence[bytes],
+        summary: Summary,
+        snapshot: SnapshotLine | None,
+        *,
+        final: bool,
+        last: bool = False,
     ) -> Summary:
-        *parts, last = pack_group(summary.salt, self.end, summary.snapshot, snapshot, entries)
+        *parts, ending = pack_group(summary.salt, self.end, summary.snapshot, snapshot, entries)
         if summary.writer != self._id:
             summary = attrs.evolve(summary, writer=self._id)
         if snapshot is not None:
@@ -96,7 +108,11 @@ class LeasedWriter:
             await self.ref.backend.append(self.ref.id, self._lease, self.end, record, None)
             self.end += 1
         changed = pack_summary(summary) if final and summary is not self.summary else None
-        await self.ref.backend.append(self.ref.id, self._lease, self.end, last, changed)
+        if last and isinstance(self.ref.backend, ThreadedBackend):
+            self._released.set()  # A renewal that comes after this is refused, and that is no loss.
+            self._is_held = not await self.ref.backend.append_last(self.ref.id, self._lease, self.end, ending, changed)
+        else:
+            await self.ref.backend.append(self.ref.id, self._lease, self.end, ending, changed)
         self.end += 1
         return summary
 
@@ -124,7 +140,8 @@ class LeasedWriter:
 
     async def release(self) -> None:
         self._released.set()
-        await release_lease(self.ref.backend, self.ref.id, self._lease)
+        if self._is_held:
+            await release_lease(self.ref.backend, self.ref.id, self._lease)
 
 
 async def take_lease(ref: ThreadRef) -> LeasedWriter:

@@ -12,6 +12,7 @@ from actorgraph._core.entries import Step
 from actorgraph._errors import BadValue, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.history_cutoff import HistoryCutoff
+from actorgraph._journal.migrations import require_resumable
 from actorgraph._journal.records import (
     GroupReader,
     SnapshotLine,
@@ -49,9 +50,12 @@ class View:
         lines, past = await self.lines(start, at)
         return await decode(lines, partial(rebuild, blueprint, past))
 
-    async def load_to_write(self, blueprint: Blueprint) -> Loaded:
+    async def load_latest(self, blueprint: Blueprint) -> Loaded:
         """As `load`, but from the store's cache if that has the thread as it is in this view."""
         return self.ref.cache.find(self.ref.id, self.end, self.summary, blueprint) or await self.load(blueprint)
+
+    def is_cached(self, blueprint: Blueprint) -> bool:
+        return self.ref.cache.has(self.ref.id, self.end, self.summary, blueprint)
 
     async def lines(self, start: int, at: int | None) -> tuple[list[StoredLine], bool]:
         """The lines from the snapshot at `start` to the moment after the commit `at`, and whether commits follow."""
@@ -137,6 +141,13 @@ async def read_unleased(ref: ThreadRef, read: Callable[[View], Awaitable[T]]) ->
             earlier, view = view, await read_view(ref)
             if view.has_same_records(earlier):
                 raise
+
+
+async def read_state(ref: ThreadRef, blueprint: Blueprint) -> Any:
+    """The state that the next run would begin with. Raises `MigrationError` if the thread does not fit the graph."""
+    ledger = (await read_unleased(ref, lambda view: view.load_latest(blueprint))).ledger
+    require_resumable(ledger, blueprint)
+    return ledger.state
 
 
 async def read_history(ref: ThreadRef, blueprint: Blueprint | None, since: int, limit: int | None) -> list[Change]:

@@ -150,6 +150,7 @@ class _SqliteDriver(Driver):
             self._db.commit()
         except BaseException:
             self._db.rollback()
+            self._rows.forget()
             self._entries.forget()
             raise
         if self._is_deleting:
@@ -261,7 +262,8 @@ class _SqliteDriver(Driver):
         return self.acquire_with_head(thread, seconds, attempt)[0]
 
     def acquire_with_head(self, thread: str, seconds: float, attempt: str) -> tuple[int, Head | None]:
-        if not self._db.in_transaction:
+        has_holder = "SELECT 1 FROM threads WHERE name = ? AND holder IS NOT NULL"
+        if not self._db.in_transaction and self._db.execute(has_holder, (thread,)).fetchall():
             # Check without the write lock first, so that a thread that is busy writing is refused at once.
             self._check_free(thread)
             self._db.rollback()

@@ -63,15 +63,23 @@ class Rows:
     """Lookups on one connection. Call them inside a transaction, so that what they compare is of one moment."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+        self._db, self._has_second = db, False
 
     def add_second_index(self) -> None:
-        self._db.execute(f"CREATE INDEX IF NOT EXISTS {_SECOND} ON threads (name)")
+        if not self._has_second:
+            self._db.execute(f"CREATE INDEX IF NOT EXISTS {_SECOND} ON threads (name)")
+
+    def forget(self) -> None:
+        """A transaction was rolled back, which may have been the one that created the second index."""
+        self._has_second = False
 
     def _second_index(self) -> str:
         """A store gets the second index with its first lease. Until then the table itself is searched."""
-        indexed = self._db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (_SECOND,)).fetchall()
-        return f"INDEXED BY {_SECOND}" if indexed else "NOT INDEXED"
+        if not self._has_second:
+            self._has_second = bool(
+                self._db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (_SECOND,)).fetchall()
+            )
+        return f"INDEXED BY {_SECOND}" if self._has_second else "NOT INDEXED"
 
     def find(self, thread: str) -> Row | None:
         search = "(SELECT id FROM threads {} WHERE name = ?1)"

@@ -291,6 +291,20 @@ class ThreadedBackend:
         await self._request(Append(thread, lease.token, position, record, summary))
         self._waiters.wake(thread, position + 1)
 
+    async def append_last(self, thread: str, lease: Lease, position: int, record: bytes, summary: bytes | None) -> bool:
+        """As `append`, and release the lease too if the store has a transaction for both. Returns whether it did."""
+        if not self._setup.group_commit:
+            await self.append(thread, lease, position, record, summary)
+            return False
+
+        def both(driver: Driver) -> None:
+            driver.append(thread, lease.token, position, record, summary)
+            driver.release(thread, lease.token)
+
+        await self._writers.call(both)
+        self._waiters.wake(thread, position + 1)
+        return True
+
     async def read(self, thread: str, start: int, limit: int) -> list[bytes]:
         return await self._readers.call(lambda driver: driver.read(thread, start, min(limit, _MAX_LIMIT)))
 
