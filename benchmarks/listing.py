@@ -38,6 +38,7 @@ LISTINGS: dict[str, dict[str, Any]] = {
     "updated in the last hour": {"updated_since": NOW - 3600},
     "done over a week ago": {"status": "done", "updated_before": NOW - 7 * DAY},
     "metadata (1 in 100), which has no index": {"metadata": {"tenant": 7}},
+    "the newest with that metadata": {"metadata": {"tenant": 7}, "order": "newest"},
 }
 
 

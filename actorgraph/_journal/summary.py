@@ -11,6 +11,7 @@ from actorgraph._codec.classes import Classes
 from actorgraph._codec.codec import Decoder, Encoder
 from actorgraph._journal.converter import Json, dump, load
 from actorgraph._journal.records import dump_line, load_line, pack_record, reading, unpack_record
+from actorgraph._values.readonly import FrozenDict
 
 ThreadStatus = Literal["running", "done", "paused", "cancelled", "failed", "stopped"]
 
@@ -55,12 +56,25 @@ def new_summary(graph: str, status: ThreadStatus, metadata: Mapping[str, Any]) -
 
 
 def dump_metadata(metadata: Mapping[str, Any]) -> Any:
-    return Encoder(Classes(())).encode(metadata, ("metadata",))
+    return Encoder(Classes(())).encode(FrozenDict(metadata), ("metadata",))
 
 
 def metadata_of(summary: Summary, *, plain: bool = True) -> Mapping[str, Any]:
     metadata: Mapping[str, Any] = Decoder(Classes(()), plain).decode(summary.metadata)
     return metadata
+
+
+def metadata_hints(metadata: Mapping[str, Any]) -> tuple[bytes, ...]:
+    """Texts of which a packed summary holds at least one if its metadata has these entries, or none if that is unknown.
+
+    A value that is stored under the key "$" may equal anything. Otherwise a string has one spelling, and a whole
+    number has two, unless it equals a bool or is large.
+    """
+    for key, value in metadata.items():
+        if type(value) is str or (type(value) is int and 1 < abs(value) < 10**15):
+            entry = dump_line({key: value})[2:-1]
+            return (b'$"', entry) if type(value) is str else (b'$"', entry + b",", entry + b"}", entry + b".0")
+    return ()
 
 
 def pack_summary(summary: Summary) -> bytes:

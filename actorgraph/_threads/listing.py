@@ -6,16 +6,27 @@ a control character, which tells its kind, and which no thread's id may hold.
 
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
+from functools import cached_property
 from typing import Any, cast
 
 import attrs
 
 from actorgraph._errors import StoreError
-from actorgraph._journal.summary import ThreadStatus, unpack_summary
+from actorgraph._journal.summary import ThreadStatus, metadata_hints, unpack_summary
 from actorgraph._threads.lease import ThreadRef
 from actorgraph._threads.stored import ThreadInfo, info_of
 from actorgraph.stores import Backend, Head, IndexedBackend, Query
-from actorgraph.stores._query import STATUSES, Order, SortKey, entry_in, has_index, kind_of, passes_times, sort_key
+from actorgraph.stores._query import (
+    STATUSES,
+    Order,
+    SortKey,
+    entry_in,
+    has_index,
+    is_hinted,
+    kind_of,
+    passes_times,
+    sort_key,
+)
 
 _PAGE = 500
 
@@ -38,8 +49,9 @@ class Search:
     updated_before: float | None = None
     order: Order = "id"
 
-    def to_query(self) -> Query:
-        """The filters that an index can apply. It knows nothing of leases, or of metadata."""
+    @cached_property
+    def query(self) -> Query:
+        """The filters that an index can apply. It knows nothing of leases, and of metadata only how it is spelled."""
         statuses = STATUSES if self.status is None else (self.status,)
         return Query(
             kind=self.kind,
@@ -49,6 +61,7 @@ class Search:
             updated_since=self.updated_since,
             updated_before=self.updated_before,
             order=self.order,
+            hints=metadata_hints(self.metadata),
         )
 
     def matches(self, info: ThreadInfo) -> bool:
@@ -56,7 +69,7 @@ class Search:
             kind_of(info.id) == self.kind
             and self.status in (None, info.status)
             and self.graph in (None, info.graph)
-            and passes_times(self.to_query(), info.updated, info.due)
+            and passes_times(self.query, info.updated, info.due)
             and all(key in info.metadata and info.metadata[key] == value for key, value in self.metadata.items())
         )
 
@@ -73,14 +86,14 @@ async def find_logs(
     One too damaged to describe is found as "failed", with the reason and no graph. One with no summary is not found.
     """
     start = search.sort_key(after) if isinstance(after, ThreadInfo) else (0.0, after) if after else None
-    is_indexed = has_index(backend)
+    is_indexed, hints = has_index(backend), search.query.hints
     in_order = is_indexed or search.order == "id"
     pages = _indexed_pages(backend, search, start, limit) if is_indexed else _all_pages(backend, start, in_order)
     found: dict[str, ThreadInfo] = {}  # A log that changes between two pages may be on both.
     async with aclosing(pages):
         async for heads in pages:
             for head in heads:
-                if kind_of(head.thread) == search.kind and await _exists(backend, head):
+                if kind_of(head.thread) == search.kind and is_hinted(hints, head) and await _exists(backend, head):
                     info = _listed(head)
                     if search.matches(info) and (in_order or start is None or search.sort_key(info) > start):
                         found.setdefault(info.id, info)
@@ -104,7 +117,7 @@ async def find_flagged(backend: Backend, prefix: str, graph: str) -> list[str]:
 async def _indexed_pages(
     backend: Backend, search: Search, start: SortKey | None, limit: int | None
 ) -> AsyncGenerator[list[Head], None]:
-    query = search.to_query()
+    query = search.query
     query = attrs.evolve(query, after=start or query.after, limit=min(limit or _PAGE, _PAGE))
     while heads := await cast(IndexedBackend, backend).find_heads(query):
         yield heads

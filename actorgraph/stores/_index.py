@@ -87,11 +87,21 @@ def sql_conditions(query: Query, mark: str) -> tuple[str, dict[str, object]]:
     return " AND ".join(conditions).format(**{key: mark.format(key) for key in values}), values
 
 
+def sql_hints(hints: tuple[bytes, ...], test: str) -> tuple[str, dict[str, object]]:
+    """The condition that a summary holds one of the hints, and its values. `test` is the format of that for one."""
+    values: dict[str, object] = {f"hint{at}": hint for at, hint in enumerate(hints)}
+    return f"({' OR '.join(map(test.format, values)) or 'true'})", values
+
+
 class IndexDriver(ABC):
     """The blocking calls of a store's index."""
 
     @abstractmethod
     def heads(self, after: str, limit: int) -> list[Head]: ...
+
+    def hinted_heads(self, after: str, limit: int, hints: tuple[bytes, ...]) -> list[Head]:
+        """As `heads`, but it may pass over the threads whose summaries hold none of the hints."""
+        return self.heads(after, limit)
 
     @abstractmethod
     def unindexed(self, after: str, limit: int) -> list[Head] | None:
@@ -130,7 +140,7 @@ class Finder:
     async def find(self, query: Query) -> list[Head]:
         found = None
         # With no filter, the threads themselves are in the right order.
-        is_plain = query == Query(kind=query.kind, after=query.after, limit=query.limit)
+        is_plain = query == Query(kind=query.kind, after=query.after, limit=query.limit, hints=query.hints)
         if not is_plain and time.monotonic() >= self._scan_until:
             unindexed = await self._unindexed_matches(query)
             found = None if unindexed is None else await self._look_up(query, unindexed)
@@ -177,7 +187,7 @@ class Finder:
         if query.order == "id":
             after, size = max(after, query.after[1]), min(query.limit, _PAGE)
         found: list[tuple[SortKey, Head]] = []
-        while heads := await self._heads(after, size):
+        while heads := await self._heads(after, size, query.hints):
             await self._note_damage(heads)
             found = sorted(found + first_matches(query, heads), key=lambda pair: pair[0])[: query.limit]
             after, size = heads[-1].thread, _PAGE
@@ -185,8 +195,8 @@ class Finder:
                 break
         return [head for _, head in found]
 
-    async def _heads(self, after: str, limit: int) -> list[Head]:
-        return await self._read(lambda driver: driver.heads(after, limit))
+    async def _heads(self, after: str, limit: int, hints: tuple[bytes, ...]) -> list[Head]:
+        return await self._read(lambda it: it.hinted_heads(after, limit, hints) if hints else it.heads(after, limit))
 
     async def _note_damage(self, heads: list[Head]) -> None:
         """Make damaged threads unindexed, so that a query for the failed ones finds them from now on."""

@@ -18,7 +18,7 @@ from actorgraph._errors import StoreError
 from actorgraph.stores import _postgres_batch, _remote, _rules
 from actorgraph.stores._backend import Head
 from actorgraph.stores._driver import NOT_DONE, Append, Job, Request, Setup, Unreachable
-from actorgraph.stores._index import SQL_ORDERS, buckets, indexed, indexed_head, sql_conditions
+from actorgraph.stores._index import SQL_ORDERS, buckets, indexed, indexed_head, sql_conditions, sql_hints
 from actorgraph.stores._query import Query, SortKey, sort_key
 
 _FORM = "postgresql://[user[:password]@]host[:port]/database[?option=value]"
@@ -127,6 +127,7 @@ SELECT first, next, position, record FROM actorgraph_threads LEFT JOIN LATERAL (
 ) AS found ON before < %(budget)s
 WHERE name = %(name)s AND next > 0 ORDER BY position"""
 _HEADS = f"SELECT name, first, next, summary, {_LEFT} FROM actorgraph_threads WHERE next > 0 AND "
+_HINT = "position(%({})b IN summary) > 0"
 _TRIM = f"""
 WITH moved AS (
     UPDATE actorgraph_threads SET first = CASE WHEN %(first)s > next THEN first ELSE greatest(first, %(first)s) END
@@ -305,6 +306,10 @@ class _PostgresDriver(_remote.RemoteDriver[_Connection]):
     def heads(self, after: str, limit: int) -> list[Head]:
         return self._heads("name > %(name)s ORDER BY name LIMIT %(limit)s", after, limit=limit)
 
+    def hinted_heads(self, after: str, limit: int, hints: tuple[bytes, ...]) -> list[Head]:
+        hinted, values = sql_hints(hints, _HINT)
+        return self._heads(f"name > %(name)s AND {hinted} ORDER BY name LIMIT {limit}", after, **values)
+
     def unindexed(self, after: str, limit: int) -> list[Head] | None:
         if not self._finds_index():
             return None
@@ -322,6 +327,8 @@ class _PostgresDriver(_remote.RemoteDriver[_Connection]):
     def lookup(self, query: Query) -> list[tuple[SortKey, Head | None]]:
         wanted = buckets(query, lambda kind: [prefix for (prefix,) in self._rows(_GRAPH_PREFIXES, kind=kind)])
         conditions, values = sql_conditions(query, "%({})s")
+        hinted, hints = sql_hints(query.hints, _HINT)
+        conditions, values = f"{conditions} AND {hinted}", values | hints
         # The fence has the threads that are due found first, and then sorted.
         fence = "OFFSET 0" if query.due_before is not None and query.order != "due" else ""
         text = _LOOKUP.format(conditions=conditions, fence=fence, order=SQL_ORDERS[query.order], limit=query.limit)

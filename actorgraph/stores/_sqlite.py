@@ -345,6 +345,10 @@ class _SqliteDriver(Driver):
                     heads.append(self._head(row))
         return heads
 
+    def hinted_heads(self, after: str, limit: int, hints: tuple[bytes, ...]) -> list[Head]:
+        rows = self._read().hinted_after(after, limit, hints)
+        return [self._head(row) if row.is_sound() else _rules.damaged_head(row.name, row.damage()) for row in rows]
+
     def _listed(self, thread: str) -> Head | None:
         row = self._rows.find(thread)
         if row and not row.is_sound():

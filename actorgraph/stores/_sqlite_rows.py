@@ -12,8 +12,10 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from actorgraph._errors import StoreError
+from actorgraph.stores._index import sql_hints
 
 _FIRST_INDEX = "INDEXED BY sqlite_autoindex_threads_1"
+HINT = "instr(summary, :{})"
 _SECOND = "threads_by_name"
 _ROW = """
 SELECT name, first, next, CAST(summary AS BLOB), holder, expires,
@@ -100,6 +102,22 @@ class Rows:
                 if entry != again:
                     raise _disagreement((entry or again)[0])
                 yield self._row(*entry)
+
+    def hinted_after(self, thread: str, limit: int, hints: tuple[bytes, ...]) -> list[Row]:
+        """The first rows with records that follow this name, and whose summaries hold one of the hints."""
+        hinted, values = sql_hints(hints, HINT)
+        values |= {"after": thread, "limit": limit}
+        search = f"name > :after AND {hinted} AND next IS NOT 0 ORDER BY name LIMIT :limit"
+        found = self._db.execute(f"SELECT name, id FROM threads {_FIRST_INDEX} WHERE {search}", values).fetchall()
+        # The rows that were passed over are compared in sum.
+        values["last"], bound = (found[-1][0], "AND name <= :last") if len(found) == limit else (None, "")
+        sums = f"SELECT count(*), total(id) FROM threads {{}} WHERE name > :after {bound}"
+        first, second = (
+            self._db.execute(sums.format(by), values).fetchall() for by in (_FIRST_INDEX, self._second_index())
+        )
+        if first != second:
+            raise _disagreement(f"a thread after {thread}")
+        return [self._row(*entry) for entry in found]
 
     def _row(self, thread: str, key: int) -> Row:
         found = self._db.execute(_ROW, (key,)).fetchone()

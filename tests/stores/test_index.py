@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import attrs
 import pytest
@@ -83,6 +84,30 @@ async def test_any_listing_gives_what_filtering_all_threads_gives(store_url):
             assert await paged(store, rng.choice([2, 7]), order=order, **filters) == expected, (order, filters)
             async with ag.open_store(Released(backend)) as scanning:
                 assert await paged(scanning, 15, order=order, **filters) == expected
+
+
+async def test_metadata_is_found_by_equality_however_it_is_spelled(store_url):
+    long = "x" * 40  # Its second use in a summary is stored as a reference to the first.
+    values = [7, 7.0, Decimal(7), 70, 7.5, -7, "7", 'é"\\', "\ud800", long, 1, True, 0, -0.0, 10**16, 1e16, None, [7]]
+    async with open_backend(store_url) as backend, ag.open_store(backend) as store:
+        for at, value in enumerate(values):
+            await put(backend, f"a{at:02}", summary("done", key=value))
+            await put(backend, f"b{at:02}", summary("done", first=value, key=value, last=7))
+        for value in values:
+            expected = [f"{kind}{at:02}" for kind in "ab" for at, other in enumerate(values) if other == value]
+            for filters in ({}, {"status": "done"}):
+                assert [info.id for info in await paged(store, 4, metadata={"key": value}, **filters)] == expected
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.parametrize("filters", [{}, {"order": "newest"}])
+async def test_a_listing_by_metadata_leaves_other_threads_in_the_database(kind, filters, request):
+    async with open_backend(request.getfixturevalue(f"{kind}_url")) as backend, ag.open_store(backend) as store:
+        for tenant in (7, 70, "acme", "acme2"):
+            await put(backend, str(tenant), summary("done", tenant=tenant))
+        with counting_heads() as read:
+            assert [await ids(store, metadata={"tenant": each}, **filters) for each in (7, "acme")] == [["7"], ["acme"]]
+        assert read == ["7", "acme"]
 
 
 async def test_recovery_and_timers_read_no_finished_thread(store_url):
