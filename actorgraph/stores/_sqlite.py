@@ -33,6 +33,10 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_rules.LAYOUT}",
 )
+# Naming the summary sets off the index's trigger, so most appends leave it out.
+_MOVE = "UPDATE threads SET next = next + 1{} WHERE name = ?1 AND token = ?2 AND next = ?3"
+_MOVE_END, _MOVE_END_AND_SUMMARY = _MOVE.format(""), _MOVE.format(", summary = coalesce(?4, summary)")
+_ADD_RECORD = "INSERT INTO records VALUES ((SELECT id FROM threads WHERE name = ?), ?, ?)"
 # No more is rewritten at once, since other writers must wait meanwhile.
 _REWRITE_BYTES = 32 << 20
 _READER_MILLISECONDS = 200
@@ -297,14 +301,14 @@ class _SqliteDriver(Driver):
 
     def append(self, thread: str, token: int, position: int, record: bytes, summary: bytes | None) -> None:
         db = self._write()
-        if (summary is not None or not position) and self._entries.exists():
-            self._entries.put_before_append(thread, token, position, indexed(thread, summary or b""))
-        if db.execute(
-            "UPDATE threads SET next = next + 1, summary = coalesce(?, summary) "
-            "WHERE name = ? AND token = ? AND next = ?",
-            (summary, thread, token, position),
-        ).rowcount:
-            db.execute("INSERT INTO records SELECT id, ?, ? FROM threads WHERE name = ?", (position, record, thread))
+        if summary is None and position:
+            moved = db.execute(_MOVE_END, (thread, token, position))
+        else:
+            if self._entries.exists():
+                self._entries.put_before_append(thread, token, position, indexed(thread, summary or b""))
+            moved = db.execute(_MOVE_END_AND_SUMMARY, (thread, token, position, summary))
+        if moved.rowcount:
+            db.execute(_ADD_RECORD, (thread, position, record))
             return
         key, since, end = self._held(thread, token)
         same = "SELECT 1 FROM records WHERE thread = ? AND position = ? AND record = ?"
