@@ -68,12 +68,15 @@ def metadata_hints(metadata: Mapping[str, Any]) -> tuple[bytes, ...]:
     """Texts of which a packed summary holds at least one if its metadata has these entries, or none if that is unknown.
 
     A value that is stored under the key "$" may equal anything. Otherwise a string has one spelling, and a whole
-    number has two, unless it equals a bool or is large.
+    number may also be spelled as a float or a bool.
     """
     for key, value in metadata.items():
-        if type(value) is str or (type(value) is int and 1 < abs(value) < 10**15):
-            entry = dump_line({key: value})[2:-1]
-            return (b'$"', entry) if type(value) is str else (b'$"', entry + b",", entry + b"}", entry + b".0")
+        if type(value) is str:
+            return b'$"', dump_line({key: value})[2:-1]
+        if type(value) in (int, bool) and abs(value) < 10**15:
+            others = {0: [b"false", b"-0.0"], 1: [b"true"]}.get(value, [])
+            spellings = [b"%d," % value, b"%d}" % value, b"%d.0" % value, *others]
+            return b'$"', *(dump_line(key)[1:] + b":" + spelling for spelling in spellings)
     return ()
 
 

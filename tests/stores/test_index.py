@@ -88,7 +88,8 @@ async def test_any_listing_gives_what_filtering_all_threads_gives(store_url):
 
 async def test_metadata_is_found_by_equality_however_it_is_spelled(store_url):
     long = "x" * 40  # Its second use in a summary is stored as a reference to the first.
-    values = [7, 7.0, Decimal(7), 70, 7.5, -7, "7", 'é"\\', "\ud800", long, 1, True, 0, -0.0, 10**16, 1e16, None, [7]]
+    values = [7, 7.0, Decimal(7), 70, 7.5, -7, "7", 'é"\\', "\ud800", long, None, [7]]
+    values += [1, 1.0, True, 0, -0.0, False, 10**16, 1e16]
     async with open_backend(store_url) as backend, ag.open_store(backend) as store:
         for at, value in enumerate(values):
             await put(backend, f"a{at:02}", summary("done", key=value))
