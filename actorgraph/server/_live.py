@@ -51,6 +51,15 @@ async def open_tail(host: RunHost, thread: str, position: Position | None = None
                 nursery.cancel_scope.cancel()
 
 
+def running_turns_so_far(tail: Tail) -> list[ag.Event]:
+    """What a new tail has missed of the turns that still run. Nothing, if a part is gone."""
+    missed = tail.take_missed()
+    events = [entry.event for entry in (*missed.entries, *tail.entries)]
+    ended = {event.turn for event in events if isinstance(event, ag.TurnFinished)}
+    earlier = [] if missed.has_gap else events[: len(missed.entries)]
+    return [event for event in earlier if event.turn not in ended and not isinstance(event, ag.Change)]
+
+
 async def _fill(tail: Tail, events: AsyncIterable[ag.Event]) -> None:
     with suppress(ag.Lagged):
         async for event in events:

@@ -19,6 +19,7 @@ from starlette.types import Message, Receive, Scope, Send
 import actorgraph as ag
 from actorgraph._actors.events import describe
 from actorgraph._actors.exception_groups import first_error
+from actorgraph._host.tails import Tail
 from actorgraph._threads.store import redact_of
 from actorgraph._values.json_view import to_json
 from actorgraph.server._ag_ui.beginning import BadResume, Beginning, compare
@@ -28,7 +29,7 @@ from actorgraph.server._ag_ui.interrupts import interrupts_for
 from actorgraph.server._ag_ui.translation import Translation
 from actorgraph.server._call import Call
 from actorgraph.server._hosts import RunHandle
-from actorgraph.server._live import open_tail
+from actorgraph.server._live import open_tail, running_turns_so_far
 from actorgraph.server._replies import dumps, refusal_for
 from actorgraph.server._requests import bad_request
 
@@ -178,7 +179,7 @@ class Reply:
         known = {"interrupts": [each.model_dump(by_alias=True) for each in interrupts]}
         self._fail("invalid_answer", message, {"actorgraph": known})
 
-    async def _go_on(self, beginning: Beginning, events: AsyncIterable[ag.Event], following: AsyncExitStack) -> None:
+    async def _go_on(self, beginning: Beginning, events: Tail, following: AsyncExitStack) -> None:
         if ignored := beginning.edits.ignored:
             self._outbox.put(ui.CustomEvent(name="actorgraph.ignored", value=[".".join(path) for path in ignored]))
         if beginning.thread is None and self._run is None:
@@ -186,6 +187,9 @@ class Reply:
             return
         first = beginning.thread or await self.thread.load(at=0)
         self._translation.open(first, [message["id"] for message in beginning.news])
+        if self._run is None and first.status == "running":
+            for event in running_turns_so_far(events):
+                self._translation.take(event)
         if self._run is not None or first.status == "running":
             await self._follow_run(events, following)
         results, is_done = beginning.results_for_later, self._ending is not None and self._ending.status == "done"

@@ -1,5 +1,6 @@
 """What a request does to its thread: repeats, state, interrupts, failures and disconnects."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -242,7 +243,8 @@ async def test_a_run_outlives_its_client_which_can_come_back_to_it(node):
         await ui.say("go", abort_at="TEXT_MESSAGE_CONTENT")
         assert "HTTP 409" in (await ui.copy().say("more", refused=True)).failure
         lines = await end_once_the_client_is_back()
-        assert sum('"delta":"one two"' in line for line in lines) == 1 and '"success"' in lines[-1]
+        texts = [json.loads(line[5:])["delta"] for line in lines if "TEXT_MESSAGE_CONTENT" in line]
+        assert texts == ["one", " two"] and '"success"' in lines[-1]
         await ui.say("more")
     assert ui.said == ["user: go", "assistant: one two", "user: more", "assistant: one two"]
 
