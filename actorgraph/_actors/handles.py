@@ -113,11 +113,6 @@ class Run(Keeper[S]):
         self._execution.hold_until(event)
 
 
-def ordered_state(run: Run[Any]) -> Any:
-    """For the package's own use: see `Execution.ordered_state`."""
-    return run._execution.ordered_state()
-
-
 class Stream(Live, Generic[S]):
     """Every change of a run, in order. Turns wait for a slow reader. Iteration raises the run's error."""
 

@@ -39,7 +39,6 @@ from actorgraph._journal.sharing import difference
 from actorgraph._journal.turns import MICROSECONDS
 from actorgraph._values.freeze import freeze
 from actorgraph._values.json_view import to_json
-from actorgraph._values.readonly import CONTAINERS
 
 # These entries are stored field by field, as the core declares them. Each has the key that names its kind, the field
 # that is stored under that key, and what an error calls its value.
@@ -59,7 +58,6 @@ _PLAIN_KINDS: Mapping[type, tuple[str, str, str]] = {
     QuorumTimedOut: ("timed_out", "spot", ""),
 }
 _SPARSE = ("also", "depth", "more")  # These are left out when they are empty or 0.
-_SIZED = {*CONTAINERS, str, bytes}
 FORKED = {"forked": True}
 
 

@@ -47,7 +47,7 @@ class Replay:
     """Rebuilds the ledger of a graph from a snapshot and the entries after it. Each subgraph has a replay of its own.
 
     With no blueprint, values are plain data. A state that was stored under today's schema is *current*, and is built
-    at once. Any other is held as stand-ins (see `_codec/standins.py`) until it is asked for, and migrated then.
+    at once. Any other is held as stand-ins (see `_codec/instances.py`) until it is asked for, and migrated then.
     Raises `MigrationError` for data that does not fit the blueprint, and `StoreError` for damage.
     """
 

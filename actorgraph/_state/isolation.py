@@ -8,14 +8,14 @@ from actorgraph._state.schema import Field, Schema
 from actorgraph._state.steps import Applied
 from actorgraph._types.shapes import too_deep
 from actorgraph._values.paths import Path
-from actorgraph._values.updates import ABSENT, DELETE, Overwrite
+from actorgraph._values.updates import ABSENT, replaces_whole
 
 
 def reduce(field: Field, name: str, old: Any, given: Any, offsets: Mapping[Path, int] | None) -> Any:
     """A field's value after one more update, with no validator. `offsets` place its `gather` items from the end."""
     out = Applied((lambda path: offsets.get(path, 0)) if offsets else None, False)
     try:
-        return (field.apply_marker if _is_whole(given) else field.step)(old, given, (name,), out)[0]
+        return (field.apply_marker if replaces_whole(given) else field.step)(old, given, (name,), out)[0]
     except RecursionError:
         raise too_deep() from None
 
@@ -55,7 +55,7 @@ def accumulations(schema: Schema, updates: Iterable[Any], path: Path = ()) -> tu
             field = schema.field(name)
             if not _accumulates(field):
                 continue
-            if _is_whole(given):
+            if replaces_whole(given):
                 overwritten.append((*path, name))
             elif field.channel is None:
                 added.append((*path, name))
@@ -72,7 +72,3 @@ def _accumulates(field: Field) -> bool:
     reducer = field.reducer
     claims = reducer is replace or reducer is merge or reducer is deep_merge or id_key(reducer) is not None
     return field.rules.races and not (claims and isinstance(reducer, Reducer))
-
-
-def _is_whole(given: Any) -> bool:
-    return type(given) is Overwrite or given is DELETE

@@ -14,7 +14,7 @@ from actorgraph._types.containers import LISTS
 from actorgraph._values.compare import edits
 from actorgraph._values.readonly import FrozenDict, FrozenList
 from actorgraph._values.records import is_named_tuple
-from actorgraph._values.updates import ABSENT, DELETE, Overwrite, Remove
+from actorgraph._values.updates import ABSENT, DELETE, Overwrite, Remove, replaces_whole
 
 Update = Mapping[str, Any]
 
@@ -55,9 +55,9 @@ def for_child(parent: Schema, child: Schema, edit: Update, after: Any) -> dict[s
         outer, inner = parent.field(name), child.field(name)
         if name not in values:
             update[name] = DELETE
-        elif outer.channel and inner.channel and not _is_whole(given):
+        elif outer.channel and inner.channel and not replaces_whole(given):
             update[name] = for_child(outer.channel, inner.channel, given, values[name])
-        elif not _is_whole(given) and same_reducer(outer, inner):
+        elif not replaces_whole(given) and same_reducer(outer, inner):
             update[name] = given
         else:
             update[name] = Overwrite(_inherited(outer, inner, values[name]))
@@ -90,9 +90,9 @@ def _revise(field: Field, written: list[Any], given: Any, before: Any, after: An
     reducer = field.reducer
     if reducer is operator.or_ and all(isinstance(each, Mapping) for each in (given, *written)):
         reducer = merge
-    if _is_whole(given) or (reducer is replace and field.channel is None):
+    if replaces_whole(given) or (reducer is replace and field.channel is None):
         return [ABSENT] * len(written), ABSENT
-    if any(map(_is_whole, written)):
+    if any(map(replaces_whole, written)):
         return written, given
     if field.channel is not None:
         revised = after_edit(field.channel, written, given, before, after)
@@ -144,10 +144,6 @@ def _is_repeatable(field: Field, written: list[Any], given: Any, before: Any, af
         return not any(edits(value, step(value, given)) for value in (after, in_order))
     except ValidationError:
         return False
-
-
-def _is_whole(given: Any) -> bool:
-    return type(given) is Overwrite or given is DELETE
 
 
 def _present(entries: Mapping[Any, Any]) -> Mapping[Any, Any]:

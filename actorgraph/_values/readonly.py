@@ -83,7 +83,7 @@ class FrozenList(list[T]):
 
     __slots__ = ("_depth", "_index")
     _depth: int
-    _index: Any  # set only by `upserting.Indexes`
+    _index: Any  # set only by `Indexes`, in `_state/upsert.py`
 
 
 @read_only(dict)

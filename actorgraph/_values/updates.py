@@ -109,3 +109,8 @@ def overwrite(value: object, /) -> Any:
 def remove(id: Hashable, /) -> Any:
     """Drop the item with this id from an `upsert` field. An id that is not there is ignored."""
     return Remove(id)
+
+
+def replaces_whole(given: Any) -> bool:
+    """Whether this part of an update is `overwrite` or `DELETE`, and so goes past the reducer."""
+    return type(given) is Overwrite or given is DELETE

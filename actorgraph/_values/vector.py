@@ -92,7 +92,7 @@ class PVector(Sequence[T]):
 
     __slots__ = ("_depth", "_index", "_root", "_size", "_tail")
     _depth: int
-    _index: Any  # set only by `upserting.Indexes`
+    _index: Any  # set only by `Indexes`, in `_state/upsert.py`
     _root: _Node
     _size: int
     _tail: tuple[T, ...]

@@ -66,7 +66,7 @@ def tool(
         return invoke
 
     description = inspect.getdoc(inner) or "" if description is None else description
-    return Tool(name, description, schema, bind, tuple(states.values()))
+    return Tool(name, description, schema, bind, states=tuple(states.values()))
 
 
 def _check_arguments(fn: Any, timeout: Any, loop: Any) -> None:

@@ -49,7 +49,7 @@ class Tool:
     # Checking is apart from running, so that nobody is asked to approve a call that cannot run.
     _bind: Callable[[Mapping[str, Any]], Invocation] = attrs.field(repr=False)
     # For each parameter that takes the state, the classes of which the state must be one.
-    _states: tuple[tuple[type, ...], ...] = attrs.field(default=(), repr=False)
+    _states: tuple[tuple[type, ...], ...] = attrs.field(default=(), kw_only=True, repr=False)
 
 
 @attrs.frozen

@@ -22,7 +22,7 @@ class Head:
     end: int
     summary: bytes
     leased_for: float
-    damage: str | None = None
+    damage: str | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen

@@ -47,7 +47,7 @@ def gap(thread: str, position: int) -> StoreError:
 
 def damaged_head(thread: str, error: StoreError) -> Head:
     # An empty summary would say that the thread was never made, to a wrapping backend that does not copy `damage`.
-    return Head(thread, 0, 0, b"damaged", 0.0, str(error))
+    return Head(thread, 0, 0, b"damaged", 0.0, damage=str(error))
 
 
 def lost_head(thread: str) -> Head:

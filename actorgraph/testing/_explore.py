@@ -12,7 +12,7 @@ import trio
 import actorgraph as ag
 from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._actors.execution import Execution
-from actorgraph._actors.handles import ordered_state
+from actorgraph._actors.handles import execution_of
 from actorgraph._actors.program import Program, Subgraph
 from actorgraph._actors.runner import REPLAY, RunOptions, checked_settings, driving, prepare_in_memory, program_of
 from actorgraph._bridge.entry import bridged
@@ -52,13 +52,13 @@ class Exploration:
 
     `fields` has each field whose result depends on the order, with its variants. `"result.value"` and
     `"result.status"` (done, paused or failed) count as fields, and so does `"questions.NODE.NAME"`, the list of the
-    payloads asked under that name. `results` and `failures` are by seed. `isolation` is the one that the graph names.
+    payloads asked under that name. `results` and `failures` are by seed.
     """
 
     fields: Mapping[str, tuple[Variant, ...]]
     results: Mapping[int, ag.Result[Any]]
     failures: Mapping[int, ag.RunError]
-    isolation: str | None = attrs.field(default=None, kw_only=True)
+    _isolation: str | None = attrs.field(default=None, kw_only=True)
 
     @property
     def ok(self) -> bool:
@@ -88,8 +88,8 @@ class Exploration:
             yield f"Nothing was tried past the open questions {reprlib.repr(names)}. Name them in answers= to go on."
         elif any(result.status == "paused" for result in self.results.values()):
             yield "Nothing was tried past a ctx.receive with no timeout, since explore sends no signals."
-        if self.fields and self.isolation in _ADVICE:
-            yield _ADVICE[self.isolation]
+        if self.fields and self._isolation in _ADVICE:
+            yield _ADVICE[self._isolation]
         if not self.ok:
             yield "Replay one with explore(app, input, seeds=[seed])."
 
@@ -177,7 +177,7 @@ async def _answer_to_the_end(run: ag.Run[Any], answers: Mapping[str, Any]) -> _O
         answerable = [question for question in result.interrupts if question.name in answers]
         if not answerable:
             # At a pause, the published state may have isolated branches' updates in an order that no turn will read.
-            return _Outcome(attrs.evolve(result, state=ordered_state(run)), list(asked.values()))
+            return _Outcome(attrs.evolve(result, state=execution_of(run).ordered_state()), list(asked.values()))
         if pauses == _MOST_PAUSES:
             raise BadValue(
                 f"The question {answerable[0].name!r} is still asked after {pauses} pauses, the most that explore "
