@@ -33,7 +33,8 @@ from actorgraph._actors.messages import (
 from actorgraph._actors.program import Program
 from actorgraph._actors.questions import checked_signal_name, has_expired, rehearsed_rules, require_open, stored_rules
 from actorgraph._actors.report import Result, Statistics
-from actorgraph._actors.scope import Scope, Services
+from actorgraph._actors.scope import Scope
+from actorgraph._actors.services import Services
 from actorgraph._actors.settings import Settings
 from actorgraph._actors.storage import Journal
 from actorgraph._core.core import Core, StateReader

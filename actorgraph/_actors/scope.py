@@ -1,48 +1,34 @@
 """A scope: one graph at work within a run. The run has one, and each subgraph turn has another, nested in it."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator
 from contextvars import copy_context
-from typing import Any, NamedTuple
+from typing import Any
 
 import trio
 
 from actorgraph._actors import logs
-from actorgraph._actors.blocking import ThreadLimits, ThreadPermit
+from actorgraph._actors.blocking import ThreadPermit
 from actorgraph._actors.emit_queue import EmitQueue
 from actorgraph._actors.events import Change, Emitted, RunStatus, TurnStarted, describe
 from actorgraph._actors.exception_groups import ungrouped
-from actorgraph._actors.feed import Feed
-from actorgraph._actors.inbox import InboxReader
 from actorgraph._actors.interface import OuterTurn
 from actorgraph._actors.location import Location
-from actorgraph._actors.mailbox import Mailbox, Waiter
+from actorgraph._actors.mailbox import Waiter
 from actorgraph._actors.messages import AttemptFailed, Ending, Message, Read, TurnEnded
 from actorgraph._actors.middleware import Hooks, Middleware, run_info
 from actorgraph._actors.nodes import WAVE, NodeActor, TaskPool
 from actorgraph._actors.program import Node, Program, Subgraph
 from actorgraph._actors.questions import Ask
-from actorgraph._actors.settings import Settings
+from actorgraph._actors.services import Services
 from actorgraph._actors.turn import RunningTurn
 from actorgraph._bridge.loops import this_trio_loop
-from actorgraph._core.core import Decision, StateReader
+from actorgraph._core.core import Decision
 from actorgraph._core.entries import Address
 from actorgraph._core.ledger import Ledger, LedgerView
 from actorgraph._core.live import Found
 from actorgraph._core.work import Turn
 from actorgraph._errors import NodeError, RunError, StepLimitError
-
-
-class Services(NamedTuple):
-    """What all the scopes of one run share. `mailbox` and `core` are the keeper's."""
-
-    mailbox: Mailbox[Message]
-    core: StateReader
-    feed: Feed
-    settings: Settings
-    thread_limits: ThreadLimits
-    inbox: InboxReader | None
-    finished_run: Callable[[Address, str, Program], LedgerView | None]
 
 
 class Scope:
