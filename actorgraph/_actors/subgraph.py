@@ -17,6 +17,7 @@ from actorgraph._core.subgraphs import first_state, inherits
 from actorgraph._core.work import Turn
 from actorgraph._errors import RunError, ValidationError
 from actorgraph._state.incoming import detach, require_no_echo
+from actorgraph._state.subgraphs import with_parent_values
 from actorgraph._values.diff import diff
 from actorgraph._values.readonly import FrozenDict
 
@@ -105,8 +106,7 @@ class SubgraphCall:
     def _with_live_fields(self, state: Any, view: Any) -> Any:
         """The child's state, with the parent's values for the live fields that they have in common."""
         child: Any = self._parent.program.plan.vertices[self._turn.node].child
-        values = self._parent.program.schema.values(view)
-        return child.schema.assign(state, {name: values[name] for name in child.live if name in values})
+        return with_parent_values(child.schema, state, child.live, self._parent.program.schema, view)
 
     def _convert(self, function: Function, state: Any) -> Any:
         return function.fn(state, self._context) if function.takes_ctx else function.fn(state)

@@ -21,6 +21,7 @@ from actorgraph._errors import ValidationError
 from actorgraph._plan.plan import Child, Plan
 from actorgraph._state.isolation import has_validators, judge, runs_user_code
 from actorgraph._state.schema import Schema
+from actorgraph._state.subgraphs import with_parent_values
 from actorgraph._values.compare import edits
 from actorgraph._values.readonly import FrozenDict
 
@@ -119,8 +120,8 @@ class Applier:
         if not self.in_common or self.parent is None:
             return state
         parent = self.parent[0]
-        values = parent.schema.values(parent.with_live_fields(parent.ledger.state))
-        return self.schema.assign(state, {name: values[name] for name in self.in_common if name in values})
+        newest = parent.with_live_fields(parent.ledger.state)
+        return with_parent_values(self.schema, state, self.in_common, parent.schema, newest)
 
     # Applying.
 

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from actorgraph._errors import ValidationError
@@ -17,6 +17,12 @@ from actorgraph._values.records import is_named_tuple
 from actorgraph._values.updates import ABSENT, DELETE, Overwrite, Remove, replaces_whole
 
 Update = Mapping[str, Any]
+
+
+def with_parent_values(child: Schema, state: Any, names: Iterable[str], parent: Schema, parent_state: Any) -> Any:
+    """The child's `state`, with the parent's values for these fields. That is how a child reads shared live fields."""
+    values = parent.values(parent_state)
+    return child.assign(state, {name: values[name] for name in names if name in values})
 
 
 def same_reducer(outer: Field, inner: Field) -> bool:

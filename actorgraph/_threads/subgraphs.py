@@ -1,6 +1,6 @@
 """Reading what goes on inside a thread's subgraphs and nested runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -9,10 +9,11 @@ from actorgraph._actors.events import Change
 from actorgraph._core.entries import Address
 from actorgraph._core.ledger import Ledger
 from actorgraph._journal.blueprint import Blueprint
-from actorgraph._journal.records import GroupReader, SnapshotLine, StoredLine, damaged, load_line, reading
 from actorgraph._journal.replay import Replay
 from actorgraph._journal.turns import Line
-from actorgraph._threads.reader import View, decode
+from actorgraph._state.subgraphs import with_parent_values
+from actorgraph._threads.line_reader import LineReader
+from actorgraph._threads.reader import View
 
 
 @attrs.frozen
@@ -52,43 +53,27 @@ def _with_live_fields(state: Any, node: str, parent: Blueprint | None, outer: An
     vertex = None if parent is None or parent.plan is None else parent.plan.vertices.get(node)
     if parent is None or vertex is None or vertex.child is None:
         return state
-    values = parent.schema.values(outer)
-    return vertex.child.schema.assign(state, {name: values[name] for name in vertex.child.live if name in values})
+    return with_parent_values(vertex.child.schema, state, vertex.child.live, parent.schema, outer)
 
 
 async def read_all_changes(view: View, blueprint: Blueprint | None, since: int, limit: int | None) -> list[Change]:
     """The changes of every graph, from after the outermost one's commit `since` up to its next `limit` commits."""
     since = max(since, view.summary.floor)
-    # A snapshot at `since` itself may come after some changes inside.
-    groups = GroupReader(view.summary.salt, await view.find_snapshot(since - 1))
     reader = _AllChanges(blueprint, since, None if limit is None else since + limit)
-    while groups.position < view.end and not reader.is_full:
-        await decode(await view.page(groups), reader.take)
+    # A snapshot at `since` itself may come after some changes inside.
+    await reader.read(view, await view.find_snapshot(since - 1))
     return reader.found
 
 
-class _AllChanges:
+class _AllChanges(LineReader):
     def __init__(self, blueprint: Blueprint | None, since: int, last: int | None) -> None:
+        super().__init__(blueprint)
         self.found: list[Change] = []
-        self._blueprint, self._since, self._last = blueprint, since, last
-        self._root: Replay | None = None
+        self._since, self._last = since, last
 
     @property
     def is_full(self) -> bool:
-        return self._root is not None and self._last is not None and self._root.seq >= self._last
-
-    def take(self, lines: Sequence[StoredLine]) -> None:
-        for line in lines:
-            if self.is_full:
-                return
-            if isinstance(line, SnapshotLine):
-                if self._root is None or line.resets:
-                    self._root = Replay.from_snapshot(self._blueprint, line)
-            elif self._root is None:
-                raise damaged("it has no snapshot")
-            else:
-                with reading("an entry"):
-                    self._take(self._root, load_line(line))
+        return self._replay is not None and self._last is not None and self._replay.seq >= self._last
 
     def _take(self, root: Replay, line: Line) -> None:
         commits = []

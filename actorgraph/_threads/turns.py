@@ -12,7 +12,7 @@ from actorgraph._actors.events import TurnStatus
 from actorgraph._core.entries import Address, Asked
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.converter import Lost, load
-from actorgraph._journal.records import GroupReader, SnapshotLine, StoredLine, damaged, load_line, reading
+from actorgraph._journal.records import SnapshotLine, StoredLine, load_line, reading
 from actorgraph._journal.replay import Replay
 from actorgraph._journal.turns import (
     MICROSECONDS,
@@ -24,6 +24,7 @@ from actorgraph._journal.turns import (
     broken_notes,
     is_version_1_turn,
 )
+from actorgraph._threads.line_reader import LineReader
 from actorgraph._threads.reader import View, decode
 from actorgraph._values.diff import Diff, diff
 from actorgraph._values.json_view import to_json
@@ -99,15 +100,13 @@ def _count(lines: Sequence[StoredLine]) -> int:
 
 
 async def _read_from(view: View, position: int, reader: "TurnReader") -> "TurnReader":
-    groups = GroupReader(view.summary.salt, position)
-    while groups.position < view.end and not reader.is_full:
-        await decode(await view.page(groups), reader.take)
+    await reader.read(view, position)
     if view.summary.status == "running" and not view.leased:
         reader.take_crash()
     return reader
 
 
-class TurnReader:
+class TurnReader(LineReader):
     """Collects in `found` the records after the number `since`, from lines that begin with a snapshot.
 
     A turn's start is stored only with its end. For a broken turn it is taken to be the moment when the turn became
@@ -115,10 +114,10 @@ class TurnReader:
     """
 
     def __init__(self, blueprint: Blueprint | None, floor: int, since: int, limit: int | None) -> None:
+        super().__init__(blueprint)
         self.found: list[TurnRecord] = []
         self.began_too_late = False
-        self._blueprint, self._floor, self._since, self._limit = blueprint, floor, since, limit
-        self._replay: Replay | None = None
+        self._floor, self._since, self._limit = floor, since, limit
         self._time: int | None = None
         self._run_began: int | None = None
         # When each turn became ready in this run. None once it has ended without a commit.
@@ -128,19 +127,6 @@ class TurnReader:
     @property
     def is_full(self) -> bool:
         return len(self.found) == self._limit
-
-    def take(self, lines: Sequence[StoredLine]) -> None:
-        for line in lines:
-            if self.is_full:
-                return
-            if isinstance(line, SnapshotLine):
-                if self._replay is None or line.resets:
-                    self._replay = Replay.from_snapshot(self._blueprint, line)
-            elif self._replay is None:
-                raise damaged("it has no snapshot")
-            else:
-                with reading("an entry"):
-                    self._take(self._replay, load_line(line))
 
     def take_crash(self) -> None:
         """The last run's writer is gone. Take the notes that the next one will store."""
