@@ -18,11 +18,10 @@ from actorgraph._cli.tally import Tally, for_each
 from actorgraph._cli.text import count
 from actorgraph._threads.inbox import Inbox
 from actorgraph._threads.lease import ThreadRef
-from actorgraph._threads.side_log import SideLog, release_lease
+from actorgraph._threads.side_log import FLEET_NOTES, SideLog, release_lease
 from actorgraph._threads.store import ref_in
 
 _MOST_SHOWN = 20
-_FLEET_NOTES = "\x1enotes"
 
 
 @attrs.frozen(kw_only=True)
@@ -103,7 +102,7 @@ async def _delete_if_unchanged(store: ag.Store, listed: ag.ThreadInfo) -> bool:
         with suppress(ag.ThreadNotFound):
             if (await _describe(store, ref.id)).updated != listed.updated:
                 return False
-        if (await SideLog(ref.backend, _FLEET_NOTES, ref.id).head()).end:
+        if (await SideLog(ref.backend, FLEET_NOTES, ref.id).head()).end:
             await _erase_fleet_logs(ref)
         await Inbox(ref).delete_with_thread(lease)
         return True

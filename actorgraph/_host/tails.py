@@ -284,9 +284,6 @@ class Recorder:
     def space(self) -> int:
         return 0
 
-    def has_unread(self) -> bool:
-        return False
-
     def stop_blocking(self) -> bool:
         return True
 

@@ -12,6 +12,9 @@ from actorgraph._errors import StoreError, ThreadBusy
 from actorgraph.stores import Backend, Head, Lease
 
 RELAY = "\x1brelay"
+
+# The prefix of the log in which a fleet notes what became of a thread's requests and runs.
+FLEET_NOTES = "\x1enotes"
 """The prefix of a fleet's relays. They belong to workers and not to threads, and hold nothing that must last."""
 
 # How long a process that dies with a log's lock holds the others up.

@@ -1,6 +1,6 @@
 """All that this package takes from below the public API: a host's checks, the inbox, the codec and the backend."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import actorgraph as ag
@@ -22,8 +22,8 @@ from actorgraph._threads.inbox import MOST_QUEUED, SIGNALS, Inbox, queue_full, t
 from actorgraph._threads.keys import SeenKey
 from actorgraph._threads.lease import ThreadRef
 from actorgraph._threads.listing import Search, find_flagged, find_logs
-from actorgraph._threads.side_log import RELAY, SideLog, acquire_lease, digest, release_lease
-from actorgraph._threads.store import backend_of, ref_in
+from actorgraph._threads.side_log import FLEET_NOTES, RELAY, SideLog, acquire_lease, digest, release_lease
+from actorgraph._threads.store import backend_of, redact_of, ref_in
 from actorgraph._threads.takeover import Takeover
 from actorgraph._threads.thread import thread_settings
 from actorgraph._values.freeze import freeze
@@ -31,6 +31,7 @@ from actorgraph._values.json_view import to_json
 from actorgraph.stores._open import is_local
 
 __all__ = [
+    "FLEET_NOTES",
     "MOST_QUEUED",
     "RELAY",
     "SIGNALS",
@@ -61,6 +62,7 @@ __all__ = [
     "now",
     "pack_summary",
     "queue_full",
+    "redact_of",
     "release_lease",
     "stored_input",
     "tails",
@@ -107,10 +109,6 @@ def has_expired_question(snapshot: ag.Snapshot[Any] | None) -> bool:
 
 def inbox_of(store: ag.Store, thread: str) -> Inbox:
     return Inbox(ref_in(store, thread))
-
-
-def redact_of(store: ag.Store) -> Callable[[str], str] | None:
-    return store._redact
 
 
 def update_limit(store: ag.Store) -> int:

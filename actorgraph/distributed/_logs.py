@@ -23,7 +23,7 @@ import attrs
 import trio
 
 import actorgraph as ag
-from actorgraph.distributed._internals import SideLog, acquire_lease, ungrouped
+from actorgraph.distributed._internals import FLEET_NOTES, SideLog, acquire_lease, ungrouped
 from actorgraph.distributed._relay import Pointer
 from actorgraph.distributed._wire import redact_error
 from actorgraph.stores import Backend
@@ -132,7 +132,7 @@ class Notes(SideLog):
     """Reads the notes from `position` on. `cursor`, and the `pointer` to a relay, are those of the last record read."""
 
     def __init__(self, backend: Backend, thread: str) -> None:
-        super().__init__(backend, "\x1enotes", thread)
+        super().__init__(backend, FLEET_NOTES, thread)
         self.position, self.cursor = 0, Cursor()
         self.pointer: Pointer | None = None
         self.unread: deque[Note] = deque()
