@@ -22,6 +22,7 @@ from actorgraph.stores._query import (
     SortKey,
     entry_in,
     has_index,
+    hints_of,
     is_hinted,
     kind_of,
     passes_times,
@@ -86,7 +87,7 @@ async def find_logs(
     One too damaged to describe is found as "failed", with the reason and no graph. One with no summary is not found.
     """
     start = search.sort_key(after) if isinstance(after, ThreadInfo) else (0.0, after) if after else None
-    is_indexed, hints = has_index(backend), search.query.hints
+    is_indexed, hints = has_index(backend), hints_of(search.query)
     in_order = is_indexed or search.order == "id"
     pages = _indexed_pages(backend, search, start, limit) if is_indexed else _all_pages(backend, start, in_order)
     found: dict[str, ThreadInfo] = {}  # A log that changes between two pages may be on both.

@@ -19,7 +19,7 @@ import attrs
 
 from actorgraph._errors import StoreError
 from actorgraph.stores._backend import Head
-from actorgraph.stores._query import UNREADABLE, IndexEntry, Query, SortKey, entry_in, first_matches, kind_of
+from actorgraph.stores._query import UNREADABLE, IndexEntry, Query, SortKey, entry_in, first_matches, hints_of, kind_of
 
 T = TypeVar("T")
 
@@ -140,7 +140,7 @@ class Finder:
     async def find(self, query: Query) -> list[Head]:
         found = None
         # With no filter, the threads themselves are in the right order.
-        is_plain = query == Query(kind=query.kind, after=query.after, limit=query.limit, hints=query.hints)
+        is_plain = query == Query(kind=query.kind, after=query.after, limit=query.limit, hints=hints_of(query))
         if not is_plain and time.monotonic() >= self._scan_until:
             unindexed = await self._unindexed_matches(query)
             found = None if unindexed is None else await self._look_up(query, unindexed)
@@ -187,7 +187,7 @@ class Finder:
         if query.order == "id":
             after, size = max(after, query.after[1]), min(query.limit, _PAGE)
         found: list[tuple[SortKey, Head]] = []
-        while heads := await self._heads(after, size, query.hints):
+        while heads := await self._heads(after, size, hints_of(query)):
             await self._note_damage(heads)
             found = sorted(found + first_matches(query, heads), key=lambda pair: pair[0])[: query.limit]
             after, size = heads[-1].thread, _PAGE

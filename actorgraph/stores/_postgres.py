@@ -19,7 +19,7 @@ from actorgraph.stores import _postgres_batch, _remote, _rules
 from actorgraph.stores._backend import Head
 from actorgraph.stores._driver import NOT_DONE, Append, Job, Request, Setup, Unreachable
 from actorgraph.stores._index import SQL_ORDERS, buckets, indexed, indexed_head, sql_conditions, sql_hints
-from actorgraph.stores._query import Query, SortKey, sort_key
+from actorgraph.stores._query import Query, SortKey, hints_of, sort_key
 
 _FORM = "postgresql://[user[:password]@]host[:port]/database[?option=value]"
 # An entry counts only while `indexed` is the digest of the summary, so an earlier release's write leaves its thread
@@ -327,7 +327,7 @@ class _PostgresDriver(_remote.RemoteDriver[_Connection]):
     def lookup(self, query: Query) -> list[tuple[SortKey, Head | None]]:
         wanted = buckets(query, lambda kind: [prefix for (prefix,) in self._rows(_GRAPH_PREFIXES, kind=kind)])
         conditions, values = sql_conditions(query, "%({})s")
-        hinted, hints = sql_hints(query.hints, _HINT)
+        hinted, hints = sql_hints(hints_of(query), _HINT)
         conditions, values = f"{conditions} AND {hinted}", values | hints
         # The fence has the threads that are due found first, and then sorted.
         fence = "OFFSET 0" if query.due_before is not None and query.order != "due" else ""

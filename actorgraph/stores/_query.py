@@ -49,8 +49,7 @@ class Query:
 
     `kind` is the control character with which the ids begin, or "" for ids that begin with none. `due_before`
     includes that time, and `updated_before` does not. `after` is a sort key. The order "due" leaves out the threads
-    that have no due time. If there are `hints`, the caller has no use for a thread whose summary holds none of those
-    texts, so a backend may treat such a thread as no match.
+    that have no due time.
     """
 
     kind: str = ""
@@ -62,7 +61,7 @@ class Query:
     order: Order = "id"
     after: SortKey = (-math.inf, "")
     limit: int = _PAGE
-    hints: tuple[bytes, ...] = ()
+    _hints: tuple[bytes, ...] = ()
 
     def matches(self, thread: str, entry: IndexEntry) -> bool:
         """Whether the thread passes every filter, and sorts after `after`."""
@@ -107,6 +106,11 @@ def passes_times(query: Query, updated: float, due: float | None) -> bool:
     )
 
 
+def hints_of(query: Query) -> tuple[bytes, ...]:
+    """If there are any, a built-in backend may pass over each thread whose summary holds none of these texts."""
+    return query._hints
+
+
 def is_hinted(hints: tuple[bytes, ...], head: Head) -> bool:
     return not hints or any(map(head.summary.__contains__, hints))
 
@@ -127,6 +131,6 @@ def has_index(backend: Backend) -> bool:
 
 def first_matches(query: Query, heads: list[Head]) -> list[tuple[SortKey, Head]]:
     """The answer to the query among these heads."""
-    described = ((head, entry_in(head)) for head in heads if is_hinted(query.hints, head))
+    described = ((head, entry_in(head)) for head in heads if is_hinted(hints_of(query), head))
     found = [(query.sort_key(h.thread, entry), h) for h, entry in described if query.matches(h.thread, entry)]
     return heapq.nsmallest(query.limit, found, key=lambda pair: pair[0])

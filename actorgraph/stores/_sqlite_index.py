@@ -12,7 +12,7 @@ from typing import Any
 from actorgraph._errors import StoreError
 from actorgraph.stores._backend import Head
 from actorgraph.stores._index import SQL_ORDERS, UNINDEXED, Indexed, buckets, indexed_head, sql_conditions, sql_hints
-from actorgraph.stores._query import Query, SortKey, needs_due, sort_key
+from actorgraph.stores._query import Query, SortKey, hints_of, needs_due, sort_key
 from actorgraph.stores._sqlite_rows import HINT
 
 _INDEXES = {
@@ -74,8 +74,8 @@ class Entries:
         by = "due" if needs_due(query) else "newest" if by_update else "id"
         columns = {"id": "name, 0, 0", "newest": "name, updated, 0", "due": "name, updated, due"}[by]
         conditions, values = sql_conditions(query, ":{}")
-        if query.hints:
-            hinted, hints = sql_hints(query.hints, HINT)
+        if hints_of(query):
+            hinted, hints = sql_hints(hints_of(query), HINT)
             conditions, values = (
                 f"{conditions} AND (SELECT {hinted} FROM threads WHERE id = thread) IS NOT 0",
                 values | hints,
