@@ -1,12 +1,13 @@
 """The time that the inspector takes to open a thread of 10,000 changes.
 
-Run `python -m benchmarks.inspector` in a checkout, with `chromium` on the PATH. The thread is in SQLite, behind a
-server in its own process. Each opening is a fresh load of the page, timed in the browser from the start of navigation.
-The thread is *open* in the first frame that has its state, its last changes with their diff, and its latest turns on
-the timeline. The earlier turns then load while the page is in use, until the timeline is *whole*.
+Run `python -m benchmarks.inspector` in a checkout, with `chromium` on the PATH. The thread is in SQLite, behind
+`actorgraph serve`. Each opening is a fresh load of the page, timed in the browser from the start of navigation. The
+*state* comes first. The thread is *open* once the page also has its last changes with their diff, and its latest turns
+on the timeline. The earlier turns then load while the page is in use, until the timeline is *whole*.
 """
 
 import argparse
+import re
 import shutil
 import statistics
 import subprocess
@@ -14,7 +15,6 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import trio
@@ -22,15 +22,16 @@ import trio
 import actorgraph as ag
 
 TARGET_MS = 1000
-# Resolves `window.timings` to the milliseconds until the thread is open, and until its timeline is whole.
+# Resolves `window.timings` to the milliseconds until the state shows, the thread is open, and its timeline is whole.
 STOPWATCH = """
 window.timings = new Promise((resolve) => {
   const has = (selector) => document.querySelector(selector) !== null;
   const isOpen = () => ["#state .leaf", "#diff .edit", "#changes .fields:not(:empty)", ".bar"].every(has);
-  let opened;
+  let shown, opened;
   const look = () => {
+    if (has("#state .leaf")) shown ??= performance.now();
     if (isOpen()) opened ??= performance.now();
-    if (opened && document.querySelector("#notes").childElementCount === 0) resolve([opened, performance.now()]);
+    if (opened && document.querySelector("#notes").childElementCount === 0) resolve([shown, opened, performance.now()]);
     else requestAnimationFrame(look);
   };
   requestAnimationFrame(look);
@@ -57,26 +58,22 @@ def graphs() -> list[ag.App[Work]]:
     return [loop.compile(name="loop"), fan_out.compile(name="fan-out")]
 
 
+LOOP, FAN_OUT = APPS = graphs()
+
+
 async def fill(url: str, changes: int) -> None:
     async with ag.open_store(url) as store:
-        for app in graphs():
+        for app in APPS:
             await app.thread(app.name, store).run({"size": changes}, max_steps=changes + 1)
-
-
-async def serve_and_tell(url: str) -> None:
-    from actorgraph.server import serve
-
-    async with trio.open_nursery() as nursery:
-        print(await nursery.start(partial(serve, graphs(), store=url, port=0)), flush=True)
 
 
 @contextmanager
 def server(url: str) -> Iterator[str]:
-    command = [sys.executable, "-m", "benchmarks.inspector", "--serve", url]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    targets = ["benchmarks.inspector:LOOP", "benchmarks.inspector:FAN_OUT"]
+    command = [sys.executable, "-m", "actorgraph", "serve", *targets, "--store", url, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
-            assert process.stdout is not None
-            yield process.stdout.readline().strip()
+            yield next(found[0] for line in process.stdout or () if (found := re.search(r"http://[\d.:]+", line)))
         finally:
             process.kill()
 
@@ -108,22 +105,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--changes", type=int, default=10_000)
     parser.add_argument("--times", type=int, default=7, help="How often each thread is opened.")
-    parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.serve:
-        trio.run(serve_and_tell, options.serve)
-        return
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{folder}/store.db"
         trio.run(fill, url, options.changes)
         print(f"{options.changes:,} changes; median and worst of {options.times}, against {TARGET_MS} ms to open")
         with server(url) as address, browser_page() as page:
-            for app in graphs():
+            for app in APPS:
                 found = [open_thread(page, address, app.name, options.changes) for _ in range(options.times)]
-                opened, whole = zip(*found, strict=True)
+                state, opened, whole = zip(*found, strict=True)
                 verdict = "met" if statistics.median(opened) < TARGET_MS else "MISSED"
-                figures = (f"{statistics.median(each):6.0f} ms {max(each):6.0f} ms" for each in (opened, whole))
-                print("  {:8} open {}   whole timeline {}  {}".format(app.name, *figures, verdict), flush=True)
+                figures = (f"{statistics.median(each):6.0f} ms {max(each):6.0f} ms" for each in (state, opened, whole))
+                print("  {:8} state {}   open {}   whole {}  {}".format(app.name, *figures, verdict), flush=True)
 
 
 if __name__ == "__main__":
