@@ -11,6 +11,7 @@ from actorgraph._host import tails
 from actorgraph.distributed import _mirror, _relay, open_client
 from actorgraph.stores import open_backend
 from actorgraph.stores._threaded import ThreadedBackend
+from tests.distributed.fleet import command
 from tests.distributed.graphs import talking
 from tests.server.scripted import ALL, Chat, Script, after, caught_up, story
 from tests.server.support import T, serving, watching
@@ -36,14 +37,14 @@ async def front_end(fleet, app):
         yield http
 
 
-async def relays(fleet):
-    async with open_backend(fleet.url) as backend:
+async def relays(url):
+    async with open_backend(url) as backend:
         return [head for head in await backend.heads(None, 100) if "relay" in head.thread]
 
 
 async def until_no_relay(fleet):
     with trio.fail_after(60):
-        while await relays(fleet):
+        while await relays(fleet.url):
             await trio.sleep(0.05)
 
 
@@ -92,12 +93,12 @@ async def test_a_subgraphs_tokens_cross_as_json_and_a_new_front_end_has_a_run_th
         assert (watcher.of("emitted", "path"), watcher.of("emitted", "kind")) == ([["sub"]], ["part"])
 
 
-async def test_a_killed_workers_answer_ends_in_a_gap_and_begins_anew(fleet):
+async def test_a_killed_workers_answer_ends_in_a_gap_and_begins_anew(fleet, sqlite_url):
     workers, path = fleet.workers(2), "/graphs/talking/threads/t"
     async with front_end(fleet, talking) as http, watching(http, path, params=ALL) as watcher:
         await http.post(f"{path}/runs", json={"input": {}, "metadata": fleet.metadata})
         dead = int((await watcher.until("emitted"))["data"].split()[-1])
-        (abandoned,), before = await relays(fleet), after(watcher)
+        (abandoned,), before = await relays(fleet.url), after(watcher)
         workers.pop(dead).child.kill()
         await watcher.until("emitted")
         fleet.release()
@@ -109,7 +110,10 @@ async def test_a_killed_workers_answer_ends_in_a_gap_and_begins_anew(fleet):
     assert len(set(watcher.of("turn_started", "turn"))) == 1
     survivor.child.terminate()
     await trio.to_thread.run_sync(survivor.child.wait, 60)
-    assert [head.thread for head in await relays(fleet)] == [abandoned.thread]
+    assert [head.thread for head in await relays(fleet.url)] == [abandoned.thread]
+    with command("copy", fleet.url, sqlite_url) as copy:
+        assert await trio.to_thread.run_sync(copy.child.wait, 60) == 0
+    assert await relays(sqlite_url) == []
 
 
 @BOTH_STORES
@@ -141,7 +145,7 @@ async def test_a_worker_deletes_the_relay_of_one_that_is_gone_but_not_of_one_tha
         await trio.sleep(3)
         await script.say("a", "alive")
         await watcher.until("emitted")
-        assert len(await relays(fleet)) == 1
+        assert len(await relays(fleet.url)) == 1
         with monkeypatch.context() as cut_off:
             cut_off.setattr(_relay.Relay, "_tidy", never)
             await until_no_relay(fleet)
@@ -196,3 +200,17 @@ async def test_a_front_end_needs_only_the_released_calls_of_a_backend(fleet, scr
             await script.say("a", "a1", "end")
             await watcher.until("run_finished")
     assert story(watcher) == "<a a1 #1 a>"
+
+
+async def test_a_deleted_threads_tokens_reach_no_client_of_the_next_thread_with_its_id(fleet, script, nursery):
+    app = script.graph("a")
+    await nursery.start(partial(fleet.work, apps=[app]))
+    async with front_end(fleet, app) as http:
+        for word in ("old", "new"):
+            async with watching(http, params={"since": 0}) as watcher:
+                await http.post(f"{T}/runs", json={"input": {}})
+                await script.say("a", word, "end")
+                await watcher.until("run_finished")
+                assert story(watcher) == story(await caught_up(http, params={"since": 0})) == f"<a {word} #1 a>"
+                assert (await http.delete(T)).status_code == 204
+                await watcher.until("deleted")
