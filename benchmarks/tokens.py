@@ -23,6 +23,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -37,31 +38,46 @@ from tests.servers import PostgresServer, RedisServer
 ANSWER_TOKENS = 500
 RECONNECTING = 0.1
 MOST_P99 = 0.1
+READY_SECONDS = 6
+
+Usage = tuple[float, float]
+"""A process's peak memory in MB, and its processor time."""
 
 
 @ag.state
 class Talk:
-    """Token `n` is due at the Unix time `begin + n / rate`. `offset` keeps the threads from all committing at once."""
+    """Token `n` is due at the Unix time `begin + (phase + n) / rate`. `offset` spreads the threads' commits.
 
-    begin: float = ag.field()
+    `begin` comes as a file with the path `go`, once all the runs and clients are ready.
+    """
+
+    go: str = ag.field()
+    phase: float = ag.field()
     rate: float = ag.field()
     tokens: int = ag.field()
     offset: int = ag.field()
+    begin: float = 0.0
     said: int = 0
     answer: str = ""
+
+
+async def get_ready(state: Talk) -> ag.Update[Talk]:
+    while not await (go := trio.Path(state.go)).exists():
+        await trio.sleep(1)
+    return ag.update(Talk, begin=float(await go.read_text()))
 
 
 async def answer(state: Talk, ctx: ag.Context) -> ag.Update[Talk]:
     end = min(state.said + ANSWER_TOKENS - (state.said + state.offset) % ANSWER_TOKENS, state.tokens)
     words = [f"{n} " for n in range(state.said, end)]
     for n, word in enumerate(words, state.said):
-        if (early := state.begin + n / state.rate - time.time()) > 0:
+        if (early := state.begin + (state.phase + n) / state.rate - time.time()) > 0:
             await trio.sleep(early)
         await ctx.emit(word, kind="token")
     return ag.update(Talk, said=end, answer="".join(words))
 
 
-graph = ag.Graph(Talk).add_node("answer", answer).add_edge(ag.START, "answer")
+graph = ag.Graph(Talk).add_sequence([("get_ready", get_ready), ("answer", answer)]).add_edge(ag.START, "get_ready")
 graph.add_conditional_edges("answer", lambda s: "answer" if s.said < s.tokens else ag.END, ["answer", ag.END])
 app = graph.compile(name="talk")
 
@@ -71,6 +87,7 @@ class Tally:
     delays: list[float] = attrs.field(factory=list)
     faults: list[str] = attrs.field(factory=list)
     reconnects: int = 0
+    begin: float = math.inf
 
 
 class Reader:
@@ -79,13 +96,13 @@ class Reader:
     def __init__(self, port: int, thread: int, talk: Talk, selector: selectors.BaseSelector, tally: Tally) -> None:
         self.thread, self.talk, self.next = thread, talk, 0
         self._port, self._selector, self._tally = port, selector, tally
-        self._last_id = b""
+        self.last_id = b""
         self._connect()
 
     def _connect(self) -> None:
         self._socket, self._rest = socket.create_connection(("127.0.0.1", self._port)), b""
         head = b"GET /graphs/talk/threads/%d/events?ids=all HTTP/1.0\r\nHost: localhost\r\n" % self.thread
-        self._socket.sendall(head + (self._last_id and b"Last-Event-ID: %b\r\n" % self._last_id) + b"\r\n")
+        self._socket.sendall(head + (self.last_id and b"Last-Event-ID: %b\r\n" % self.last_id) + b"\r\n")
         self._selector.register(self._socket, selectors.EVENT_READ, self)
 
     def reconnect(self) -> None:
@@ -103,7 +120,7 @@ class Reader:
         *frames, self._rest = (self._rest + data).split(b"\n\n")
         for frame in frames:
             head, _, body = frame.partition(b"\ndata: ")
-            self._last_id = head.partition(b"\nid: ")[2] or self._last_id
+            self.last_id = head.partition(b"\nid: ")[2] or self.last_id
             if body and (event := json.loads(body))["type"] == "emitted":
                 self._take(int(event["data"]))
             elif body and event["type"] in ("gap", "error"):
@@ -113,40 +130,51 @@ class Reader:
         if n != self.next:
             self._tally.faults.append(f"thread {self.thread}: token {n} came in place of {self.next}")
         self.next = n + 1
-        self._tally.delays.append(time.time() - self.talk.begin - n / self.talk.rate)
+        self._tally.delays.append(time.time() - self._tally.begin - (self.talk.phase + n) / self.talk.rate)
 
 
-def start_run(port: int, reader: Reader) -> None:
-    input = {name: getattr(reader.talk, name) for name in ("begin", "rate", "tokens", "offset")}
+def start_run(port: int, thread: int, talk: Talk) -> None:
+    input = {name: getattr(talk, name) for name in ("go", "phase", "rate", "tokens", "offset")}
     connection = HTTPConnection("127.0.0.1", port, timeout=120)
-    connection.request("POST", f"/graphs/talk/threads/{reader.thread}/runs", json.dumps({"input": input}))
+    connection.request("POST", f"/graphs/talk/threads/{thread}/runs", json.dumps({"input": input}))
     if (reply := connection.getresponse()).status != 202:
         raise RuntimeError(reply.read())
     connection.close()
 
 
-def usage(pid: int) -> tuple[float, float]:
-    """A process's peak memory in MB, and its processor time."""
+def usage(pid: int) -> Usage:
     peak = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
     ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return int(peak) / 1000, sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
-def drive(port: int, args: argparse.Namespace, pids: dict[str, int], tally: Tally) -> list[list[tuple[float, float]]]:
-    """Returns the usage of each process at each sixth of the time."""
-    rng, selector, tokens = random.Random(0), selectors.DefaultSelector(), round(args.seconds * args.rate)
-    begin = time.time() + 3 + args.threads / (8 if args.fleet else 40)
+def start(
+    port: int, args: argparse.Namespace, go: Path, selector: selectors.BaseSelector, tally: Tally
+) -> list[Reader]:
+    """Start the runs, connect their clients, and then tell the runs when to begin."""
+    rng, tokens = random.Random(0), round(args.seconds * args.rate)
     talks = [
-        Talk(begin=begin + rng.random() / args.rate, rate=args.rate, tokens=tokens, offset=rng.randrange(ANSWER_TOKENS))
+        Talk(go=str(go), phase=rng.random(), rate=args.rate, tokens=tokens, offset=rng.randrange(ANSWER_TOKENS))
         for _ in range(args.threads)
     ]
-    readers = [Reader(port, thread, talk, selector, tally) for thread, talk in enumerate(talks)]
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda reader: start_run(port, reader), readers))
-    if time.time() > begin:
-        tally.faults.append(f"the last run started {time.time() - begin:.1f} s late")
-    samples: list[list[tuple[float, float]]] = []
-    while (now := time.time() - begin) < args.seconds + 30:
+        list(pool.map(partial(start_run, port), range(args.threads), talks))
+    readers = [Reader(port, thread, talk, selector, tally) for thread, talk in enumerate(talks)]
+    while not all(reader.last_id for reader in readers):
+        for key, _ in selector.select():
+            key.data.read()
+    tally.begin = time.time() + READY_SECONDS
+    go.with_suffix(".new").write_text(str(tally.begin))
+    go.with_suffix(".new").rename(go)
+    return readers
+
+
+def drive(port: int, args: argparse.Namespace, go: Path, pids: dict[str, int], tally: Tally) -> list[list[Usage]]:
+    """Returns the usage of each process at each sixth of the time."""
+    rng, selector, tokens = random.Random(1), selectors.DefaultSelector(), round(args.seconds * args.rate)
+    readers = start(port, args, go, selector, tally)
+    samples: list[list[Usage]] = []
+    while (now := time.time() - tally.begin) < args.seconds + 30:
         if len(samples) < 7 and now >= len(samples) * args.seconds / 6:
             samples.append([usage(pid) for pid in pids.values()])
         if len(samples) == 7 and all(reader.next == tokens for reader in readers):
@@ -179,7 +207,7 @@ def serving(args: argparse.Namespace, port: int) -> Iterator[dict[str, Process]]
         yield {"server": server.expect("Serving"), **processes}
 
 
-def report(args: argparse.Namespace, tally: Tally, names: list[str], samples: list[list[tuple[float, float]]]) -> None:
+def report(args: argparse.Namespace, tally: Tally, names: list[str], samples: list[list[Usage]]) -> None:
     delays = sorted(tally.delays) or [math.inf]
     p50, p99, worst = (delays[math.ceil(len(delays) * share) - 1] for share in (0.5, 0.99, 1))
     print(f"{args.threads} threads at {args.rate:g} tokens a second, for {args.seconds:g} s")
@@ -205,9 +233,9 @@ def main() -> None:
         parser.error("Each number must be at least 1.")
     print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f} at the start")
     port, tally = free_port(), Tally()
-    with serving(args, port) as processes:
+    with serving(args, port) as processes, tempfile.TemporaryDirectory() as folder:
         pids = {**{name: process.child.pid for name, process in processes.items()}, "clients": os.getpid()}
-        samples = drive(port, args, pids, tally)
+        samples = drive(port, args, Path(folder, "go"), pids, tally)
     report(args, tally, list(pids), samples)
     sys.exit("\n".join(tally.faults[-20:]) or 0)
 

@@ -19,6 +19,8 @@ from actorgraph.distributed._relay import Committed, Pointer
 from actorgraph.distributed._relay_reader import FollowedRun, RelayReaders
 
 _PATIENCE_SECONDS = 1.0
+# What has not come by the end of a run is lost, and its worker was alive just now, so this wait is longer.
+_TIMES_AS_PATIENT_AT_THE_END = 10
 
 
 class _Mirror:
@@ -61,7 +63,9 @@ class _Mirror:
             await self._follow(event.pointer)
             return
         if isinstance(event, ag.Change):
-            await self._wait_until(lambda: bool(self._run and self._run.entries))
+            if (run := self._run) is not None and not self._is_late:
+                # Once the relay has been too late, no change waits for it until it has brought something.
+                self._is_late = not await self._wait_until(lambda: bool(run.entries), _PATIENCE_SECONDS)
             mark = self._run.entries[0] if self._run and self._run.entries else None
             if mark is not None and isinstance(mark.event, Committed) and mark.seq == event.seq:
                 event = attrs.evolve(event, turn=mark.event.turn, attempt=mark.event.attempt)
@@ -81,19 +85,17 @@ class _Mirror:
             self._is_joining = False
             self._pass_on()
         if (count := pointer.total) is not None:
-            if self._count or not is_history:
-                await self._wait_until(lambda: self._count >= count)
-            if self._count < count and (self._count or not is_history):
+            seconds = _PATIENCE_SECONDS * (1 if is_history else _TIMES_AS_PATIENT_AT_THE_END)
+            is_long_gone = is_history and not self._count
+            if not (is_long_gone or await self._wait_until(lambda: self._count >= count, seconds)):
                 self._abandon()
             self._leave()
 
-    async def _wait_until(self, is_reached: Callable[[], bool]) -> None:
-        """Once the relay has been too late, do not wait for it again until it has brought something."""
-        if self._run is not None and not (self._is_late or is_reached()):
-            with trio.move_on_after(_PATIENCE_SECONDS):
-                while not is_reached():
-                    await self._moved.park()
-            self._is_late = not is_reached()
+    async def _wait_until(self, is_reached: Callable[[], bool], seconds: float) -> bool:
+        with trio.move_on_after(seconds):
+            while not is_reached():
+                await self._moved.park()
+        return is_reached()
 
     def _pass_on(self) -> None:
         """Pass on the relay's entries, up to the first that must wait for a change."""
@@ -104,6 +106,8 @@ class _Mirror:
         while entries and entries[0].seq <= self._seq:
             if (entry := entries.popleft()).number:
                 self._count = entry.number
+                if entry.seq < self._seq and self.ready.is_set():  # A client that has the change may still lack it.
+                    entry = entry._replace(seq=self._seq)
                 self._live.add(entry)
             else:
                 self._live.note_commit(entry)

@@ -240,7 +240,7 @@ class Stream:
                 while self._seq is not None and self._runs_here():
                     await trio.sleep(_SILENCE_SECONDS)
                 while self._seq is None:
-                    await trio.sleep(_POLL_SECONDS / 4)
+                    await trio.sleep(_POLL_SECONDS if self._is_fleet else _POLL_SECONDS / 4)
                     await self._sync()
                 try:
                     await (self._poll() if self._is_fleet else self._watch())

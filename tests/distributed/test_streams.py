@@ -149,7 +149,7 @@ async def test_a_worker_deletes_the_relay_of_one_that_is_gone_but_not_of_one_tha
         with monkeypatch.context() as cut_off:
             cut_off.setattr(_relay.Relay, "_tidy", never)
             await until_no_relay(fleet)
-        monkeypatch.setattr(_mirror, "_PATIENCE_SECONDS", 0.1)
+        monkeypatch.setattr(_mirror, "_PATIENCE_SECONDS", 0.05)
         await script.say("a", "lost", "end")
         await watcher.until("run_finished")
         await trio.sleep(1)
@@ -179,7 +179,8 @@ async def test_a_relay_that_cannot_be_written_holds_up_no_commit_and_leaves_a_ga
         await watcher.until("change", seq=1)
         flowing.set()
         await watcher.until("turn_started", node="b")
-    assert story(watcher) == "#1 <a a1 gap a2 a> <b"
+        back = await caught_up(http, params=ALL, headers={"Last-Event-ID": "1"})
+    assert (story(watcher), story(back)) == ("#1 <a a1 gap a2 a> <b", "gap <a a1 a2 a> <b")
 
 
 async def test_a_front_end_needs_only_the_released_calls_of_a_backend(fleet, script, nursery):
