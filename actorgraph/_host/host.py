@@ -14,7 +14,16 @@ from actorgraph._actors.exception_groups import ungrouped
 from actorgraph._actors.runner import Resume, RunOptions, checked_settings
 from actorgraph._actors.subscription import SubscribeOptions, Subscription
 from actorgraph._bridge.entry import Live, bridged
-from actorgraph._errors import BadType, BadValue, MigrationError, RunEnded, ThreadBusy, is_count, is_number
+from actorgraph._errors import (
+    BadType,
+    BadValue,
+    MigrationError,
+    RunEnded,
+    ThreadBusy,
+    ThreadNotFound,
+    is_count,
+    is_number,
+)
 from actorgraph._host.admission import (
     CompiledGraph,
     OnBusy,
@@ -37,7 +46,7 @@ from actorgraph._threads.graph_thread import GraphThread
 from actorgraph._threads.inbox import Inbox
 from actorgraph._threads.keys import KeySeen, SeenKey
 from actorgraph._threads.store import Store, open_store
-from actorgraph._threads.stored import Snapshot, ThreadInfo, check_thread_id
+from actorgraph._threads.stored import Snapshot, check_thread_id
 from actorgraph._threads.takeover import Takeover
 from actorgraph._threads.thread import ResumeOptions, Thread, ThreadOptions, graph_thread_of, thread_settings
 
@@ -262,15 +271,28 @@ class Host(Live):
                 await holder.ended.wait()
             elif checks := waker.pending_checks(thread):
                 await checks[0].wait()
-            elif self._is_about_to_run(thread, await stored.info()):
+            elif (snapshot := await self._load_at_rest(stored)) is not None:
+                return snapshot
+            elif self._queues.holder(thread) is None:
                 with self._queues.using(thread) as queue:
                     await queue.wait_for_a_change()
-            elif not self._is_about_to_run(thread, snapshot := await stored.load()):
-                return snapshot
 
-    def _is_about_to_run(self, thread: str, info: ThreadInfo) -> bool:
-        is_free = info.status in ("done", "cancelled")
-        return info.status == "running" or (is_free and self._queues.has_waiting(thread))
+    async def _load_at_rest(self, thread: Thread[S]) -> Snapshot[S] | None:
+        """None if the thread is running, or this host is about to run it."""
+        try:
+            if self._is_about_to_run(thread.id, (await thread.info()).status):
+                return None
+            snapshot = await thread.load()
+        except ThreadNotFound:
+            if self._is_about_to_run(thread.id, "done"):  # Its first input may be queued.
+                return None
+            raise
+        return None if self._is_about_to_run(thread.id, snapshot.status) else snapshot
+
+    def _is_about_to_run(self, thread: str, status: str) -> bool:
+        if status == "running" or self._queues.holder(thread) is not None:
+            return True
+        return status in ("done", "cancelled") and self._queues.has_waiting(thread)
 
     def events(self, thread: str, **options: Unpack[SubscribeOptions]) -> Subscription[Event]:
         """The events of a thread's runs in this host, from now or after the event id `since`, until the host closes.

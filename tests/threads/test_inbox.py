@@ -11,6 +11,7 @@ import pytest
 import trio
 
 import actorgraph as ag
+from actorgraph.stores import open_backend
 from tests.host.desk import DESK, desk, log_of, until
 from tests.host.support import killed_host
 from tests.threads.support import Watched
@@ -221,6 +222,13 @@ async def test_input_that_is_queued_all_at_once_all_runs(store_url):
                 nursery.start_soon(queue, host, str(n))
         log = (await host.wait(DESK, "t")).state.log
     assert (sorted(map(int, log[::2])), log[1::2]) == (list(range(20)), ["handled"] * 20)
+
+
+async def test_waiting_for_a_thread_includes_its_first_input_while_that_is_queued(autojump_clock):
+    async with open_backend("memory://") as backend, ag.open_store(backend) as store, ag.open_host(store) as host:
+        await backend.acquire("t", 5)  # by a process that died before its first write
+        await queue(host, "first")
+        assert (await host.wait(DESK, "t")).state.log == ["first", "handled"]
 
 
 async def test_a_host_that_does_not_recover_runs_the_input_that_was_left_before_its_own(store, autojump_clock):
