@@ -17,7 +17,7 @@ from actorgraph.server._requests import bad_request
 _FULL_BYTES = 2**18
 _WORTH_A_WRITE_BYTES = 2**14
 _BUSY_TOKENS_A_SECOND, _FULL_TOKENS_A_SECOND = 1000, 8000
-_LONGEST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 0.06
 _RATE_SECONDS = 0.2
 _ID = re.compile(r"([0-9]{1,30})(?:([:~])(?:([0-9a-f]{12}):([0-9]{1,18}))?)?")
 
