@@ -6,7 +6,7 @@ from typing import Any
 import actorgraph as ag
 from actorgraph._cli.render import STATUS_STYLES, change_lines, compact, local_time, question_lines, value_lines
 from actorgraph._cli.screen import Screen
-from actorgraph._cli.signalling import awaited_signals
+from actorgraph._cli.signalling import awaited_signals, unread_signals
 from actorgraph._cli.store_urls import open_store
 from actorgraph._cli.text import Line, pad, widest
 from actorgraph._cli.turns import last_turns, turn_lines
@@ -50,9 +50,11 @@ async def show(screen: Screen, url: str, id: str, at: int | None, turns: int, as
     async with open_store(url, create=False) as store:
         snapshot = await store.thread(id).load(at)
         awaits = await awaited_signals(store.thread(id)) if at is None else ()
+        unread = await unread_signals(store.thread(id)) if at is None else Counter()
         last = await last_turns(store.thread(id), snapshot.seq, turns)
     if as_json:
-        screen.show_json({**to_json(snapshot), "awaits": list(awaits), "turns": [turn.to_json() for turn in last]})
+        signals = {"awaits": list(awaits), "unread": dict(unread)}
+        screen.show_json({**to_json(snapshot), **signals, "turns": [turn.to_json() for turn in last]})
         return
     facts = {
         "thread": (snapshot.id, "bold"),
@@ -62,7 +64,8 @@ async def show(screen: Screen, url: str, id: str, at: int | None, turns: int, as
         "updated": (local_time(snapshot.updated), ""),
         "due": ("" if snapshot.due is None else local_time(snapshot.due), ""),
         "awaits": (", ".join(awaits), ""),
-        "next": (", ".join(node if n == 1 else f"{node} ({n:,})" for node, n in Counter(snapshot.next).items()), ""),
+        "unread": (_counted(unread), ""),
+        "next": (_counted(Counter(snapshot.next)), ""),
         "metadata": (compact(snapshot.metadata) if snapshot.metadata else "", ""),
         "error": (snapshot.error or "", "red"),
     }
@@ -72,6 +75,10 @@ async def show(screen: Screen, url: str, id: str, at: int | None, turns: int, as
     screen.show([[], *value_lines(snapshot.state, full=True)])
     if last:
         screen.show([[], *turn_lines(last)])
+
+
+def _counted(names: Counter[str]) -> str:
+    return ", ".join(name if n == 1 else f"{name} ({n:,})" for name, n in names.items())
 
 
 async def history(screen: Screen, url: str, id: str, since: int, limit: int | None, as_json: bool, full: bool) -> None:

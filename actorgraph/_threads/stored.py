@@ -14,7 +14,7 @@ from actorgraph._journal.blueprint import Blueprint
 from actorgraph._journal.converter import Lost
 from actorgraph._journal.migrations import require_resumable
 from actorgraph._journal.records import reading
-from actorgraph._journal.summary import Summary, ThreadStatus, metadata_of
+from actorgraph._journal.summary import Summary, ThreadStatus, dump_metadata, metadata_of
 from actorgraph._threads.follower import Follower
 from actorgraph._threads.forks import fork_of
 from actorgraph._threads.inbox import Inbox, delete_thread
@@ -181,10 +181,16 @@ class StoredThread(Bridged, Generic[S]):
         Or give the id of a `question`, however deep in subgraphs, to go back to the pause at which that was open. The
         fork waits until somebody resumes it. Raises `StoreError` if `id` is taken.
         """
+        return await self._fork(id, at, question, None)
+
+    async def _fork(self, id: str, at: int | None, question: str | None, metadata: Mapping[str, Any] | None) -> Self:
+        """As `fork`. Any `metadata` replaces the source's."""
         if at is not None and question is not None:
             raise BadValue("A fork goes back to a commit or to a question. Give at= or question=, not both.")
         target = attrs.evolve(self._ref, id=check_thread_id(id))
         lines, summary = await read_unleased(self._ref, lambda view: fork_of(view, at, question))
+        if metadata is not None:
+            summary = attrs.evolve(summary, metadata=dump_metadata(metadata))
         async with writing(target) as writer:
             if writer.summary is not None:
                 raise ThreadExists(f"The thread {id!r} exists already. Fork to another id, or delete it first.")

@@ -12,6 +12,7 @@ from actorgraph._threads.stored import ThreadExists, check_thread_id
 from actorgraph.server._call import Call
 from actorgraph.server._replies import Refusal, change_json, reply, snapshot_json
 from actorgraph.server._requests import bad_request, bad_values
+from actorgraph.server._runs import ask_application
 from actorgraph.server._stream import DELETED
 
 
@@ -31,6 +32,8 @@ async def update(call: Call) -> Response:
         raise bad_request("The body names no field to change. Give 'update', or 'overwrite' to bypass the reducers.")
     for name in reduced.keys() & replaced.keys():
         raise bad_request(f"The field {name[:100]!r} is in both 'update' and 'overwrite'. Give it once.")
+    if reduced:
+        _refuse_a_key(call, "Use 'overwrite', which is safe to repeat")
     thread = await call.existing_thread()
     return reply(change_json(call.graph, await thread.update(call.graph.exposure.update(reduced, replaced))))
 
@@ -42,17 +45,28 @@ async def fork(call: Call) -> Response:
         id = os.urandom(16).hex() if call.body["id"] is None else check_thread_id(call.body["id"])
     if at is not None and question is not None:
         raise bad_request("A fork goes back to a commit or to a question. Give 'at' or 'question', not both.")
+    if call.body["id"] is None:
+        _refuse_a_key(call, "Give the fork an 'id', so that a repeat gets 409")
     await call.require("read")
     await call.require("fork", thread=id)
     await call.require("run", thread=id)
     source = await call.existing_thread()
+    fixed = (await ask_application(call, id, "run")).get("metadata")
+    metadata = {**(await source.info()).metadata, **fixed} if fixed else None
     try:
-        made = await source.fork(id, at=at, question=question)
+        made = await source._fork(id, at, question, metadata)
     except BadValue as error:
         raise Refusal(404, "seq_not_found" if question is None else "question_not_found", str(error)) from None
     except ThreadExists as error:
         raise Refusal(409, "thread_exists", str(error)) from None
     return reply(snapshot_json(call.graph, await made.load()), 201)
+
+
+def _refuse_a_key(call: Call, remedy: str) -> None:
+    """A client that sends a key believes that it may retry."""
+    if "idempotency-key" in call.request.headers:
+        problem = "This route keeps no Idempotency-Key, and a repeat of this request would take effect again."
+        raise bad_request(f"{problem} {remedy}, or drop the header.")
 
 
 async def delete(call: Call) -> Response:

@@ -11,6 +11,8 @@ from actorgraph._threads.store import redact_of
 from actorgraph._values.json_view import to_json
 from actorgraph.server._served import ServedGraph
 
+_LONGEST_MESSAGE = 4000
+
 # The first that fits is taken.
 _STATUSES: tuple[tuple[type[ag.Error], int, str], ...] = (
     (ag.ThreadNotFound, 404, "thread_not_found"),
@@ -32,6 +34,8 @@ class Refusal(Exception):
     def __init__(
         self, status: int, code: str, message: str, *, headers: Mapping[str, str] | None = None, **details: Any
     ) -> None:
+        if len(message) > _LONGEST_MESSAGE:  # It quotes a huge input. The cause comes first, and the remedy last.
+            message = f"{message[: _LONGEST_MESSAGE // 2]}…{message[-_LONGEST_MESSAGE // 2 :]}"
         super().__init__(message)
         self.status, self.headers = status, headers
         self.body = {"error": code, "message": message, **details}

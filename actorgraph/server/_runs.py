@@ -53,7 +53,7 @@ async def resume_run(call: Call, answers: Mapping[str, Any] | None) -> RunHandle
 
 async def _options(call: Call, action: Action, metadata: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The options of the request's run. The application's metadata goes over the client's, or else the thread's."""
-    chosen = await _ask_application(call, action)
+    chosen = await ask_application(call, call.thread.id, action)
     if fixed := chosen.get("metadata"):
         if metadata is None:
             with suppress(ag.ThreadNotFound):
@@ -62,10 +62,11 @@ async def _options(call: Call, action: Action, metadata: Mapping[str, Any] | Non
     return {**call.service.options, **chosen, "metadata": metadata}
 
 
-async def _ask_application(call: Call, action: Action) -> Mapping[str, Any]:
+async def ask_application(call: Call, thread: str, action: Action) -> Mapping[str, Any]:
+    """What `run_options` returns, checked."""
     if (hook := call.service.run_options) is None:
         return {}
-    returned = hook(call.request, call.graph.name, call.thread.id, action)
+    returned = hook(call.request, call.graph.name, thread, action)
     chosen = await returned if inspect.isawaitable(returned) else returned
     if not isinstance(chosen, Mapping) or not isinstance(chosen.get("metadata", {}), Mapping):
         raise BadType('run_options must return a mapping such as {"metadata": {...}, "deps": ...}, or {} for none.')

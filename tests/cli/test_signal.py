@@ -42,6 +42,19 @@ def test_signals_reach_a_paused_thread_once_each_and_go_with_its_copy():
     assert result["state"]["heard"] == ["hello there", {"n": 1}, None]
 
 
+def test_show_counts_the_unread_signals_in_the_inbox_and_in_the_thread():
+    cli("run", LISTENER, "-i", '{"count": 1}', "--thread", "t", code=3)
+    assert "unread" not in cli("show", "t").stdout
+    for name in ("mesage", "mesage", "message"):
+        cli("signal", "t", name)
+    assert records("show", "t")[0]["unread"] == {"mesage": 2, "message": 1}
+    cli("resume", LISTENER, "t")
+    for name in ("mesage", "other"):
+        cli("signal", "t", name)
+    assert "unread    mesage (3), other\n" in cli("show", "t").stdout
+    assert records("show", "t", "--at", "0")[0]["unread"] == {}
+
+
 async def test_a_bad_signal_is_refused():
     async with ag.open_store(STORE) as store:
         await listener.thread("t", store).run({"count": 1})

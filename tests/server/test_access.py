@@ -161,6 +161,21 @@ async def test_the_application_fixes_a_runs_metadata_and_deps_from_the_request()
     assert thread["metadata"] == {"tenant": "a", "topic": "x", "run": "ada", "answer": "bob", "resume": "cy"}
 
 
+async def test_a_fork_has_the_applications_metadata_before_it_runs():
+    def run_options(request, graph, thread, action):
+        return {"metadata": {"tenant": thread.partition(":")[0], "action": action}}
+
+    async def listed(tenant):
+        found = await client.get("/graphs/work/threads", params={"metadata": f'{{"tenant": "{tenant}"}}'})
+        return [thread["id"] for thread in found.json()["threads"]]
+
+    async with serving(run_options=run_options) as client:
+        await client.post("/graphs/work/threads/a:1/runs", json={"metadata": {"topic": "x"}, "wait": True})
+        fork = (await client.post("/graphs/work/threads/a:1/fork", json={"id": "b:1"})).json()
+        assert fork["metadata"] == {"tenant": "b", "action": "run", "topic": "x"}
+        assert [await listed("a"), await listed("b")] == [["a:1"], ["b:1"]]
+
+
 @pytest.mark.parametrize("returned", [None, {"tenant": "a"}, {"metadata": "a"}])
 async def test_a_mistake_in_run_options_starts_no_run(returned, caplog):
     async with serving(run_options=lambda *_: returned) as client:

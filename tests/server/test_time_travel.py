@@ -97,6 +97,27 @@ async def test_bad_forks_updates_and_signals_are_refused_and_change_nothing():
         assert (await client.get(T)).json()["seq"] == 1
 
 
+async def test_a_key_is_refused_where_a_repeat_would_take_effect_again():
+    async with serving() as client:
+        await run(client)
+        client.headers["Idempotency-Key"] = "k"
+        for route, body, remedy in [("update", {"update": {"log": ["x"]}}, "'overwrite'"), ("fork", {}, "'id'")]:
+            reply = await client.post(f"{T}/{route}", json=body)
+            assert refusal(reply) == (400, "bad_request") and remedy in reply.json()["message"]
+        for status in (201, 409):
+            assert (await client.post(f"{T}/update", json={"overwrite": {"log": ["x"]}})).status_code == 200
+            assert (await client.post(f"{T}/fork", json={"id": "u"})).status_code == status
+        assert (await client.get(T)).json()["state"]["log"] == ["x"]
+        assert [each["id"] for each in (await client.get(THREADS)).json()["threads"]] == ["t", "u"]
+
+
+async def test_a_refusal_of_a_huge_name_is_short_and_keeps_its_remedy():
+    async with serving() as client:
+        await run(client)
+        message = (await client.post(f"{T}/fork", json={"question": "x" * 100_000})).json()["message"]
+    assert len(message) < 5000 and message.startswith("The thread has never") and message.endswith("not its name.")
+
+
 async def test_an_update_reaches_a_stream():
     async with serving() as client, watching(client) as watcher:
         await run(client)

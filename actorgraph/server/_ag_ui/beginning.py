@@ -1,6 +1,7 @@
 """What a request asks of its thread: a new run, a resume, a cancel, or only to bring the client up to date."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -20,7 +21,7 @@ from actorgraph.server._call import Call
 from actorgraph.server._hosts import RunHandle
 from actorgraph.server._runs import resume_run, start_run
 
-_RECENT_CHANGES = 200
+_FIRST_LOOK, _RECENT_CHANGES = 20, 200
 
 
 class BadResume(Exception):
@@ -110,7 +111,11 @@ async def compare(call: Call, request: ui.RunAgentInput, conversation: Conversat
     thread = await call.thread.load() if await call.graph.find(call.thread) else None
     stored = [] if thread is None else conversation.whole(thread)
     sent = request.messages if conversation.exists else []
-    news = new_messages(sent, None if thread is None else stored, for_langchain=conversation.is_langchain)
+    find_news = partial(new_messages, sent, None if thread is None else stored, for_langchain=conversation.is_langchain)
+    news, has_the_last = find_news(()), bool(stored) and not _lacks_the_last(sent, stored)
+    # With no reply after it, a message that the graph has dropped would look new.
+    if news and thread is not None and not has_the_last:
+        news = find_news(await _ids_at_last_input(call, conversation, thread.seq))
     refuse_an_edit(request.messages, stored if conversation.is_shown else ())
     edits = state.edits(request.state, None if thread is None else thread.state)
     is_behind = conversation.is_shown and _lacks_the_last(request.messages, stored)
@@ -121,6 +126,19 @@ async def compare(call: Call, request: ui.RunAgentInput, conversation: Conversat
 
 def _lacks_the_last(sent: Sequence[ui.Message], stored: Sequence[Message]) -> bool:
     return bool(stored) and not any(each.id == stored[-1].id and text_of(each) == stored[-1].text for each in sent)
+
+
+async def _ids_at_last_input(call: Call, conversation: Conversation, seq: int) -> set[str]:
+    """The ids in the conversation when input last added to it. A thread's first input is its starting state."""
+    state, width = None, _FIRST_LOOK
+    while seq > 0 and (changes := await call.thread.history(since=max(0, seq - width), limit=min(seq, width))):
+        for change in reversed(changes):
+            if change.node == ag.START and conversation.stored(change.before) != conversation.stored(change.after):
+                return {message.id for message in conversation.read(change.after)}
+        state, seq, width = changes[0].before, seq - width, _RECENT_CHANGES
+        if changes[0].seq > seq + 1:  # The rest is pruned, or there is none.
+            break
+    return set() if state is None else {message.id for message in conversation.read(state)}
 
 
 async def _states_before_missed_changes(call: Call, seq: int, is_behind: bool) -> list[Any]:

@@ -1,6 +1,6 @@
 """Which of a client's messages are new, and how they are stored: in the format of Chat Completions, with an `id`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ag_ui import core as ui
@@ -12,13 +12,15 @@ from actorgraph.server._replies import Refusal
 Json = dict[str, Any]
 
 
-def new_messages(sent: Sequence[ui.Message], stored: Sequence[Message] | None, *, for_langchain: bool) -> list[Json]:
+def new_messages(
+    sent: Sequence[ui.Message], stored: Sequence[Message] | None, earlier: Iterable[str], *, for_langchain: bool
+) -> list[Json]:
     """What to add to the conversation. `stored` is None for a new thread, which takes the whole history.
 
     Otherwise the thread is the truth about all up to the last reply. It may have dropped or summarised those messages,
-    so an id that it lacks does not make one of them new.
+    so an id that it lacks does not make one of them new. `earlier` are ids that it is known to have had.
     """
-    known, calls = {message.id for message in stored or ()}, unanswered(stored or ())
+    known, calls = {*earlier, *(message.id for message in stored or ())}, unanswered(stored or ())
     old = [at for at, each in enumerate(sent) if each.role == "assistant" or (each.role == "user" and each.id in known)]
     mark = {"response_metadata": {FRONT_END: "ag-ui"}} if for_langchain else {}
     found = []

@@ -93,6 +93,47 @@ async def test_a_client_with_no_history_gets_it_and_can_say_the_same_again(node)
     assert reloaded.said == ["user: yes", "assistant: you said yes"] * 3 and reloaded.messages[:4] == ui.messages
 
 
+def forgetful(is_shown, steps=1):
+    """It notes what it was told, asks if told to, and after `steps` commits keeps only its reply."""
+
+    @ag.state
+    class Forgetful:
+        messages: Sequence[Mapping[str, Any]] = ag.field(reducer=ag.gather, output=is_shown)
+        heard: Sequence[str] = ag.field(reducer=ag.append)
+        steps: int = ag.field(reducer=ag.add)
+
+    async def forget(state):
+        heard = [message["content"] for message in state.messages if message["role"] == "user"]
+        return {"heard": heard, "steps": 1, "messages": ag.overwrite([{"role": "assistant", "content": "ok"}])}
+
+    async def ask(state, ctx):
+        if state.heard[-1] == "ask":
+            await ctx.interrupt("ok")
+
+    graph = ag.Graph(Forgetful, isolation="branch").add_node("forget", forget).add_node("ask", ask)
+    graph.add_conditional_edges("forget", lambda state: "forget" if state.steps % steps else "ask", ["forget", "ask"])
+    return graph.add_edge(ag.START, "forget").compile(name="chat")
+
+
+@pytest.mark.parametrize("steps", [1, 210])
+async def test_a_message_that_a_hidden_conversation_has_dropped_is_not_added_again(node, steps):
+    async with front_end(node, forgetful(False, steps)) as ui:
+        await ui.say("a")
+        await ui.say("ask")
+        assert (await ui.answer(True)).outcome == "success"
+        await ui.http.post("/graphs/chat/threads/t/fork", json={"id": "fork"})
+        await (ui := ui.copy(thread="fork")).say("b")
+    assert ui.state["heard"] == ["a", "ask", "b"]
+
+
+async def test_a_dropped_message_is_not_added_again_by_a_client_that_missed_its_reply(node):
+    async with front_end(node, forgetful(True)) as ui:
+        for text in "abc":
+            ui.add(text)
+            await ui.copy().run()
+        assert (await ui.stored())["state"]["heard"] == ["a", "b", "c"]
+
+
 async def test_an_edited_message_is_refused(node):
     async with front_end(node, alone()) as ui:
         await ui.say("one")
