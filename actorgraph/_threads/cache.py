@@ -10,6 +10,7 @@ A cached thread must be just what a load would give. So:
 - A thread is not kept if the codec has met a value that may change in place, or come back as another.
 """
 
+import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import starmap
@@ -26,22 +27,33 @@ from actorgraph._journal.summary import Summary
 from actorgraph._journal.turns import Tally
 from actorgraph._state.schema import Schema
 from actorgraph._values.readonly import FrozenList
+from actorgraph._values.records import layout_of
 
 CACHE_BYTES = 16 * 2**20
 
 _OVERHEAD_BYTES = 1024  # counted for each thread, besides its lines
 
 
+class ListCopies:
+    """Each list field of a state with a copy of it, since `heapq` can change even a read-only list."""
+
+    def __init__(self, state: Any, schema: Schema) -> None:
+        self._pairs = [(each, list(each)) for each in _lists(state, schema)]
+
+    def are_intact(self) -> bool:
+        return all(starmap(_is_intact, self._pairs))
+
+
 @attrs.frozen
 class _Entry:
-    """`lists` has each list field of the state with a copy of it, since `heapq` can change even a read-only list."""
+    """The blueprint is held weakly: a program may compile a graph for each run, and its size is not counted."""
 
     end: int
     summary: Summary
-    blueprint: Blueprint
+    blueprint: weakref.ref[Blueprint]
     registrations: int
     checkpoint: Checkpoint
-    lists: list[tuple[list[Any], list[Any]]]
+    lists: ListCopies
     sizes: tuple[int, int]
     tally: Tally
 
@@ -55,9 +67,9 @@ class ThreadCache:
 
     def has(self, thread: str, end: int, summary: Summary, blueprint: Blueprint) -> bool:
         entry = self._entries.get(thread)
-        if entry is None or (entry.end, entry.summary, entry.blueprint) != (end, summary, blueprint):
+        if entry is None or (entry.end, entry.summary, entry.blueprint()) != (end, summary, blueprint):
             return False
-        return entry.registrations == blueprint.classes.registrations and all(starmap(_is_intact, entry.lists))
+        return entry.registrations == blueprint.classes.registrations and entry.lists.are_intact()
 
     def find(self, thread: str, end: int, summary: Summary, blueprint: Blueprint) -> Loaded | None:
         """What a load of the thread would give, if that is known."""
@@ -70,11 +82,13 @@ class ThreadCache:
         """`loaded` is what the thread's records up to `end` hold, all of whose values are immutable."""
         self.drop(thread)
         cost = _cost(loaded.sizes)
-        if not summary.writer or cost > self._limit or (checkpoint := _checkpoint(loaded.ledger, blueprint)) is None:
+        if not summary.writer or cost > self._limit or _has_cached_property(blueprint.schema):
             return
-        lists = [(each, list(each)) for each in _lists(checkpoint.state, blueprint.schema)]
-        registrations = blueprint.classes.registrations
-        entry = _Entry(end, summary, blueprint, registrations, checkpoint, lists, loaded.sizes, loaded.tally)
+        if (checkpoint := _checkpoint(loaded.ledger, blueprint)) is None:
+            return
+        lists, registrations = ListCopies(checkpoint.state, blueprint.schema), blueprint.classes.registrations
+        held = weakref.ref(blueprint)
+        entry = _Entry(end, summary, held, registrations, checkpoint, lists, loaded.sizes, loaded.tally)
         self._entries[thread] = entry
         self._used += cost
         while self._used > self._limit:
@@ -98,6 +112,13 @@ def _checkpoint(ledger: Ledger, blueprint: Blueprint) -> Checkpoint | None:
         return Checkpoint.of(ledger, blueprint)
     except ValidationError:
         return None
+
+
+def _has_cached_property(schema: Schema) -> bool:
+    """The codec meets only a state's fields, so it cannot tell of this."""
+    if (layout := layout_of(schema.state_type)) is not None and layout.cached:
+        return True
+    return any(_has_cached_property(field.channel) for field in (schema.fields or {}).values() if field.channel)
 
 
 def _lists(state: Any, schema: Schema) -> Iterator[list[Any]]:

@@ -30,6 +30,7 @@ from actorgraph._journal.turns import MICROSECONDS, Line, Tally, broken_notes, r
 from actorgraph._plan.plan import START
 from actorgraph._threads.blueprints import blueprint_of
 from actorgraph._threads.bulk import in_thread_if_big
+from actorgraph._threads.cache import ListCopies
 from actorgraph._threads.inbox import Inbox
 from actorgraph._threads.lease import LeasedWriter
 from actorgraph._threads.recorder import TurnRecorder, timestamp
@@ -96,6 +97,7 @@ class ThreadJournal:
         self._commits = self._unsaved_bytes = 0
         self._read_at_start = summary.inbox_read, summary.queue_read
         self._revision = revision or blueprint.classes.revision
+        self._first_lists = ListCopies(ledger.state, blueprint.schema)
         self._urgent = self._has_failed = False
         self._snapshot_error: StoreError | None = None
         self._recorder, self._tally = TurnRecorder(writer.ref.redact), tally or Tally()
@@ -234,7 +236,8 @@ class ThreadJournal:
         """Nothing will move the ledger any more. Keep it for the next writer, if it is what a load would give."""
         ref, summary = self._writer.ref, self.summary
         is_stored = not (self._lines or self._first or self._has_failed) and summary is self._writer.summary
-        if is_stored and summary.status != "running" and self._revision == self._blueprint.classes.revision:
+        is_shareable = self._revision == self._blueprint.classes.revision and self._first_lists.are_intact()
+        if is_stored and is_shareable and summary.status != "running":
             loaded = Loaded(self.ledger, False, False, (self._snapshot_bytes, self._entry_bytes), self._tally)
             ref.cache.keep(ref.id, self._writer.end, summary, self._blueprint, loaded)
         else:

@@ -221,6 +221,20 @@ async def test_a_returned_list_that_heapq_changes_is_not_kept(store):
     assert (await next_state(LOOSE.thread("t", store))).queue == [1, 2]
 
 
+@pytest.mark.parametrize("earlier", ["none", "cached", "stored"])
+async def test_a_list_that_a_node_changes_with_heapq_is_not_kept(store, other, earlier):
+    async def node(state):
+        if state.text == "push":
+            heapq.heappush(state.queue, 1)  # No update has this, so it is never stored.
+        return {"queue": [*state.queue, 2]} if state.text == "add" else None
+
+    app = chain(Loose, a=node)
+    if earlier != "none":
+        await app.thread("t", store if earlier == "cached" else other).run({})
+    await app.thread("t", store).run({"text": "push"})
+    assert (await next_state(app.thread("t", store), {"text": "add"})).queue == [2]
+
+
 @pytest.mark.parametrize("make", [lambda: [1], lambda: bytearray(b"1"), lambda: ([1],)])
 async def test_an_opaque_value_that_is_changed_in_place_is_not_kept(store, make):
     thread = LOOSE.thread("t", store)
@@ -252,6 +266,20 @@ async def test_a_cached_property_is_computed_again(store):
         state.anything.notes.append(1)
         state = await next_state(LOOSE.thread("t", store))
         assert state.anything.notes == []
+
+
+async def test_a_cached_property_of_the_state_is_computed_again(store):
+    @dataclasses.dataclass
+    class Lazy:
+        n: int = 0
+
+        @functools.cached_property
+        def notes(self):
+            return []
+
+    thread = chain(Lazy, a=nothing).thread("t", store)
+    (await thread.run({})).state.notes.append(1)
+    assert (await next_state(thread)).notes == []
 
 
 async def test_a_class_that_is_registered_again_takes_the_place_of_the_old_one(store):
@@ -318,6 +346,21 @@ async def test_a_state_is_freed_when_its_thread_is_deleted_or_its_store_closed(h
             assert members() is None
     gc.collect()
     assert members() is None
+
+
+async def test_a_graph_that_is_compiled_for_one_run_is_freed_with_what_it_holds(store):
+    async def run_once():
+        def router(state):
+            return ag.END
+
+        graph = ag.Graph(Log).add_node("a", nothing).add_edge(ag.START, "a")
+        await graph.add_conditional_edges("a", router, [ag.END]).compile().thread("t", store).run({})
+        return weakref.ref(router)
+
+    router = await run_once()
+    await APP.thread("next", store).run({})
+    gc.collect(), gc.collect()  # The first frees the graph, and the second what a weak table kept for it.
+    assert router() is None
 
 
 def busy_app(isolation):
