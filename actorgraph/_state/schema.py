@@ -331,7 +331,7 @@ class Schema:
         properties = {}
         for name, field in self.fields.items():
             properties[name] = self._describe_field(field, writer)
-            if field.constant is not ABSENT and not field.channel:
+            if field.constant is not ABSENT and field.is_output and not field.channel:
                 properties[name] = {**properties[name], "default": to_json(field.constant)}
         required = [name for name, field in self.fields.items() if field.required]
         return {"title": self.name, **json_object(properties, required)}

@@ -129,6 +129,15 @@ async def test_the_input_schema_offers_only_open_fields():
     assert not jsonschema.Draft202012Validator(schema).is_valid({"tokens": 1})
 
 
+async def test_the_schema_of_a_question_has_no_default_of_a_hidden_field():
+    async def ask(state, ctx):
+        await ctx.interrupt("edit", expect=Desk)
+
+    async with serving([one(Desk, ask, "work")]) as client:
+        described = json.dumps((await run(client))["interrupts"][0]["schema"])
+    assert '"notes"' in described and '"default": 5' in described and SECRET not in described
+
+
 async def test_python_callers_are_not_restricted():
     assert (await desk().run({"tokens": 4})).state == Desk(
         tokens=7, notes=f"{SECRET}!", account=Account(name="Ann", key=SECRET)
