@@ -129,8 +129,8 @@ async def listen(state, ctx):
     await ctx.receive("customer")
 
 
-napping, listening = chain("napping", nap), chain("listening", listen)
 order = chain("order", draft, approve, schema=Order)
+napping, listening = chain("napping", nap), chain("listening", listen)
 gated = chain("gated", draft, gate, schema=Order)
 hogging = chain("hogging", draft, hog, schema=Order)
 failing = chain("failing", draft, pay, schema=Order)
