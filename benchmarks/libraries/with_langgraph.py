@@ -250,7 +250,8 @@ async def chat(job: Job, asynchronous: bool) -> Any:
         return transcript(graph.compile(checkpointer=saver).get_state(config).values["messages"])
 
 
-async def on_postgres(job: Job, asynchronous: bool, pooled: bool, schema: Any) -> Any:
+async def on_postgres(job: Job, asynchronous: bool, pooled: bool, schema: Any, shared: bool = True) -> Any:
+    """A saver sends one request at a time, even with a pool. Unless it is `shared`, each thread has its own."""
     from langgraph.checkpoint.postgres import PostgresSaver
     from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
     from psycopg.rows import dict_row
@@ -262,7 +263,13 @@ async def on_postgres(job: Job, asynchronous: bool, pooled: bool, schema: Any) -
         return {**LIMIT, "configurable": {"thread_id": id}}
 
     def run(id: str) -> Any:
-        return (app.ainvoke if asynchronous else app.invoke)({"count": 0}, config(id), durability="sync")
+        return (apps[id].ainvoke if asynchronous else apps[id].invoke)({"count": 0}, config(id), durability="sync")
+
+    def compiled(saver: Callable[[], Any]) -> dict[str, Any]:
+        ids = [*postgres.warm_up_ids(job), *job.threads]
+        if shared:
+            return dict.fromkeys(ids, graph.compile(checkpointer=saver()))
+        return {id: graph.compile(checkpointer=saver()) for id in ids}
 
     graph = looping(THREAD_STEPS, asynchronous, False, job.blobs[:THREAD_STEPS], schema)
     pool = {"min_size": 10, "open": False, "kwargs": {"autocommit": True, "row_factory": dict_row}}
@@ -270,14 +277,14 @@ async def on_postgres(job: Job, asynchronous: bool, pooled: bool, schema: Any) -
         reader.setup()
         if asynchronous:
             async with AsyncConnectionPool(url, **pool) if pooled else AsyncPostgresSaver.from_conn_string(url) as made:
-                app = graph.compile(checkpointer=AsyncPostgresSaver(made) if pooled else made)
+                apps = compiled(lambda: AsyncPostgresSaver(made) if pooled else made)
                 await asyncio.gather(*map(run, postgres.warm_up_ids(job)))
                 with postgres.timed(job, url):
                     await asyncio.gather(*map(run, job.threads))
         else:
             opening = ConnectionPool(url, **pool) if pooled else PostgresSaver.from_conn_string(url)
             with opening as made, ThreadPoolExecutor() as os_threads:
-                app = graph.compile(checkpointer=PostgresSaver(made) if pooled else made)
+                apps = compiled(lambda: PostgresSaver(made) if pooled else made)
                 list(os_threads.map(run, postgres.warm_up_ids(job)))
                 with postgres.timed(job, url):
                     list(os_threads.map(run, job.threads))
@@ -286,7 +293,11 @@ async def on_postgres(job: Job, asynchronous: bool, pooled: bool, schema: Any) -
 
 
 def postgres_forms(schema: Any) -> dict[str, Any]:
-    return forms(on_postgres, pooled=False, schema=schema) | forms(on_postgres, ", pool", pooled=True, schema=schema)
+    return (
+        forms(on_postgres, pooled=False, schema=schema)
+        | forms(on_postgres, ", pool", pooled=True, schema=schema)
+        | forms(on_postgres, ", pool, a saver each", pooled=True, schema=schema, shared=False)
+    )
 
 
 def forms(fn: Callable[..., Any], note: str = "", **options: Any) -> dict[str, Any]:
