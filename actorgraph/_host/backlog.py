@@ -135,12 +135,14 @@ class Backlog:
         self._runs: dict[str, int] = {}  # their order
         self._run, self._number = (0, ""), 0
         self._lost, self._lost_seq = (0, 0), -1  # the newest event that is gone
+        self._unseen_seq = -1  # of the newest turn that is gone, and had emitted and ended with no commit
+        self._seq = 0
 
     def add(self, entry: Entry, now: float) -> bool:
         """Keep a turn event. Returns whether events before it never came."""
         event, seq, time, run, number = entry
         has_gap = (run != self._run[1] or number != self._number + 1) and self._jump(entry, now)
-        self._number = number
+        self._number, self._seq = number, seq
         turn = self._running.get(event.turn) or self._begin(event, now)
         if type(event) is Emitted:
             size = _ROW_BYTES + (len(event.data) if type(event.data) is str else _size_of(event.data))
@@ -174,6 +176,8 @@ class Backlog:
 
     def _jump(self, entry: Entry, now: float) -> bool:
         if entry.run != self._run[1]:
+            if entry.seq < self._seq:  # Another process has deleted the thread, or unsaved commits were lost.
+                self.clear()
             self.end_run(now)
             self._run, self._number = (self._run[0] + 1, entry.run), 0
             self._runs[entry.run] = self._run[0]
@@ -230,6 +234,8 @@ class Backlog:
                 self._cut(turn, 0) if turn.ended is None else self._forget(turn)
 
     def _forget(self, turn: _Turn) -> None:
+        if _ended_unseen(turn, 0):
+            self._unseen_seq = max(self._unseen_seq, turn.seq)
         self._cut(turn, 0)
         self.size -= turn.size
         del self._turns[turn]
@@ -261,7 +267,7 @@ class Backlog:
             ahead = [(turn, after) for turn, after in turns if turn.is_ahead_of(seq)]
             entries = [entry for turn, after in ahead for entry in turn.last_attempt(after)]
             has_gap = not is_known or any(turn.is_cut for turn, _ in ahead)
-            has_gap |= any(_ended_unseen(turn, seq) for turn, _ in turns)
+            has_gap |= self._unseen_seq >= seq or any(_ended_unseen(turn, seq) for turn, _ in turns)
         entries.sort(key=lambda entry: (self._runs.get(entry.run, 0), entry.number))
         commits = {at: (turn.first.turn or "", attempt) for turn in self._turns for at, attempt in turn.commits}
         return Missed(entries, has_gap, commits, (self._run[1], self._number), is_exact)

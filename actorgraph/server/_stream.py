@@ -24,7 +24,7 @@ from starlette.responses import Response
 
 import actorgraph as ag
 from actorgraph._actors.exception_groups import first_error
-from actorgraph._host.backlog import Entry, Position
+from actorgraph._host.backlog import Entry, Missed, Position
 from actorgraph._host.tails import Tail
 from actorgraph._threads.store import ref_in
 from actorgraph._values.json_view import to_json
@@ -63,6 +63,17 @@ def refuse(request: Request, refusal: Refusal) -> Response:
         return refusal.reply()
     frame = b"event: error\nretry: 1000\ndata: %b\n\n" % dumps({"type": "error", **refusal.body, "time": time.time()})
     return Response(frame, headers={"Cache-Control": "no-store"}, media_type="text/event-stream")
+
+
+def _checked(missed: Missed, now: ag.Snapshot[Any], *, is_back: bool) -> Missed:
+    """What the backlog says that a client has missed, corrected by the thread as it was loaded afterwards."""
+    if now.status == "running" or missed.commits is None:
+        return missed
+    if any(entry.seq > now.seq for entry in missed.entries):  # They wait for changes that this thread does not have.
+        return attrs.evolve(missed, entries=(), commits={}, has_gap=True)
+    if is_back and now.status != "done" and not missed.newest[0]:  # Nothing is kept of the turns that did not commit.
+        return attrs.evolve(missed, has_gap=True)
+    return missed
 
 
 class Stream:
@@ -135,6 +146,7 @@ class Stream:
         now = await (self._begin() if self._seq is None else self._load())
         self._started()
         if now is not None:
+            missed = _checked(missed, now, is_back=self._opened_at.seq is not None)
             self._commits, self._is_exact = missed.commits, missed.is_exact
             if missed.has_gap:
                 self._send_gap()

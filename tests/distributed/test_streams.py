@@ -215,3 +215,28 @@ async def test_a_deleted_threads_tokens_reach_no_client_of_the_next_thread_with_
                 assert story(watcher) == story(await caught_up(http, params={"since": 0})) == f"<a {word} #1 a>"
                 assert (await http.delete(T)).status_code == 204
                 await watcher.until("deleted")
+
+
+@pytest.mark.parametrize("is_watched", [False, True])
+async def test_a_thread_that_another_front_end_deletes_and_makes_anew_streams_whole(fleet, script, nursery, is_watched):
+    app = script.graph("ab")
+    await nursery.start(partial(fleet.work, apps=[app]))
+    async with front_end(fleet, app) as one, front_end(fleet, app) as other:
+        async with watching(one) as first:
+            await other.post(f"{T}/runs", json={"input": {}})
+            await script.say("a", "old", "end")
+            await script.say("b", "end")
+            await first.until("run_finished")
+            if is_watched:
+                assert (await other.delete(T)).status_code == 204
+                await first.until("deleted")
+        assert (await other.delete(T)).status_code in (204, 404)
+        async with watching(one, params={"since": 0}) as second:
+            await other.post(f"{T}/runs", json={"input": {}})
+            await script.say("a", "new")
+            await second.until("emitted")
+            await script.say("a", "end")
+            await script.say("b", "b1", "end")
+            await second.until("run_finished")
+    # This front end may learn of the delete only after the second client has come.
+    assert story(second).removeprefix("gap ") == "<a new #1 a> <b b1 #2 b>"

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 import trio
@@ -279,3 +279,40 @@ async def test_only_a_client_that_asks_for_a_stream_is_told_of_a_store_fault_in_
         assert (await client.get(f"{T}/events")).status_code == 503
         async with watching(client, headers={"Accept": "text/event-stream"}) as watcher:
             assert (await watcher.next())["error"] == "store_error" and await watcher.next() is None
+
+
+async def test_the_tokens_of_a_thread_that_another_process_deleted_are_forgotten_at_its_next_run():
+    async with ag.open_store("memory://") as store, serving(store=store) as client:
+        await run(client, left=3)
+        await store.thread("t").delete()
+        await run(client, left=1)
+        assert story(await caught_up(client, params={"since": 0})) == "<step tick #1 step>"
+
+
+async def test_a_stream_does_not_wait_for_the_changes_of_a_thread_that_another_process_replaced():
+    async with ag.open_store("memory://") as store, serving(store=store) as client:
+        await run(client, left=3)
+        await store.thread("t").delete()
+        await APP.thread("t", store).run({"left": 1})
+        assert story(await caught_up(client, params={"since": 0})) == "gap #1"
+
+
+@pytest.mark.parametrize("params", [{}, ALL])
+@pytest.mark.parametrize("is_watched", [False, True])
+async def test_a_forgotten_turn_that_ended_with_no_commit_is_still_a_gap(script, monkeypatch, params, is_watched):
+    monkeypatch.setattr(tails, "KEPT_SECONDS", 0.02)
+    async with running(script.graph("ab")) as client, AsyncExitStack() as stack:
+        async with watching(client, params=params) as first:
+            await first.until("status")
+            await script.say("a", "end")
+            await first.until("change")
+        async with AsyncExitStack() as briefly:
+            other = await (stack if is_watched else briefly).enter_async_context(watching(client))
+            await other.until("status")
+            await script.say("b", "b1", "ask")
+            await other.until("run_finished")
+        await trio.sleep(0.2)
+        async with watching(client, **after(first, params)) as back:
+            await client.post(f"{T}/cancel", json={})
+            await back.until("status", status="cancelled")
+    assert story(back) == "gap"
