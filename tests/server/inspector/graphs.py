@@ -18,6 +18,7 @@ from starlette.routing import Mount
 
 import actorgraph as ag
 from actorgraph.server import create_app, serve
+from tests.threads.test_fixtures import app as fixture
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
 
@@ -96,6 +97,13 @@ def approvals():
     graph.add_node("busy", partial(_hold, "busy"))
     graph.add_conditional_edges(ag.START, lambda s: "busy" if "busy" in s else ag.END, ["busy", ag.END])
     return graph.compile(name="approvals")
+
+
+def payment():
+    async def pay(state, ctx):
+        return {"paid": await ctx.interrupt("pay?", f"{state['amount']} euros", expect=bool)}
+
+    return single("payment", pay)
 
 
 def ticket():
@@ -201,7 +209,22 @@ async def _hold(name, state):
 
 
 APPS = [research(), counter(), wide(), nested(), single("ask", ask), single("fragile", fragile, called=MARKUP)]
-APPS += [approvals(), ticket(), orders(), delegating(), single("slow", partial(_hold, "slow"))]
+APPS += [approvals(), payment(), ticket(), orders(), delegating(), single("slow", partial(_hold, "slow"))]
+APPS += [fixture([])]
+
+
+def renaming_runs(app):
+    """If a file "rename-runs" exists, a run's id in the stream is not that in its stored turns, as on a fleet."""
+
+    async def renamed(scope, receive, send):
+        async def send_renamed(message):
+            if "body" in message and scope["path"].endswith("/events") and Path("rename-runs").exists():
+                message = {**message, "body": message["body"].replace(b'"run_id":"', b'"run_id":"fleet-')}
+            await send(message)
+
+        await app(scope, receive, send_renamed)
+
+    return renamed
 
 
 def authorize(request, graph, thread, action):
@@ -221,7 +244,7 @@ async def main(port, store, token=None, prefix=None):
             }
             server, config = create_app(APPS, store=store, **access), hypercorn.Config()
             config.bind = [f"127.0.0.1:{port}"]
-            site = Starlette(routes=[Mount(prefix, server)], lifespan=server.lifespan)
+            site = Starlette(routes=[Mount(prefix, renaming_runs(server))], lifespan=server.lifespan)
             url = (await nursery.start(hypercorn.trio.serve, site, config))[0] + prefix
         print(url, flush=True)
 

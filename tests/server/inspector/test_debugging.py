@@ -1,6 +1,7 @@
 """Finding out what happened in a run that the page did not see, and trying it again."""
 
 import re
+import shutil
 
 from tests.server.inspector.steps import (
     boxes,
@@ -14,6 +15,7 @@ from tests.server.inspector.steps import (
     start,
     visit,
 )
+from tests.threads.test_fixtures import FIXTURES
 
 
 def test_a_stored_thread_shows_its_parallel_turns_and_retries(page, server):
@@ -163,3 +165,52 @@ def test_each_action_that_is_not_allowed_says_so_and_the_rest_goes_on(page, own_
     server.release("no-read")
     page.reload()
     expect(page.locator("#problem")).to_have_text("You are not allowed to see this graph.")
+
+
+def test_an_edited_fork_says_that_its_question_is_from_before_the_edit(page, server):
+    run(server, "payment", "ten", amount=10)
+    visit(page, server, "payment", "ten", "paused")
+    button(page, "Edit and run…").click()
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile(r"still waits for an answer to .pay\?"))
+    field(page.get_by_role("dialog"), "amount").fill("999")
+    page.keyboard.press("Enter")
+    for _ in range(2):
+        expect(page.locator("#notice")).to_contain_text("edited after")
+        expect(page.locator(".payload")).to_have_text("10 euros")
+        page.reload()
+    button(page, "Yes").press("Enter")
+    expect(page.locator(".payload")).to_have_text("999 euros")
+    expect(page.locator("#notice")).to_be_hidden()
+
+
+def test_answering_on_the_first_screen_leaves_the_same_question_of_a_fork(page, own_server):
+    server = own_server("memory://")
+    run(server, "payment", "original", amount=10)
+    server.call("POST", "payment", "original", "/fork", id="copy")
+    server.call("POST", "payment", "copy", "/resume", wait=True)
+    page.goto(server.url)
+    expect(page.locator(".question a")).to_have_text(["payment / copy", "payment / original"])
+    button(page, "Yes").first.press("Enter")
+    expect(page.locator(".question a")).to_have_text(["payment / original"])
+
+
+def test_turns_are_drawn_once_where_the_stream_names_runs_differently_as_a_fleet_does(page, own_server):
+    server = own_server("memory://", "", "/fleet")
+    server.release("rename-runs")
+    start(page, server, "counter", "t", to=3, hold=2)
+    for status in ("running", "done"):
+        reaches(page, status)
+        expect(page.locator("#turn-count")).to_contain_text("3 turns")
+        expect(page.locator("#runs option").first).to_have_text("All 1 runs")
+        server.release("step")
+
+
+def test_version_1_threads_open_say_why_no_turn_is_drawn_and_go_on(page, own_server, tmp_path):
+    shutil.copy(FIXTURES / "store.db", tmp_path)
+    server = own_server("sqlite:///store.db")
+    for thread, reason in (("entries", "stored without their times"), ("snapshot", "No turns are stored")):
+        visit(page, server, "fixture", thread, "paused")
+        expect(page.locator("#notes")).to_contain_text(reason)
+        button(page, "Yes").press("Enter")
+        reaches(page, "done")
+        expect(page.locator("#turn-count")).to_contain_text("3 turns")

@@ -5,6 +5,7 @@ class ForkForm {
   constructor(graph, thread, then, opened) {
     Object.assign(this, { thread, then });
     const hasWork = then.next.length > 0;
+    const asked = [...new Set(then.interrupts.filter(({ name }) => name !== BREAKPOINT).map(({ name }) => `“${name}”`))];
     this.fields = Fields.forEdit(graph.input_schema, then.state, "Changed fields");
     this.name = new Field("Name of the new thread", { type: "string" }, {}, { initial: `${thread.id.slice(0, 400)}-${randomWord()}`, isRequired: true });
     this.element = html("form", {},
@@ -12,6 +13,8 @@ class ForkForm {
       html("p", { class: "muted" }, hasWork
         ? `A copy of this thread goes on with ${listed([...new Set(then.next)])}, from the state below. Whatever those nodes do, such as sending mail, may be done again.`
         : "Nothing is left to run after this change, so the copy will only hold your edits. To run a node again, choose an earlier change."),
+      asked.length > 0 && html("p", { class: "muted" },
+        `The copy still waits for an answer to ${listed(asked)}, as first asked. If your edit changes a question, it is asked anew once you answer it.`),
       html("div", { class: "scrolls" }, this.fields.element), this.name.row, errorPlace(),
       html("div", { class: "row" }, html("button", { class: "primary" }, hasWork ? "Fork and run" : "Fork"), html("button", { type: "button", "data-close": "" }, "Close")));
     onSubmit(this.element, "make an edited copy of this thread", async () => opened(await this.fork(), hasWork),

@@ -1,6 +1,7 @@
 // What only the stream tells: the turns that are not stored yet, and what turns emit.
 
 const MAX_OUTPUTS = 20_000, MAX_OUTPUT_LENGTH = 20_000;
+const SLACK_SECONDS = 0.02; // A turn's record and its events read the clock at slightly different moments.
 const FLOWING_KINDS = ["token", "thinking"];
 
 /** Each turn has the shape of a stored record, so that both are drawn alike. "unknown" ones were cut off from view. */
@@ -56,16 +57,33 @@ class LiveTurns {
     }
   }
 
+  /** Drop the turns that `records` now has. A fleet's stream has another id for the run, so the rest take the stored one. */
+  giveWayTo({ lastOf }) {
+    const storedIds = new Map();
+    this.forget((turn) => {
+      const stored = lastOf.get(turn.turn), isStored = supersedes(stored, turn);
+      if (isStored && turn.run_id !== null && isSameStart(stored, turn)) storedIds.set(turn.run_id, stored.run_id);
+      return isStored;
+    });
+    for (const turn of this.turns.values()) turn.run_id = storedIds.get(turn.run_id) ?? turn.run_id;
+    this.run = storedIds.get(this.run) ?? this.run;
+  }
+
   forget(isNeedless) {
     for (const [id, turn] of this.turns) if (isNeedless(turn)) this.version += this.turns.delete(id);
   }
 }
 
+/** Whether a live turn began during this record of it, and not in a later run. Both times are the worker's. */
+const isSameStart = (stored, live) =>
+  stored.start !== null && stored.start - SLACK_SECONDS <= live.start && live.start <= stored.start + stored.duration + SLACK_SECONDS;
+
 /** Whether the stored record, which is the last one of its turn, says all that the live one does. */
 function supersedes(stored, live) {
   if (!stored || live.status === "running") return false;
-  if (live.status === "unknown") return stored.run_id === live.run_id || stored.status === "broken" || stored.start > live.start;
-  return stored.status === live.status && [null, stored.run_id].includes(live.run_id);
+  const isSameRun = stored.run_id === live.run_id || isSameStart(stored, live);
+  if (live.status === "unknown") return isSameRun || stored.status === "broken" || stored.start > live.start;
+  return stored.status === live.status && (isSameRun || live.run_id === null);
 }
 
 class Outputs {

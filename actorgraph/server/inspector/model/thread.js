@@ -22,7 +22,7 @@ class Thread {
     Object.assign(this, { changes: null, status: null, error: null, value: undefined, waits: [], subgraphs: [] });
     Object.assign(this, { questions: new Map(), pending: new Set(), live: new LiveTurns(), outputs: new Outputs() });
     this.records = new Records(this.url, this.aborter.signal, () => {
-      this.live.forget((turn) => supersedes(this.records.lastOf.get(turn.turn), turn));
+      this.live.giveWayTo(this.records);
       this.changed();
     });
   }

@@ -52,7 +52,8 @@ class ActionsView {
     document.title = `${id} · ${graph} · actorgraph`;
     show($("title"), id);
     show($("status"), (status || connection === "live") && pill(status));
-    show($("notice"), status === "paused" && waited && waited === this.waited && `The thread cannot go on yet. It is waiting for ${waited}.`);
+    show($("notice"), status === "paused" && waited && waited === this.waited && `The thread cannot go on yet. It is waiting for ${waited}. `,
+      isEditedSinceAsked(thread) && "The state was edited after the question below was asked. If the edit changes the question, it is asked anew once you answer it.");
     $("resume").hidden = !UNFINISHED.includes(status);
     $("resume").className = status === "paused" && (questions.size || waits.length) ? "" : "primary";
     $("cancel").hidden = !["running", ...UNFINISHED].includes(status);
@@ -61,6 +62,13 @@ class ActionsView {
     $("new-run").ariaExpanded = String(this.form === "start");
     $("send-signal").ariaExpanded = String(this.form === "signal");
   }
+}
+
+/** A question shows what its node saw then, until an answer makes the node run again. */
+function isEditedSinceAsked({ status, questions, changes, records }) {
+  if (status !== "paused" || !records.isLoaded || changes?.get(changes.seq)?.node !== "outside") return false;
+  const hasRunSince = records.all.some(({ path, seen }) => !path.length && seen >= changes.seq);
+  return !hasRunSince && [...questions.values()].some(({ name }) => name !== BREAKPOINT);
 }
 
 /** What a resume would not end, in words. It does end breakpoints, expired questions and timers that are due. */

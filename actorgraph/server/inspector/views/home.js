@@ -57,7 +57,7 @@ class HomeView {
   }
 
   render(graph) {
-    const open = (this.found ?? []).filter(({ question }) => !this.answered.has(question.id));
+    const open = (this.found ?? []).filter(({ thread, question }) => !this.answered.has(answerKey(thread, question.id)));
     document.title = `${open.length ? `(${open.length}) ` : ""}actorgraph`;
     show($("title"), "Overview");
     show($("waiting-count"), open.length > 0 && numeral(open.length));
@@ -77,11 +77,13 @@ class HomeView {
     const url = threadUrl(info.graph, info.id);
     const post = (action, body = "{}") => request(`${url}/${action}`, { body }).then(this.reload);
     const answered = (id) => {
-      this.answered.add(id);
+      this.answered.add(answerKey(info, id));
       this.changed();
     };
     return { question, origin: ["in ", linkTo(info)], thread: { url, post, answered } };
   }
 }
 
+/** A fork's questions have the ids of the original's. */
+const answerKey = ({ graph, id }, question) => JSON.stringify([graph, id, question]);
 const linkTo = ({ graph, id }) => html("a", { href: addressOf({ graph, thread: id }) }, `${graph} / ${id}`);

@@ -71,6 +71,7 @@ function notesOn({ status, problem, records }) {
   const isUntimed = records.all[0]?.start === null;
   return [
     status === null && !problem && note("Start a run to see its turns here."),
+    status !== null && status !== "running" && records.isLoaded && !records.all.length && note("No turns are stored. They may have been pruned."),
     records.problem && records.problem.code !== "unreachable" && note(explain(records.problem, "see the stored turns")),
     isUntimed && note("The earliest turns were stored without their times, so they are not drawn. History has their changes."),
     records.hasEarlier && (records.isComplete
