@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import pytest
 import trio
 
 import actorgraph as ag
 from actorgraph.server import serve
 from actorgraph.stores import open_backend
-from tests.server.inspector.conftest import browser  # noqa: F401
+from tests.server.inspector.conftest import chromium
 from tests.server.scripted import Script
 
 PAGE = (Path(__file__).parents[2] / "docs/streams.md").read_text()
@@ -23,6 +24,8 @@ WATCH = f"""() => {{
   window.source = watch("/graphs/work/threads/ada:1", (turn, text) => shown.push(text));
   source.addEventListener("error", ({{ data }}) => data && errors.push(JSON.parse(data).error));
 }}"""
+
+browser = pytest.fixture(chromium, scope="module", name="browser")
 
 
 class Unsteady:
@@ -65,7 +68,7 @@ async def answer_through_a_fault(urls, steps):
             second.cancel_scope.cancel()
 
 
-def test_an_event_source_signs_in_by_cookie_and_comes_back_after_a_fault_with_each_token_once(browser):  # noqa: F811
+def test_an_event_source_signs_in_by_cookie_and_comes_back_after_a_fault_with_each_token_once(browser):
     urls, steps = queue.Queue(), queue.Queue()
     with ThreadPoolExecutor(1) as pool, browser.new_page() as page:
         server = pool.submit(trio.run, answer_through_a_fault, urls, steps)

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.cli.support import started
-from tests.server.inspector.conftest import browser  # noqa: F401
+from tests.server.inspector.conftest import chromium
 from tests.servers import Nginx
 
 ROOT = Path(__file__).parents[2]
@@ -35,6 +35,8 @@ WATCH_AND_CANCEL = """async ([thread, headers]) => {
   return [started.thread, busy.status, busy.headers.get("Retry-After"), deleted.status, (await fetch(thread)).status];
 }"""
 
+browser = pytest.fixture(chromium, scope="module", name="browser")
+
 
 def serve(*options, token=""):
     env = {"ACTORGRAPH_TOKEN": token, "PYTHONPATH": str(ROOT)}
@@ -61,7 +63,7 @@ def site(front_end):
 
 
 @pytest.fixture(scope="module")
-def page(browser):  # noqa: F811
+def page(browser):
     with browser.new_page() as page:
         yield page
 

@@ -51,15 +51,17 @@ class Server:
         return reply.json() if reply.content else None
 
 
-@pytest.fixture(scope="package")
-def browser():
-    """Not for the whole session, as Playwright keeps an asyncio loop running in this thread."""
+def chromium():
+    """The body of a fixture. It must end before another begins, as Playwright keeps an asyncio loop in this thread."""
     api = pytest.importorskip("playwright.sync_api")
     if (path := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
         pytest.skip("chromium is not on PATH. Install it, on Debian with `apt-get install chromium`.")
     api.expect.set_options(timeout=30_000)
     with api.sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
+
+
+browser = pytest.fixture(chromium, scope="package", name="browser")
 
 
 @pytest.fixture(scope="package")
