@@ -10,7 +10,7 @@ from actorgraph._bridge.entry import Bridged
 from actorgraph._errors import Lagged, StoreError, ThreadNotFound
 from actorgraph._journal.blueprint import Blueprint
 from actorgraph._threads.lease import ThreadRef
-from actorgraph._threads.reader import ChangeReader, View, read_unleased
+from actorgraph._threads.reader import ChangeReader, View, read_unleased, read_view
 
 _POLL_SECONDS = 1.0
 
@@ -68,6 +68,13 @@ class Follower(Bridged, Generic[S]):
             # A fork or a big first save may be under way, and have written records already.
             head = await self._ref.backend.head(self._ref.id)
             return 0 if head is None or head.summary else head.end
+
+    async def _is_deleted(self) -> bool:
+        """Whether the thread that it follows is gone, which a wait for changes finds out only at its next poll."""
+        try:
+            return self._salt is not None and self._salt != (await read_view(self._ref)).summary.salt
+        except ThreadNotFound:
+            return True
 
     async def _read(self, view: View) -> int | None:
         if self._salt not in (None, view.summary.salt):

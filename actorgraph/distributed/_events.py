@@ -9,6 +9,7 @@ import trio
 
 import actorgraph as ag
 from actorgraph._bridge.entry import Bridged
+from actorgraph.distributed import _internals as internals
 from actorgraph.distributed import _wire as wire
 from actorgraph.distributed._logs import Note, Notes, first_of
 from actorgraph.distributed._relay import Pointer
@@ -39,11 +40,8 @@ class Events(Bridged):
 
     async def __aenter__(self) -> Self:
         await self._notes.seek()
-        try:
-            self._seq = (await self._thread.load()).seq
-        except ag.ThreadNotFound:
-            self._seq = 0
-        self._changes = await self._thread.follow(since=self._seq).__aenter__()
+        self._changes = await self._thread.follow().__aenter__()
+        self._seq = internals.seq_of(self._changes)
         self.state: Any = self._changes.state
         return self
 
@@ -97,6 +95,10 @@ class EventsWithPointers(Events):
     def starting_point(self) -> tuple[int, Pointer | None]:
         """Straight after `async with`: the thread's `seq`, and where its current or last run is relayed."""
         return self._seq, self._notes.pointer
+
+    async def is_deleted(self) -> bool:
+        """Whether the thread is gone. Its notes go on regardless, with those of the next thread that has its id."""
+        return await internals.is_deleted(self._changes)
 
     def _event_of(self, note: Note) -> ag.Event | None:
         return Relayed(pointer=Pointer(*note["pointer"])) if note["type"] == "relayed" else _event_of(note)

@@ -18,6 +18,7 @@ from actorgraph._host.backlog import Entry, Position
 from actorgraph._host.host import leave_waking_to_others, watch_runs
 from actorgraph._host.tails import LiveThread, LiveThreads, Recorder, Tail
 from actorgraph._journal.summary import new_summary, pack_summary
+from actorgraph._threads.follower import Follower
 from actorgraph._threads.inbox import MOST_QUEUED, SIGNALS, Inbox, queue_full, too_big
 from actorgraph._threads.keys import SeenKey
 from actorgraph._threads.lease import ThreadRef
@@ -105,6 +106,15 @@ def try_input(app: ag.App[Any], state: Any, input: Any) -> None:
 def has_expired_question(snapshot: ag.Snapshot[Any] | None) -> bool:
     """Whether a question has expired. Only then does a running thread accept a `Resume`."""
     return snapshot is not None and any(map(has_expired, snapshot.interrupts))
+
+
+def seq_of(follower: Follower[Any]) -> int:
+    """Straight after `async with`: the `seq` of its `state`, or 0 if the thread does not exist yet."""
+    return follower._seq or 0
+
+
+async def is_deleted(follower: Follower[Any]) -> bool:
+    return await follower._is_deleted()
 
 
 def inbox_of(store: ag.Store, thread: str) -> Inbox:

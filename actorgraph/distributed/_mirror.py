@@ -24,7 +24,7 @@ _TIMES_AS_PATIENT_AT_THE_END = 10
 
 
 class _Mirror:
-    """Fills one `LiveThread`. It is `ready` once it has caught up, or has met an `error`."""
+    """Fills one `LiveThread`. It is `ready` once it has caught up, or has met an `error` on the way there."""
 
     def __init__(self, live: LiveThread, events: EventsWithPointers, readers: RelayReaders) -> None:
         self.ready = trio.Event()
@@ -48,15 +48,23 @@ class _Mirror:
                     # Cancelling the wait has it read the store at once, which the relay has shown to have a change.
                     with trio.CancelScope() as self._reading:
                         event = await anext(events)
-                    if not self._reading.cancelled_caught:
-                        await self._take(event)
+                    if self._reading.cancelled_caught:
+                        continue
+                    if isinstance(event, ag.RunStarted) and await self.is_deleted():
+                        return
+                    await self._take(event)
         except StopAsyncIteration:
             pass
         except Exception as error:
-            self.error = first_error(error)
+            if not self.ready.is_set():  # After that, its readers open a new mirror, and meet the error if it lasts.
+                self.error = first_error(error)
         finally:
             self._leave()
             self.ready.set()
+
+    async def is_deleted(self) -> bool:
+        """Whether another process has deleted the thread. What it has is then not for a new thread with that id."""
+        return await self._events.is_deleted()
 
     async def _take(self, event: ag.Event) -> None:
         if isinstance(event, Relayed):
@@ -147,6 +155,8 @@ class Mirrors:
                 if (mirror := self._mirrors.get(thread)) is None:
                     mirror = self._mirrors[thread] = _Mirror(live, self._events(thread), self._readers)
                     self._nursery.start_soon(self._keep, thread, live, mirror, name="actorgraph mirror")
+                elif mirror.ready.is_set() and mirror.error is None and await mirror.is_deleted():
+                    mirror.scope.cancel()
                 await mirror.ready.wait()
                 if mirror.error is not None:
                     raise mirror.error

@@ -217,11 +217,26 @@ async def test_a_deleted_threads_tokens_reach_no_client_of_the_next_thread_with_
                 await watcher.until("deleted")
 
 
+@pytest.fixture
+def slow_to_see_a_delete(monkeypatch):
+    """A front end's copy of a thread then outlives the thread, as it does for a moment on a busy machine."""
+    monkeypatch.setattr("actorgraph._threads.follower._POLL_SECONDS", 600)
+
+
+@pytest.mark.usefixtures("slow_to_see_a_delete")
+@pytest.mark.parametrize("comes", ["before the run", "in mid-turn"])
 @pytest.mark.parametrize("is_watched", [False, True])
-async def test_a_thread_that_another_front_end_deletes_and_makes_anew_streams_whole(fleet, script, nursery, is_watched):
+async def test_a_thread_that_another_front_end_deletes_and_makes_anew_streams_whole(
+    fleet, script, nursery, is_watched, comes
+):
     app = script.graph("ab")
     await nursery.start(partial(fleet.work, apps=[app]))
     async with front_end(fleet, app) as one, front_end(fleet, app) as other:
+
+        async def run_anew():
+            await other.post(f"{T}/runs", json={"input": {}})
+            await script.say("a", "new")
+
         async with watching(one) as first:
             await other.post(f"{T}/runs", json={"input": {}})
             await script.say("a", "old", "end")
@@ -231,12 +246,34 @@ async def test_a_thread_that_another_front_end_deletes_and_makes_anew_streams_wh
                 assert (await other.delete(T)).status_code == 204
                 await first.until("deleted")
         assert (await other.delete(T)).status_code in (204, 404)
+        if comes == "in mid-turn":
+            await run_anew()
         async with watching(one, params={"since": 0}) as second:
-            await other.post(f"{T}/runs", json={"input": {}})
-            await script.say("a", "new")
+            if comes == "before the run":
+                await run_anew()
             await second.until("emitted")
             await script.say("a", "end")
             await script.say("b", "b1", "end")
             await second.until("run_finished")
-    # This front end may learn of the delete only after the second client has come.
-    assert story(second).removeprefix("gap ") == "<a new #1 a> <b b1 #2 b>"
+    assert story(second) == "<a new #1 a> <b b1 #2 b>"
+
+
+@pytest.mark.usefixtures("slow_to_see_a_delete")
+async def test_a_client_that_stays_gets_a_new_threads_tokens_only_after_its_state(fleet, script, nursery, monkeypatch):
+    monkeypatch.setattr("actorgraph.server._stream._POLL_SECONDS", 600)
+    app = script.graph("a")
+    await nursery.start(partial(fleet.work, apps=[app]))
+    async with front_end(fleet, app) as http, fleet.client() as client, watching(http) as watcher:
+        await client.start(app, {}, thread="t")
+        await script.say("a", "old", "end")
+        await watcher.until("status", status="done")
+        await client.wait(app, "t")
+        await client.store.thread("t").delete()
+        await client.start(app, {}, thread="t")
+        await script.say("a", "new")
+        with trio.fail_after(60):
+            while (last := await watcher.next())["type"] not in ("deleted", "emitted"):
+                pass
+        await script.say("a", "end")
+    # It is told of the delete only if the front end looks before the thread is made anew.
+    assert last["type"] == "deleted" or (last["data"], watcher.seq, watcher.state) == ("new", 0, {"log": []})
