@@ -94,7 +94,7 @@ class EventsWithPointers(Events):
 
     def starting_point(self) -> tuple[int, Pointer | None]:
         """Straight after `async with`: the thread's `seq`, and where its current or last run is relayed."""
-        return self._seq, self._notes.pointer
+        return self._seq, None if self.state is None else self._notes.pointer
 
     async def is_deleted(self) -> bool:
         """Whether the thread is gone. Its notes go on regardless, with those of the next thread that has its id."""

@@ -110,7 +110,7 @@ def has_expired_question(snapshot: ag.Snapshot[Any] | None) -> bool:
 
 def seq_of(follower: Follower[Any]) -> int:
     """Straight after `async with`: the `seq` of its `state`, or 0 if the thread does not exist yet."""
-    return follower._seq or 0
+    return follower._ready[0].seq - 1 if follower._ready else follower._seq or 0
 
 
 async def is_deleted(follower: Follower[Any]) -> bool:

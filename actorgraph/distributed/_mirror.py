@@ -56,7 +56,7 @@ class _Mirror:
         except StopAsyncIteration:
             pass
         except Exception as error:
-            if not self.ready.is_set():  # After that, its readers open a new mirror, and meet the error if it lasts.
+            if not self.ready.is_set():  # After that, its readers only open a new mirror.
                 self.error = first_error(error)
         finally:
             self._leave()
@@ -152,14 +152,15 @@ class Mirrors:
         live = self._threads.acquire(thread)
         try:
             while not self._is_closed:
-                if (mirror := self._mirrors.get(thread)) is None:
-                    mirror = self._mirrors[thread] = _Mirror(live, self._events(thread), self._readers)
-                    self._nursery.start_soon(self._keep, thread, live, mirror, name="actorgraph mirror")
-                elif mirror.ready.is_set() and mirror.error is None and await mirror.is_deleted():
-                    mirror.scope.cancel()
+                if is_new := thread not in self._mirrors:
+                    self._mirrors[thread] = _Mirror(live, self._events(thread), self._readers)
+                    self._nursery.start_soon(self._keep, thread, live, self._mirrors[thread], name="actorgraph mirror")
+                mirror = self._mirrors[thread]
                 await mirror.ready.wait()
                 if mirror.error is not None:
                     raise mirror.error
+                if not (is_new or mirror.scope.cancel_called) and await mirror.is_deleted():
+                    mirror.scope.cancel()
                 if not mirror.scope.cancel_called:
                     break
                 await trio.lowlevel.checkpoint()

@@ -263,7 +263,9 @@ class RequestProcessor:
         if request.on_busy == "cancel" and request.kind == "input":
             options["discard"] = True
         self._cursor.intent = {"at": at, "seq": None}
-        if now is not None:
+        if now is None:
+            self._notes.pointer = None  # A thread that was deleted through the store has left its notes behind.
+        else:
             self._cursor.intent |= {"seq": now.seq, "updated": now.updated, "open": [q.id for q in now.interrupts]}
         await self._notes.flush(force=True)
         if request.kind == "answer":

@@ -150,6 +150,8 @@ class Stream:
             self._commits, self._is_exact = missed.commits, missed.is_exact
             if missed.has_gap:
                 self._send_gap()
+            if now.seq < (self._seq or 0):  # It was made anew, and its turns must not be shown beside the old state.
+                await self._send_snapshot(now, reset=True)
             for entry in missed.entries:
                 await self._take(entry, replayed=not self._is_exact)
             if not self._is_exact:

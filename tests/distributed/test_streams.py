@@ -118,7 +118,6 @@ async def test_a_killed_workers_answer_ends_in_a_gap_and_begins_anew(fleet, sqli
 
 @BOTH_STORES
 async def test_a_relay_is_not_listed_and_goes_when_its_worker_is_idle(fleet, script, nursery, monkeypatch):
-    monkeypatch.setattr(tails, "KEPT_SECONDS", 0.2)
     app = script.graph("a")
     await nursery.start(partial(fleet.work, apps=[app]))
     async with front_end(fleet, app) as http, watching(http) as watcher:
@@ -129,7 +128,9 @@ async def test_a_relay_is_not_listed_and_goes_when_its_worker_is_idle(fleet, scr
             assert [thread["id"] for thread in (await http.get("/graphs/work/threads")).json()["threads"]] == ["t"]
             await script.say("a", "end")
             await watcher.until("run_finished")
-            await until_no_relay(fleet)
+            with monkeypatch.context() as later:
+                later.setattr(tails, "KEPT_SECONDS", 0.2)
+                await until_no_relay(fleet)
     assert "hunter" not in await fleet.stored() and "gap" not in story(watcher)
 
 
@@ -137,22 +138,29 @@ async def test_a_worker_deletes_the_relay_of_one_that_is_gone_but_not_of_one_tha
     async def never(self):
         raise ag.StoreError("The worker is cut off.")
 
-    monkeypatch.setattr(_relay, "LEASE_SECONDS", 2)
+    def begin_another_log(self):
+        begin_log(self)
+        has_new_log.set()
+
+    begin_log, has_new_log = _relay.Relay._begin_log, trio.Event()
+    monkeypatch.setattr(_relay, "LEASE_SECONDS", 5)
     app = (script := Script()).graph("a")
     await nursery.start(partial(fleet.work, apps=[app]))
     async with front_end(fleet, app) as http, watching(http) as watcher:
         await http.post(f"{T}/runs", json={"input": {}})
-        await trio.sleep(3)
+        await trio.sleep(8)  # long enough for a lease to lapse and be found, if it were not renewed
         await script.say("a", "alive")
         await watcher.until("emitted")
         assert len(await relays(fleet.url)) == 1
+        monkeypatch.setattr(_relay.Relay, "_begin_log", begin_another_log)
         with monkeypatch.context() as cut_off:
             cut_off.setattr(_relay.Relay, "_tidy", never)
             await until_no_relay(fleet)
         monkeypatch.setattr(_mirror, "_PATIENCE_SECONDS", 0.05)
         await script.say("a", "lost", "end")
         await watcher.until("run_finished")
-        await trio.sleep(1)
+        with trio.fail_after(60):
+            await has_new_log.wait()
         monkeypatch.setattr(_mirror, "_PATIENCE_SECONDS", 30)
         await http.post(f"{T}/runs", json={"input": {}})
         await script.say("a", "back", "end")
