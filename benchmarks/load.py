@@ -9,6 +9,7 @@ the client's parsing of the change. The exit code is 1 if a check fails.
 """
 
 import argparse
+import gc
 import json
 import math
 import random
@@ -49,6 +50,7 @@ async def tick(state: Ticking, ctx: ag.Context) -> ag.Update[Ticking]:
 
 async def run_server(store: str) -> None:
     """Print the port, and then each second the time, the peak memory in MB and the processor time."""
+    gc.set_threshold(20_000)  # as `actorgraph serve` does
     graph = ag.Graph(Ticking, isolation="branch").add_node("tick", tick).add_edge(ag.START, "tick")
     graph.add_conditional_edges("tick", lambda state: "tick" if state.at < state.until else ag.END, ["tick", ag.END])
     async with trio.open_nursery() as nursery:
