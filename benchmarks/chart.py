@@ -37,7 +37,8 @@ def _bars(outcome: Outcome) -> dict[str, float]:
 
 
 def _panel(outcome: Outcome) -> Iterator[str]:
-    yield f'<text font-size="13" font-weight="bold">{escape(outcome.workload.title)}</text>'
+    title = outcome.workload.title.replace("`", "")
+    yield f'<text font-size="13" font-weight="bold">{escape(title)}</text>'
     bars = _bars(outcome)
     for index, (name, seconds) in enumerate(bars.items(), 1):
         y, length = index * _PITCH, _BAR * seconds / max(bars.values())
