@@ -13,6 +13,7 @@ Watching the journal is cancelled when the tail has something. So the client's p
 
 import math
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
@@ -152,14 +153,24 @@ class Stream:
                 self._send_gap()
             if now.seq < (self._seq or 0):  # It was made anew, and its turns must not be shown beside the old state.
                 await self._send_snapshot(now, reset=True)
-            for entry in missed.entries:
-                await self._take(entry, replayed=not self._is_exact)
+            await self._replay(deque(missed.entries))
             if not self._is_exact:
                 (self._run, self._number), self._is_exact = missed.newest, True
             if now.status == "running" or self._all_ids:  # A status then marks the end of what was missed.
                 self._status = None
             await self._sync_to(now)
         self._is_exact, self._commits = True, None
+
+    async def _replay(self, entries: deque[Entry]) -> None:
+        """One follower gives all the changes between these entries, since each new one replays the thread."""
+        if entries and entries[-1].seq > (self._seq or 0):
+            with suppress(_Rewritten):  # `_take` then meets it too, and sends a reset.
+                async with self._follow() as changes:
+                    while entries:
+                        await self._send_changes(changes, entries[0].seq)
+                        await self._take(entries.popleft(), replayed=not self._is_exact)
+        for entry in entries:
+            await self._take(entry, replayed=not self._is_exact)
 
     async def _relay(self, tail: Tail) -> None:
         entries, quiet_after = tail.entries, _SOON_SECONDS
@@ -370,8 +381,11 @@ class Stream:
     async def _catch_up(self, seq: int) -> None:
         if self._seq is not None and self._seq < seq:
             async with self._follow() as changes:
-                while self._seq < seq:
-                    await self._send_change(self._with_its_turn(await anext(changes)))
+                await self._send_changes(changes, seq)
+
+    async def _send_changes(self, changes: AsyncIterator[ag.Change[Any]], until: int) -> None:
+        while self._seq is not None and self._seq < until:
+            await self._send_change(self._with_its_turn(await anext(changes)))
 
     def _with_its_turn(self, change: ag.Change[Any]) -> ag.Change[Any]:
         """The journal does not name a change's turn. If the backlog cannot either, that turn's events are gone."""

@@ -11,6 +11,7 @@ import actorgraph as ag
 from actorgraph._host import tails
 from actorgraph.server import _frames
 from actorgraph.stores import open_backend
+from actorgraph.stores._memory import MemoryBackend
 from tests.server.scripted import ALL, Chat, Script, after, caught_up, story
 from tests.server.support import APP, T, run, serving, watching
 
@@ -316,3 +317,18 @@ async def test_a_forgotten_turn_that_ended_with_no_commit_is_still_a_gap(script,
             await client.post(f"{T}/cancel", json={})
             await back.until("status", status="cancelled")
     assert story(back) == "gap"
+
+
+async def test_catching_up_with_many_turns_does_not_read_the_journal_again_for_each(monkeypatch):
+    read, reads = MemoryBackend.read, []
+
+    async def counted(self, *arguments):
+        reads.append(len(records := await read(self, *arguments)))
+        return records
+
+    async with serving() as client:
+        await run(client, left=200)
+        monkeypatch.setattr(MemoryBackend, "read", counted)
+        watcher = await caught_up(client, params=ALL, headers={"Last-Event-ID": "0"})
+    assert story(watcher) == " ".join(f"<step tick #{seq} step>" for seq in range(1, 201))
+    assert sum(reads) < 5 * 200
