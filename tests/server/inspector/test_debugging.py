@@ -138,6 +138,23 @@ def test_a_server_killed_in_a_turn_leaves_a_broken_attempt_a_gap_and_no_banner(p
     expect(page.locator("#turn")).to_contain_text("The process stopped")
 
 
+def test_a_click_on_a_bar_survives_a_redraw_in_the_middle_of_it(page, server):
+    page.set_viewport_size({"width": 2400, "height": 900})
+    start(page, server, "slow", "redrawn")
+    bar, ticks = page.locator(".bar.done"), page.locator(".tick")
+    expect(page.locator(".bar.running")).to_be_visible()
+    expect(ticks.nth(5)).to_be_attached()
+    server.release("slow")
+    reaches(page, "done")
+    bar.hover()
+    page.mouse.down()
+    page.set_viewport_size({"width": 500, "height": 900})
+    expect(ticks.nth(5)).not_to_be_attached()
+    bar.hover()
+    page.mouse.up()
+    expect(page.locator("#turn")).to_contain_text("only")
+
+
 def test_each_action_that_is_not_allowed_says_so_and_the_rest_goes_on(page, own_server):
     server = own_server("memory://", "", "/agents")
     run(server, "orders", "t", currency="GBP")

@@ -62,6 +62,9 @@ function trackRow(key, track, axis, selected, register) {
   const label = `${track.label}: ${counted(track.turns.size, "turn")}. The arrow keys step through them.`;
   return html("div", { class: "track", tabindex: 0, role: "group", "aria-label": label, "data-track": key },
     html("span", { title: track.label }, track.label, track.lanes > 1 && html("small", {}, `${numeral(track.lanes)} at once`)),
-    svg("svg", { height: lanes * pitch + 12 - gap }, backdrop(axis), waits.map(wait), barsOf(track, axis).map((bar) => rect(bar)),
+    svg("svg", { height: lanes * pitch + 12 - gap },
+      // In a group, so that the bars keep their elements, and a click its target, when the number of ticks changes.
+      svg("g", {}, backdrop(axis), waits.map(wait)),
+      barsOf(track, axis).map((bar) => rect(bar)),
       selected?.track === track && rect(barOf(selected, axis), " selected")));
 }
